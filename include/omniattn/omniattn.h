@@ -1,0 +1,458 @@
+/* omniattn: attention on any GPU. docs/contract.md defines what a call computes.
+ *
+ * Rules for the whole API:
+ * - A function that can fail returns a status and, if `error` is not NULL, fills it on failure.
+ *   A failed call has recorded nothing, and has set any handle it was to create to NULL.
+ * - A struct whose first field is `size` may gain fields at its end. Start it with its OA_...()
+ *   macro. Zero means default. C++ needs the fields named in declaration order.
+ * - Descriptors, and what they point to on the host, need only last for the call.
+ * - Destroying NULL does nothing. Destroy buffers, plans and recordings before their device.
+ * - Any thread may call any function, but only one at a time may use a given recording.
+ * - Nothing aborts, prints, starts a thread or writes a file, and devices share no state.
+ */
+#ifndef OMNIATTN_OMNIATTN_H
+#define OMNIATTN_OMNIATTN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(_WIN32) && defined(OA_BUILDING_SHARED)
+#define OA_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
+#define OA_API __attribute__((visibility("default")))
+#else
+#define OA_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define OA_VERSION_MAJOR 0
+#define OA_VERSION_MINOR 1
+#define OA_VERSION_PATCH 0
+
+#define OA_MAX_HEAD_DIM 576
+#define OA_MAX_LENGTH (1 << 29) /* tokens in a sequence */
+
+/* The version of the library that is linked, as "major.minor.patch". */
+OA_API const char *oa_version(void);
+
+/* ---- Errors ---- */
+
+typedef enum oa_status {
+    OA_OK = 0,
+    OA_ERROR_INVALID_ARGUMENT = 1, /* wrong on every device */
+    OA_ERROR_UNSUPPORTED = 2,      /* legal, but this device, kernel or build cannot do it */
+    OA_ERROR_NO_DEVICE = 3,        /* no such device, or no driver for it */
+    OA_ERROR_OUT_OF_HOST_MEMORY = 4,
+    OA_ERROR_OUT_OF_DEVICE_MEMORY = 5,
+    OA_ERROR_COMPILE = 6,    /* the driver or compiler rejected a kernel */
+    OA_ERROR_DRIVER = 7,     /* any other failure below the library */
+    OA_ERROR_DEVICE_LOST = 8 /* only destroying objects and closing the device still work */
+} oa_status;
+
+typedef struct oa_error {
+    oa_status status;
+    char message[1020]; /* names the field, its value and the limit; always terminated */
+} oa_error;
+
+/* The enumerator's name, such as "OA_ERROR_UNSUPPORTED". Never NULL. */
+OA_API const char *oa_status_name(oa_status status);
+
+/* ---- Tensors ---- */
+
+/* Q, K, V and the output are OA_F32, OA_F16 or OA_BF16. */
+typedef enum oa_dtype {
+    OA_DTYPE_NONE = 0, /* an absent tensor, or a descriptor's default */
+    OA_F32 = 1,
+    OA_F16 = 2,
+    OA_BF16 = 3,
+    OA_F64 = 4,
+    OA_F8_E4M3 = 5,
+    OA_Q8_0 = 6, /* ggml's blocks of 32 elements in 34 bytes */
+    OA_Q4_0 = 7, /* ggml's blocks of 32 elements in 18 bytes */
+    OA_BOOL = 8, /* one byte; any value but 0 is true */
+    OA_I8 = 9,
+    OA_U8 = 10,
+    OA_I16 = 11,
+    OA_U16 = 12,
+    OA_I32 = 13,
+    OA_U32 = 14,
+    OA_I64 = 15,
+    OA_U64 = 16
+} oa_dtype;
+
+/* The lower-case name, such as "bf16". Never NULL. */
+OA_API const char *oa_dtype_name(oa_dtype dtype);
+
+/* Bytes in `count` adjacent elements, rounded up to whole blocks. 0 for an unknown dtype. */
+OA_API uint64_t oa_dtype_bytes(oa_dtype dtype, uint64_t count);
+
+/* Converts `count` adjacent host elements among OA_F64, OA_F32, OA_F16 and OA_BF16, rounding once,
+ * to nearest even. The arrays need no alignment and must not overlap. */
+OA_API oa_status oa_convert(void *to, oa_dtype to_dtype, const void *from, oa_dtype from_dtype,
+                            size_t count, oa_error *error);
+
+/* Memory that the caller owns. The address is a Vulkan device address, a CUDA pointer or, for the
+ * reference device and for mask builders, a host pointer. */
+typedef struct oa_range {
+    uint64_t address;
+    uint64_t bytes; /* available at the address; nothing beyond is touched */
+} oa_range;
+
+/* A strided view of a range. One that is all zero is absent. This struct never grows. */
+typedef struct oa_tensor {
+    uint64_t address;
+    uint64_t bytes;
+    oa_dtype dtype;
+    int32_t rank;       /* 0 to 4: the entries of shape and strides in use, outermost first */
+    int64_t shape[4];   /* in elements */
+    int64_t strides[4]; /* in bytes; never negative; 0 repeats an input along the axis */
+} oa_tensor;
+
+OA_API oa_range oa_host_range(const void *pointer, size_t bytes);
+
+/* Contiguous row-major tensors at the start of `memory`. They are checked where they are used. */
+OA_API oa_tensor oa_tensor_1d(oa_range memory, oa_dtype dtype, int64_t count);
+OA_API oa_tensor oa_tensor_3d(oa_range memory, oa_dtype dtype, int64_t batch, int64_t heads,
+                              int64_t tokens);
+OA_API oa_tensor oa_tensor_4d(oa_range memory, oa_dtype dtype, int64_t batch, int64_t heads,
+                              int64_t tokens, int64_t dim);
+
+/* For values where zero is legal: `.scale = OA_GIVEN(0.5f)`. These structs never grow. */
+typedef struct oa_optional_f32 {
+    float value;
+    uint32_t given;
+} oa_optional_f32;
+
+typedef struct oa_optional_i32 {
+    int32_t value;
+    uint32_t given;
+} oa_optional_i32;
+
+/* clang-format off */
+#define OA_GIVEN(value) {(value), 1}
+#define OA_SIZED(type, ...) {.size = sizeof(type), __VA_ARGS__}
+/* clang-format on */
+
+/* ---- Devices ---- */
+
+typedef struct oa_device oa_device;
+
+typedef enum oa_backend {
+    OA_BACKEND_ANY = 0, /* CUDA if it is usable, or else Vulkan; never the reference */
+    OA_BACKEND_VULKAN = 1,
+    OA_BACKEND_CUDA = 2,
+    OA_BACKEND_REFERENCE = 3 /* the contract in f64 on the host: slow, for checking */
+} oa_backend;
+
+/* "any", "vulkan", "cuda" or "reference". Never NULL. */
+OA_API const char *oa_backend_name(oa_backend backend);
+
+typedef enum oa_log_level { OA_LOG_INFO = 0, OA_LOG_WARNING = 1, OA_LOG_ERROR = 2 } oa_log_level;
+
+/* May run on any thread that is inside the library, and must not call back into it. */
+typedef void (*oa_log_fn)(void *user, oa_log_level level, const char *message);
+
+typedef struct oa_device_desc {
+    uint64_t size;
+    oa_backend backend;
+    int32_t index; /* within the backend. Vulkan lists discrete GPUs first and CPUs last. */
+    /* Vulkan: runs under the validation layer with synchronization checks, and logs its findings.
+     * Opening fails if the layer is missing. The other backends have no such layer. */
+    bool validate;
+    /* Uses no matrix units and never asks the driver about them: for drivers that get them wrong.
+     */
+    bool no_matrix_units;
+    uint32_t max_shared_bytes; /* lowers the shared memory that a workgroup may use */
+    oa_log_fn log;
+    void *log_user;
+} oa_device_desc;
+#define OA_DEVICE_DESC(...) OA_SIZED(oa_device_desc, __VA_ARGS__)
+
+/* The strings last as long as the device. */
+typedef struct oa_device_info {
+    uint64_t size;
+    oa_backend backend;
+    int32_t index;
+    const char *name;
+    const char *driver;
+    uint64_t memory_bytes; /* 0 if unknown */
+    uint32_t shared_bytes; /* that a workgroup may use */
+    bool is_software;      /* runs on the host's processor */
+    int32_t kernel_count;
+    const char *const *kernels; /* those this device can run, fastest first */
+} oa_device_info;
+#define OA_DEVICE_INFO() OA_SIZED(oa_device_info, )
+
+/* A NULL `desc` opens the best GPU. To list devices, open index 0, 1, ... of a backend until
+ * OA_ERROR_NO_DEVICE; a device that exists but cannot be used gives another status. */
+OA_API oa_status oa_device_open(const oa_device_desc *desc, oa_device **device, oa_error *error);
+OA_API oa_status oa_device_get_info(const oa_device *device, oa_device_info *info, oa_error *error);
+OA_API void oa_device_close(oa_device *device);
+
+/* ---- Buffers: device memory for callers with no GPU code of their own ---- */
+
+typedef struct oa_buffer oa_buffer;
+
+/* Scratch memory for a call, aligned to 16 bytes. Its contents never matter, and calls on one queue
+ * may share it. This struct never grows. */
+typedef struct oa_workspace {
+    uint64_t address;
+    uint64_t bytes;
+    uint64_t native_buffer; /* Vulkan: the VkBuffer that holds the range; see omniattn/vulkan.h */
+    uint64_t native_offset;
+} oa_workspace;
+
+/* The memory is aligned to 16 bytes or more and not initialised. `bytes` may be 0. */
+OA_API oa_status oa_buffer_create(oa_device *device, uint64_t bytes, oa_buffer **buffer,
+                                  oa_error *error);
+OA_API void oa_buffer_destroy(oa_buffer *buffer);
+OA_API oa_range oa_buffer_range(const oa_buffer *buffer);
+OA_API oa_workspace oa_buffer_workspace(const oa_buffer *buffer);
+
+/* Both run on the device's own queue and return when the copy is complete. */
+OA_API oa_status oa_buffer_upload(oa_buffer *buffer, uint64_t offset, const void *from,
+                                  size_t bytes, oa_error *error);
+OA_API oa_status oa_buffer_download(const oa_buffer *buffer, uint64_t offset, void *to,
+                                    size_t bytes, oa_error *error);
+
+/* ---- Targets: where a call's work goes ---- */
+
+typedef enum oa_target_kind {
+    OA_TARGET_OWN_QUEUE = 0, /* the call returns when its results are complete */
+    OA_TARGET_RECORDING = 1,
+    OA_TARGET_VULKAN_COMMAND_BUFFER = 2, /* see omniattn/vulkan.h */
+    OA_TARGET_CUDA_STREAM = 3            /* see omniattn/cuda.h */
+} oa_target_kind;
+
+/* A NULL target is the device's own queue. This struct never grows. */
+typedef struct oa_target {
+    oa_target_kind kind;
+    void *handle;
+} oa_target;
+
+/* A list of calls to run, time and replay on the device's own queue. */
+typedef struct oa_recording oa_recording;
+
+OA_API oa_status oa_recording_create(oa_device *device, oa_recording **recording, oa_error *error);
+OA_API void oa_recording_destroy(oa_recording *recording);
+OA_API oa_target oa_recording_target(oa_recording *recording);
+
+/* Runs the calls so far in order, each seeing the results of those before, and waits for them. The
+ * memory they name must still exist. `seconds`, unless NULL, gets their time by the device's clock.
+ */
+OA_API oa_status oa_recording_run(oa_recording *recording, double *seconds, oa_error *error);
+
+/* ---- Plans ---- */
+
+/* A plan fixes structure, and never a length, an address, a stride or a parameter's value. */
+typedef struct oa_plan oa_plan;
+
+typedef struct oa_plan_desc {
+    uint64_t size;
+    oa_dtype dtype; /* Q's, and the default of the next four. Required. */
+    oa_dtype k_dtype;
+    oa_dtype v_dtype;
+    oa_dtype out_dtype;
+    oa_dtype compute_dtype; /* Q, K and V are rounded to it; OA_F16 and OA_BF16 use matrix units */
+    int32_t q_heads;        /* required; query head h reads KV head h / (q_heads / kv_heads) */
+    int32_t kv_heads;       /* divides q_heads, which is its default */
+    int32_t qk_dim;         /* 1 to OA_MAX_HEAD_DIM. Required. */
+    int32_t v_dim;          /* likewise; qk_dim by default */
+    bool causal;            /* hides keys with kv_pos > q_pos */
+    bool window;            /* calls may give window_left and window_right */
+    bool softcap;           /* calls give softcap */
+    bool mask;              /* calls give mask */
+    int32_t mask_block_q;   /* of the views that calls give: 16, 32, ... 1024; 128 by default */
+    int32_t mask_block_kv;
+    /* Divides the addresses and the batch, head and token strides of Q, K, V and the output:
+     * 1, 2, 4, 8 or, by default, 16. Elements are always aligned to their own size. */
+    int32_t alignment;
+    /* Hints for choosing tiles. Calls may have any size. */
+    int64_t typical_batch;
+    int64_t typical_q_len;
+    int64_t typical_kv_len;
+    /* One of oa_device_info's kernels: the plan uses it or fails. By default, the fastest that can.
+     */
+    const char *kernel;
+    /* For tuning, with `kernel`: settings as oa_call_info reports them, such as "tile_kv=64". Those
+     * left out keep their defaults. They describe one build's kernels, so do not store them. */
+    const char *kernel_settings;
+} oa_plan_desc;
+#define OA_PLAN_DESC(...) OA_SIZED(oa_plan_desc, __VA_ARGS__)
+
+/* The only step that compiles. The device keeps each compiled kernel and shares it between plans,
+ * so recorded work stays valid after its plan is destroyed. */
+OA_API oa_status oa_plan_create(oa_device *device, const oa_plan_desc *desc, oa_plan **plan,
+                                oa_error *error);
+OA_API void oa_plan_destroy(oa_plan *plan);
+
+/* ---- Block masks: docs/masks.md gives the layout ---- */
+
+/* One block row of a view: the entries of full_runs and partial_blocks that belong to it. */
+typedef struct oa_mask_row {
+    uint32_t first_run;
+    uint32_t run_count;
+    uint32_t first_partial;
+    uint32_t partial_count;
+} oa_mask_row;
+
+/* Adjacent blocks in which every key is visible. */
+typedef struct oa_mask_run {
+    uint32_t first_column;
+    uint32_t column_count;
+} oa_mask_run;
+
+/* A block whose visible keys are the set bits of a tile. */
+typedef struct oa_mask_partial {
+    uint32_t column;
+    uint32_t tile;
+} oa_mask_partial;
+
+/* A mask in device memory, with one layout on every backend. An application's own kernel may fill
+ * the ranges: an entry that points past a range or past the last column is skipped. */
+typedef struct oa_mask_view {
+    uint64_t size;
+    int64_t batch; /* 1 or the call's */
+    int64_t heads; /* 1, the KV heads or the query heads */
+    int64_t q_len; /* the token axes of Q and K */
+    int64_t kv_len;
+    int32_t block_q; /* the plan's */
+    int32_t block_kv;
+    /* Each is aligned to 16 bytes, and all but the first may be empty. */
+    oa_range rows;           /* oa_mask_row[batch][heads][ceil(q_len / block_q)] */
+    oa_range full_runs;      /* oa_mask_run[] */
+    oa_range partial_blocks; /* oa_mask_partial[] */
+    oa_range
+        tiles; /* uint32_t[][block_q][ceil(block_kv / 32)]; key j is bit j % 32 of word j / 32 */
+} oa_mask_view;
+#define OA_MASK_VIEW(...) OA_SIZED(oa_mask_view, __VA_ARGS__)
+
+/* An immutable mask on the host. It belongs to no device. */
+typedef struct oa_mask oa_mask;
+
+typedef struct oa_mask_desc {
+    uint64_t size;
+    int64_t batch; /* 1 by default */
+    int64_t heads; /* 1 by default */
+    int64_t q_len; /* 0 to OA_MAX_LENGTH */
+    int64_t kv_len;
+    int32_t block_q; /* 1 to 1024; 128 by default */
+    int32_t block_kv;
+} oa_mask_desc;
+#define OA_MASK_DESC(...) OA_SIZED(oa_mask_desc, __VA_ARGS__)
+
+typedef struct oa_mask_info {
+    uint64_t size;
+    int64_t batch;
+    int64_t heads;
+    int64_t q_len;
+    int64_t kv_len;
+    int32_t block_q;
+    int32_t block_kv;
+    /* Totals over the mask's own batch and head axes. */
+    uint64_t full_blocks;
+    uint64_t partial_blocks;
+    uint64_t tiles;   /* distinct bit tiles */
+    uint64_t visible; /* (row, key) pairs */
+    uint64_t bytes;   /* when packed at this block size */
+} oa_mask_info;
+#define OA_MASK_INFO() OA_SIZED(oa_mask_info, )
+
+/* `visible` is a host OA_BOOL tensor [batch, heads, q_len, kv_len] with any strides. */
+OA_API oa_status oa_mask_from_dense(const oa_mask_desc *desc, const oa_tensor *visible,
+                                    oa_mask **mask, oa_error *error);
+
+/* `visible` is called once for each element, on this thread, and never out of range. */
+typedef bool (*oa_mask_fn)(void *user, int32_t batch, int32_t head, int32_t q, int32_t kv);
+OA_API oa_status oa_mask_from_callback(const oa_mask_desc *desc, oa_mask_fn visible, void *user,
+                                       oa_mask **mask, oa_error *error);
+
+/* `ranges` is a host OA_I32 tensor [batch, heads, q_len, 2 * n] with any strides. A row sees the
+ * union of its n key ranges [begin, end), clipped to the keys; one with end <= begin is empty. */
+OA_API oa_status oa_mask_from_ranges(const oa_mask_desc *desc, const oa_tensor *ranges,
+                                     oa_mask **mask, oa_error *error);
+
+OA_API void oa_mask_destroy(oa_mask *mask);
+OA_API oa_status oa_mask_get_info(const oa_mask *mask, oa_mask_info *info, oa_error *error);
+
+/* False outside the mask. */
+OA_API bool oa_mask_is_visible(const oa_mask *mask, int64_t batch, int64_t head, int64_t q,
+                               int64_t kv);
+
+/* The mask's own lists, at its own block size, as host ranges that last as long as it does. */
+OA_API oa_status oa_mask_get_lists(const oa_mask *mask, oa_mask_view *lists, oa_error *error);
+
+/* Writes the mask, re-blocked for the plan, as position-independent bytes for the caller to upload.
+ * `*bytes` gets their number; with `to` NULL nothing else is written. They are not a storage
+ * format. */
+OA_API oa_status oa_mask_pack(const oa_mask *mask, const oa_plan *plan, void *to, size_t capacity,
+                              size_t *bytes, oa_error *error);
+
+/* The view of packed bytes (`packed` is their host copy) once they lie at a 16-byte aligned
+ * address. */
+OA_API oa_status oa_mask_view_packed(const void *packed, size_t bytes, uint64_t address,
+                                     oa_mask_view *view, oa_error *error);
+
+/* Packs and uploads in one step. The view is valid until the caller destroys `*buffer`. */
+OA_API oa_status oa_mask_upload(const oa_mask *mask, const oa_plan *plan, oa_buffer **buffer,
+                                oa_mask_view *view, oa_error *error);
+
+/* ---- Forward ---- */
+
+/* Row i and key j have the positions q_pos = i + q_offset and kv_pos = j + kv_offset. */
+typedef struct oa_forward_args {
+    uint64_t size;
+    /* The last axis of these four is contiguous. No result may share a byte with another tensor. */
+    oa_tensor q;   /* [batch, q_heads, q_len, qk_dim] */
+    oa_tensor k;   /* [batch, kv_heads, capacity, qk_dim] */
+    oa_tensor v;   /* [batch, kv_heads, capacity, v_dim] */
+    oa_tensor out; /* [batch, q_heads, q_len, v_dim] */
+    /* Optional results, OA_F32 [batch, q_heads, q_len]; -inf for a row that sees no key. */
+    oa_tensor lse;     /* log2(sum(exp(score))) */
+    oa_tensor row_max; /* max(score) * log2(e) */
+    const oa_mask_view *mask;
+    oa_optional_f32 scale;        /* any finite value; 1 / sqrt(qk_dim) by default */
+    oa_optional_f32 softcap;      /* positive: score = softcap * tanh(score / softcap) */
+    oa_optional_i32 window_left;  /* kv_pos >= q_pos - left; not negative; unbounded by default */
+    oa_optional_i32 window_right; /* kv_pos <= q_pos + right; likewise */
+    oa_optional_i32 kv_len;       /* 0 to the capacity, which is its default */
+    oa_optional_i32 q_offset;     /* by default the last row has the position of the last key */
+    oa_optional_i32 kv_offset;    /* 0 by default */
+    /* In place of the three above: OA_I32 [batch], read on the device each time the work runs.
+     * A length outside 0 to the capacity counts as the nearer of the two. */
+    oa_tensor kv_lens;
+    oa_tensor q_offsets;
+    oa_tensor kv_offsets;
+    /* At least oa_call_info's workspace_bytes. The own queue and recordings bring one if absent. */
+    oa_workspace workspace;
+} oa_forward_args;
+#define OA_FORWARD_ARGS(...) OA_SIZED(oa_forward_args, __VA_ARGS__)
+
+/* The strings last as long as the plan. */
+typedef struct oa_call_info {
+    uint64_t size;
+    const char *kernel;
+    const char *kernel_settings; /* "name=value,..." */
+    const char *passed_over;     /* a line "name: reason" for each faster kernel; may be empty */
+    uint64_t workspace_bytes;    /* also enough for every call with smaller shapes */
+    uint64_t dispatches;
+} oa_call_info;
+#define OA_CALL_INFO() OA_SIZED(oa_call_info, )
+
+/* Tells what a call would run and need. It reads shapes only, so memory need not exist yet. */
+OA_API oa_status oa_forward_query(const oa_plan *plan, const oa_forward_args *args,
+                                  oa_call_info *info, oa_error *error);
+
+/* Checks the call against the plan and the tensors' extents, then sends it to `target`. */
+OA_API oa_status oa_forward(const oa_plan *plan, const oa_forward_args *args,
+                            const oa_target *target, oa_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,4 @@
+target_sources(omniattn_objects PRIVATE
+  error.c
+  platform.c)
+add_subdirectory(mask)

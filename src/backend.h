@@ -1,0 +1,162 @@
+/* What the core asks of a backend. The core has checked everything that it passes down. */
+#ifndef OA_BACKEND_H
+#define OA_BACKEND_H
+
+#include "omniattn/omniattn.h"
+#include "platform.h"
+
+typedef int32_t oa_i32;
+typedef uint32_t oa_u32;
+typedef uint64_t oa_u64;
+typedef float oa_f32;
+
+typedef struct oa_arguments {
+#define OA_ARGUMENT(type, name) oa_##type name;
+#include "arguments.def"
+#undef OA_ARGUMENT
+} oa_arguments;
+
+/* The part of a plan that compiled code depends on. Heads, causal and window are arguments instead.
+ * All fields have four bytes, so that equal structures compare equal as bytes. */
+typedef struct oa_structure {
+    oa_dtype q_dtype;
+    oa_dtype k_dtype;
+    oa_dtype v_dtype;
+    oa_dtype out_dtype;
+    oa_dtype compute_dtype;
+    int32_t qk_dim;
+    int32_t v_dim;
+    int32_t alignment;
+    int32_t softcap;
+    int32_t mask_block_q; /* 0 without a mask */
+    int32_t mask_block_kv;
+} oa_structure;
+
+/* What a kernel may consider when it chooses its settings. Typical sizes are 0 if unknown. */
+typedef struct oa_problem {
+    oa_structure structure;
+    int32_t q_heads;
+    int32_t kv_heads;
+    bool causal;
+    bool window;
+    int64_t typical_batch;
+    int64_t typical_q_len;
+    int64_t typical_kv_len;
+} oa_problem;
+
+/* Every kernel's settings start with its tile; its own follow from OA_FIRST_OWN_SETTING. */
+enum { OA_TILE_Q, OA_TILE_KV, OA_FIRST_OWN_SETTING, OA_MAX_SETTINGS = 14 };
+enum { OA_UNSET = -1 };
+
+typedef struct oa_settings {
+    int32_t value[OA_MAX_SETTINGS];
+} oa_settings;
+
+static inline void oa_setting_default(oa_settings *settings, int index, int32_t value) {
+    if (settings->value[index] == OA_UNSET) {
+        settings->value[index] = value;
+    }
+}
+
+typedef struct oa_kernel oa_kernel;
+
+/* One compiled instantiation of a kernel. The device keeps it until it closes. */
+typedef struct oa_program {
+    const oa_kernel *kernel;
+    oa_structure structure;
+    oa_settings settings;
+    /* Set by compile. */
+    void *native;
+    uint32_t resident_groups; /* workgroups that loop over items, or 0 for a workgroup per item */
+    struct oa_program *next;
+} oa_program;
+
+struct oa_kernel {
+    const char *name;
+    const char *const *own_settings; /* their names, ending in NULL */
+    /* NULL, or fails with OA_ERROR_UNSUPPORTED and the reason if the device can never run this. */
+    oa_status (*available)(const oa_device *device, oa_error *reason);
+    /* NULL, or learns from the device what configure needs for this structure. Runs before every
+     * configure, under the device's compile lock, so it must remember what it has done. */
+    oa_status (*prepare)(oa_device *device, const oa_structure *structure, oa_error *error);
+    /* A pure function. Fills the settings that are OA_UNSET and checks the rest, or declines the
+     * problem with OA_ERROR_UNSUPPORTED and the reason. With a mask, tiles must divide its blocks.
+     */
+    oa_status (*configure)(const oa_device *device, const oa_problem *problem,
+                           oa_settings *settings, oa_error *reason);
+    /* Runs under the device's compile lock. */
+    oa_status (*compile)(oa_device *device, oa_program *program, oa_error *error);
+};
+
+typedef struct oa_dispatch {
+    const oa_program *program;
+    uint32_t groups;        /* at least 1 */
+    oa_workspace workspace; /* the device's reserved_workspace_bytes come first */
+    oa_arguments arguments;
+} oa_dispatch;
+
+struct oa_buffer {
+    oa_device *device;
+    oa_workspace memory; /* `bytes` is set by the core, the rest by allocate */
+    void *native;
+};
+
+typedef struct oa_backend_table {
+    oa_backend id;
+    oa_target_kind native_target;    /* what record takes; OA_TARGET_OWN_QUEUE if there is none */
+    const oa_kernel *const *kernels; /* fastest first, ending in NULL */
+
+    /* Reads device->desc and fills the fields marked below. Close follows a failed open too. */
+    oa_status (*open)(oa_device *device, oa_error *error);
+    void (*close)(oa_device *device);
+    void (*release_program)(oa_device *device, oa_program *program);
+
+    /* Never called for 0 bytes. */
+    oa_status (*allocate)(oa_buffer *buffer, oa_error *error);
+    void (*release_buffer)(oa_buffer *buffer);
+
+    /* These three use the own queue: they run under the queue lock and wait for completion.
+     * Submit gets one dispatch or more; `seconds` may be NULL. */
+    oa_status (*upload)(oa_buffer *buffer, uint64_t offset, const void *from, size_t bytes,
+                        oa_error *error);
+    oa_status (*download)(const oa_buffer *buffer, uint64_t offset, void *to, size_t bytes,
+                          oa_error *error);
+    oa_status (*submit)(oa_device *device, const oa_dispatch *dispatches, size_t count,
+                        double *seconds, oa_error *error);
+
+    /* Appends to the application's command buffer or stream. Takes no lock and allocates nothing.
+     */
+    oa_status (*record)(oa_device *device, void *native_target, const oa_dispatch *dispatches,
+                        size_t count, oa_error *error);
+} oa_backend_table;
+
+enum { OA_MAX_KERNELS = 8 };
+
+struct oa_device {
+    const oa_backend_table *backend;
+    oa_device_desc desc;
+
+    /* Set by the backend's open. */
+    void *native;
+    char name[256];
+    char driver[256];
+    uint64_t memory_bytes;
+    uint64_t cache_bytes;              /* of the last-level cache; 0 if unknown */
+    uint32_t shared_bytes;             /* the core lowers it to desc.max_shared_bytes afterwards */
+    uint32_t reserved_workspace_bytes; /* for the backend's own use; a multiple of 16 */
+    bool is_software;
+
+    /* The core's. Whoever needs both locks takes the compile lock first. */
+    oa_mutex compile_lock;
+    oa_mutex queue_lock;
+    oa_program *programs;
+    oa_buffer *queue_workspace;
+    const char *kernel_names[OA_MAX_KERNELS];
+    int32_t kernel_count;
+};
+
+extern const oa_backend_table oa_reference_backend;
+extern const oa_backend_table oa_vulkan_backend;
+extern const oa_backend_table oa_cuda_backend;
+
+#endif

@@ -1,0 +1,29 @@
+/* The operating system: locks, shared libraries and a clock. */
+#ifndef OA_PLATFORM_H
+#define OA_PLATFORM_H
+
+#ifdef _WIN32
+typedef struct oa_mutex {
+    void *slim_lock;
+} oa_mutex;
+#else
+#include <pthread.h>
+typedef pthread_mutex_t oa_mutex;
+#endif
+
+void oa_mutex_init(oa_mutex *mutex);
+void oa_mutex_destroy(oa_mutex *mutex);
+void oa_mutex_lock(oa_mutex *mutex);
+void oa_mutex_unlock(oa_mutex *mutex);
+
+typedef void (*oa_function)(void);
+
+/* Opens the first of `names`, which ends in NULL, that loads. NULL if none does. */
+void *oa_library_open(const char *const *names);
+oa_function oa_library_function(void *library, const char *name);
+void oa_library_close(void *library);
+
+/* Monotonic, from an arbitrary start. */
+double oa_host_seconds(void);
+
+#endif

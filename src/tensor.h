@@ -1,0 +1,35 @@
+/* Checks on a single tensor. `name` is the field, for messages. */
+#ifndef OA_TENSOR_H
+#define OA_TENSOR_H
+
+#include "omniattn/omniattn.h"
+
+static inline bool oa_tensor_is_given(const oa_tensor *tensor) {
+    return tensor->dtype != OA_DTYPE_NONE || tensor->address != 0 || tensor->rank != 0;
+}
+
+static inline void *oa_host_pointer(uint64_t address) {
+    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* An axis of an expected shape: its size, or OA_ANY_SIZE, and where that size comes from. */
+enum { OA_ANY_SIZE = -1 };
+typedef struct oa_axis {
+    int64_t size;
+    const char *source;
+} oa_axis;
+
+/* The tensor is given, with this dtype, rank and shape. `dtype_source` may be NULL. */
+oa_status oa_tensor_check_shape(const oa_tensor *tensor, const char *name, oa_dtype dtype,
+                                const char *dtype_source, int rank, const oa_axis *axes,
+                                oa_error *error);
+
+/* After the shape: every element is aligned to its size and lies within the tensor's bytes. */
+oa_status oa_tensor_check_memory(const oa_tensor *tensor, const char *name, oa_error *error);
+
+bool oa_tensor_is_empty(const oa_tensor *tensor);
+
+/* From the first byte of a checked tensor to just past its last; 0 if it is empty. */
+uint64_t oa_tensor_span(const oa_tensor *tensor);
+
+#endif
