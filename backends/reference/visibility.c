@@ -1,0 +1,102 @@
+#include "visibility.h"
+
+#include "tensor.h"
+
+static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+
+static int64_t sequence_value(uint64_t base, uint64_t stride, uint64_t sequence, int64_t absent) {
+    if (base == 0) {
+        return absent;
+    }
+    return *(const int32_t *)oa_host_pointer(base + sequence * stride);
+}
+
+oa_reference_lane oa_reference_find_lane(const oa_dispatch *dispatch, uint32_t index) {
+    const oa_arguments *args = &dispatch->arguments;
+    oa_reference_lane lane = {
+        .structure = &dispatch->program->structure,
+        .arguments = args,
+        .sequence = index / args->q_heads,
+        .head = index % args->q_heads,
+    };
+    const int64_t length =
+        sequence_value(args->kv_lens, args->kv_lens_stride, lane.sequence, args->kv_len);
+    lane.kv_len = length < 0 ? 0 : smaller(length, args->kv_len);
+    lane.kv_offset =
+        sequence_value(args->kv_offsets, args->kv_offsets_stride, lane.sequence, args->kv_offset);
+    lane.q_offset =
+        sequence_value(args->q_offsets, args->q_offsets_stride, lane.sequence, args->q_offset);
+    if (args->bottom_right) {
+        lane.q_offset = lane.kv_offset + lane.kv_len - args->q_len;
+    }
+    return lane;
+}
+
+static void mark_run(const oa_reference_lane *lane, oa_mask_run run, bool *visible) {
+    const int64_t block_kv = lane->structure->mask_block_kv;
+    const int64_t begin = run.first_column * block_kv;
+    const int64_t end = smaller(begin + run.column_count * block_kv, lane->kv_len);
+    for (int64_t key = begin; key < end; key++) {
+        visible[key] = true;
+    }
+}
+
+static void mark_partial(const oa_reference_lane *lane, oa_mask_partial partial, int64_t row,
+                         bool *visible) {
+    if (partial.tile >= lane->arguments->mask_tile_count) {
+        return;
+    }
+    const int64_t block_q = lane->structure->mask_block_q;
+    const int64_t block_kv = lane->structure->mask_block_kv;
+    const int64_t row_words = (block_kv + 31) / 32;
+    const uint32_t *tiles = oa_host_pointer(lane->arguments->mask_tiles);
+    const uint32_t *words = tiles + (partial.tile * block_q + row % block_q) * row_words;
+    const int64_t begin = partial.column * block_kv;
+    const int64_t count = smaller(block_kv, lane->kv_len - begin);
+    for (int64_t bit = 0; bit < count; bit++) {
+        if ((words[bit / 32] >> (bit % 32)) & 1U) {
+            visible[begin + bit] = true;
+        }
+    }
+}
+
+static void mark_mask(const oa_reference_lane *lane, int64_t row, bool *visible) {
+    const oa_arguments *args = lane->arguments;
+    const oa_mask_row *rows = oa_host_pointer(args->mask_rows);
+    const oa_mask_run *runs = oa_host_pointer(args->mask_runs);
+    const oa_mask_partial *partials = oa_host_pointer(args->mask_partials);
+    const oa_mask_row lists = rows[lane->sequence * args->mask_batch_step +
+                                   lane->head / args->heads_per_mask_head * args->mask_head_step +
+                                   (uint64_t)(row / lane->structure->mask_block_q)];
+
+    const int64_t end_run =
+        smaller((int64_t)lists.first_run + lists.run_count, args->mask_run_count);
+    for (int64_t i = lists.first_run; i < end_run; i++) {
+        mark_run(lane, runs[i], visible);
+    }
+    const int64_t end_partial =
+        smaller((int64_t)lists.first_partial + lists.partial_count, args->mask_partial_count);
+    for (int64_t i = lists.first_partial; i < end_partial; i++) {
+        mark_partial(lane, partials[i], row, visible);
+    }
+}
+
+static bool in_window(const oa_arguments *args, int64_t q_pos, int64_t kv_pos) {
+    return (args->window_left < 0 || kv_pos >= q_pos - args->window_left) &&
+           (args->window_right < 0 || kv_pos <= q_pos + args->window_right);
+}
+
+void oa_reference_mark_visible(const oa_reference_lane *lane, int64_t row, bool *visible) {
+    const bool masked = lane->structure->mask_block_q != 0;
+    for (int64_t key = 0; key < lane->kv_len; key++) {
+        visible[key] = !masked;
+    }
+    if (masked && lane->kv_len > 0) {
+        mark_mask(lane, row, visible);
+    }
+    for (int64_t key = 0; key < lane->kv_len; key++) {
+        if (!in_window(lane->arguments, row + lane->q_offset, key + lane->kv_offset)) {
+            visible[key] = false;
+        }
+    }
+}
