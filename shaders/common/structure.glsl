@@ -1,0 +1,27 @@
+// The specialization constants that all kernels share. backends/vulkan/pipeline.h gives the ids.
+
+const int F32 = 1;  // as in oa_dtype
+const int F16 = 2;
+const int BF16 = 3;
+
+// oa_structure, in its order.
+layout(constant_id = 0) const int Q_DTYPE = F16;
+layout(constant_id = 1) const int K_DTYPE = F16;
+layout(constant_id = 2) const int V_DTYPE = F16;
+layout(constant_id = 3) const int OUT_DTYPE = F16;
+layout(constant_id = 4) const int COMPUTE_DTYPE = F16;
+layout(constant_id = 5) const int QK_DIM = 64;
+layout(constant_id = 6) const int V_DIM = 64;
+layout(constant_id = 7) const int ALIGNMENT = 16;
+layout(constant_id = 8) const int SOFTCAP = 0;
+layout(constant_id = 9) const int MASK_BLOCK_Q = 0;
+layout(constant_id = 10) const int MASK_BLOCK_KV = 0;
+
+// oa_settings. A kernel's own follow from 34.
+layout(constant_id = 32) const int TILE_Q = 64;
+layout(constant_id = 33) const int TILE_KV = 64;
+
+const bool MASKED = MASK_BLOCK_Q != 0;
+// Safe to divide by, even in code that a kernel without a mask never reaches.
+const int BLOCK_Q = MASKED ? MASK_BLOCK_Q : TILE_Q;
+const int BLOCK_KV = MASKED ? MASK_BLOCK_KV : TILE_KV;
