@@ -1,0 +1,285 @@
+#include "mask/builder.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "error.h"
+#include "mask/bits.h"
+
+/* An entry of the open-addressed table of stored tiles, none of which is empty. */
+typedef struct tile_slot {
+    uint32_t hash;
+    uint32_t tile;
+    uint32_t visible; /* 0 in a free slot */
+} tile_slot;
+
+struct oa_mask_builder {
+    oa_mask *mask;
+    uint32_t row;
+    uint32_t *drawn;
+    size_t run_capacity;
+    size_t partial_capacity;
+    size_t tile_capacity;
+    tile_slot *slots;
+    size_t slot_count; /* a power of two, at least twice the tiles */
+};
+
+enum { FIRST_SLOT_COUNT = 16 };
+
+oa_status oa_mask_builder_create(const oa_mask_shape *shape, oa_mask_builder **builder,
+                                 oa_error *error) {
+    oa_mask_builder *made = calloc(1, sizeof *made);
+    if (made == NULL) {
+        return OA_NO_MEMORY(error, "a mask");
+    }
+    made->drawn = calloc(shape->tile_words, sizeof(uint32_t));
+    made->slots = calloc(FIRST_SLOT_COUNT, sizeof(tile_slot));
+    made->slot_count = FIRST_SLOT_COUNT;
+    made->mask = calloc(1, sizeof(oa_mask));
+    if (made->mask != NULL) {
+        made->mask->shape = *shape;
+        made->mask->rows = calloc((size_t)oa_mask_max(shape->row_count, 1), sizeof(oa_mask_row));
+    }
+    if (made->drawn == NULL || made->slots == NULL || made->mask == NULL ||
+        made->mask->rows == NULL) {
+        oa_mask_builder_destroy(made);
+        return OA_NO_MEMORY(error, "a mask's block rows");
+    }
+    *builder = made;
+    return OA_OK;
+}
+
+void oa_mask_builder_destroy(oa_mask_builder *builder) {
+    if (builder == NULL) {
+        return;
+    }
+    oa_mask_destroy(builder->mask);
+    free(builder->drawn);
+    free(builder->slots);
+    free(builder);
+}
+
+/* Makes room for `needed` entries. A failure leaves the list as it was. */
+static oa_status reserve(void **list, size_t *capacity, uint64_t needed, size_t entry_bytes,
+                         const char *what, oa_error *error) {
+    if (needed <= *capacity) {
+        return OA_OK;
+    }
+    if (needed > UINT32_MAX) {
+        return OA_INVALID(error, "%s number more than %" PRIu32 "; use larger blocks", what,
+                          UINT32_MAX);
+    }
+    const uint64_t wanted = (uint64_t)oa_mask_min((int64_t)needed * 2, UINT32_MAX);
+    void *grown =
+        wanted <= SIZE_MAX / entry_bytes ? realloc(*list, (size_t)wanted * entry_bytes) : NULL;
+    if (grown == NULL) {
+        return OA_NO_MEMORY(error, what);
+    }
+    *list = grown;
+    *capacity = (size_t)wanted;
+    return OA_OK;
+}
+
+static oa_status count_visible(oa_mask *mask, uint64_t elements, oa_error *error) {
+    if (elements > UINT64_MAX - mask->visible) {
+        return OA_INVALID(error, "the mask has more than %" PRIu64 " visible elements", UINT64_MAX);
+    }
+    mask->visible += elements;
+    return OA_OK;
+}
+
+/* ---- Equal tiles are stored once ---- */
+
+static uint32_t hash_tile(const uint32_t *tile, size_t words) {
+    const uint64_t odd = UINT64_C(0x9E3779B97F4A7C15);
+    uint64_t hash = odd;
+    for (size_t i = 0; i < words; i += 2) {
+        const uint64_t high = i + 1 < words ? tile[i + 1] : 0;
+        hash = (hash ^ tile[i] ^ (high << 32)) * odd;
+        hash ^= hash >> 32;
+    }
+    return (uint32_t)((hash * odd) >> 32);
+}
+
+/* The slot of the stored tile that equals the drawn one, or else the free slot for it. */
+static tile_slot *find_slot(const oa_mask_builder *builder, uint32_t hash) {
+    const size_t tile_bytes = builder->mask->shape.tile_words * sizeof(uint32_t);
+    for (size_t probe = hash;; probe++) {
+        tile_slot *slot = &builder->slots[probe & (builder->slot_count - 1)];
+        if (slot->visible == 0) {
+            return slot;
+        }
+        if (slot->hash == hash &&
+            memcmp(oa_mask_tile(builder->mask, slot->tile), builder->drawn, tile_bytes) == 0) {
+            return slot;
+        }
+    }
+}
+
+static oa_status grow_slots(oa_mask_builder *builder, oa_error *error) {
+    const size_t count = builder->slot_count * 2;
+    tile_slot *slots = calloc(count, sizeof *slots);
+    if (slots == NULL) {
+        return OA_NO_MEMORY(error, "the index of the mask's tiles");
+    }
+    for (size_t i = 0; i < builder->slot_count; i++) {
+        const tile_slot old = builder->slots[i];
+        if (old.visible != 0) {
+            size_t probe = old.hash & (count - 1);
+            while (slots[probe].visible != 0) {
+                probe = (probe + 1) & (count - 1);
+            }
+            slots[probe] = old;
+        }
+    }
+    free(builder->slots);
+    builder->slots = slots;
+    builder->slot_count = count;
+    return OA_OK;
+}
+
+static oa_status store_drawn(oa_mask_builder *builder, tile_slot *stored, oa_error *error) {
+    oa_mask *mask = builder->mask;
+    const size_t words = mask->shape.tile_words;
+    if (mask->tile_count >= builder->slot_count / 2) {
+        OA_TRY(grow_slots(builder, error));
+    }
+    const uint32_t hash = hash_tile(builder->drawn, words);
+    tile_slot *slot = find_slot(builder, hash);
+    if (slot->visible == 0) {
+        void *tiles = mask->tiles;
+        OA_TRY(reserve(&tiles, &builder->tile_capacity, (uint64_t)mask->tile_count + 1,
+                       words * sizeof(uint32_t), "the mask's tiles", error));
+        mask->tiles = tiles;
+        memcpy(mask->tiles + mask->tile_count * words, builder->drawn, words * sizeof(uint32_t));
+        *slot = (tile_slot){.hash = hash, .tile = mask->tile_count++};
+        for (size_t i = 0; i < words; i++) {
+            slot->visible += oa_bits_count(builder->drawn[i]);
+        }
+    }
+    *stored = *slot;
+    return OA_OK;
+}
+
+/* ---- The two lists ---- */
+
+static oa_status append_run(oa_mask_builder *builder, uint32_t first_column, uint32_t count,
+                            oa_error *error) {
+    oa_mask *mask = builder->mask;
+    oa_mask_row *row = &mask->rows[builder->row];
+    const uint64_t block_elements = (uint64_t)mask->shape.block_q * (uint64_t)mask->shape.block_kv;
+    OA_TRY(count_visible(mask, count * block_elements, error));
+    mask->full_blocks += count;
+    if (row->run_count > 0) {
+        oa_mask_run *last = &mask->runs[mask->run_count - 1];
+        if (last->first_column + last->column_count == first_column) {
+            last->column_count += count;
+            return OA_OK;
+        }
+    }
+    void *runs = mask->runs;
+    OA_TRY(reserve(&runs, &builder->run_capacity, (uint64_t)mask->run_count + 1,
+                   sizeof(oa_mask_run), "the mask's runs of full blocks", error));
+    mask->runs = runs;
+    mask->runs[mask->run_count++] = (oa_mask_run){first_column, count};
+    row->run_count++;
+    return OA_OK;
+}
+
+static oa_status append_partials(oa_mask_builder *builder, uint32_t first_column, uint32_t count,
+                                 oa_error *error) {
+    oa_mask *mask = builder->mask;
+    tile_slot stored;
+    OA_TRY(store_drawn(builder, &stored, error));
+    OA_TRY(count_visible(mask, (uint64_t)count * stored.visible, error));
+    void *partials = mask->partials;
+    OA_TRY(reserve(&partials, &builder->partial_capacity, (uint64_t)mask->partial_count + count,
+                   sizeof(oa_mask_partial), "the mask's partial blocks", error));
+    mask->partials = partials;
+    for (uint32_t i = 0; i < count; i++) {
+        mask->partials[mask->partial_count++] = (oa_mask_partial){first_column + i, stored.tile};
+    }
+    mask->rows[builder->row].partial_count += count;
+    return OA_OK;
+}
+
+/* ---- Drawn tiles ---- */
+
+typedef enum coverage { NONE_VISIBLE, SOME_VISIBLE, ALL_VISIBLE } coverage;
+
+/* Clears what lies outside the first `rows` and `keys`, and classifies the whole block. */
+static coverage crop_tile(const oa_mask_shape *shape, uint32_t *tile, size_t rows, int64_t keys) {
+    const size_t used_words = rows * shape->row_words;
+    memset(tile + used_words, 0, (shape->tile_words - used_words) * sizeof *tile);
+    uint32_t any_visible = 0;
+    uint32_t any_hidden = 0;
+    for (size_t word = 0; word < shape->row_words; word++) {
+        const int64_t keys_left = oa_mask_max(keys - (int64_t)word * 32, 0);
+        const uint32_t inside = oa_bits_low(oa_mask_min(keys_left, 32));
+        for (size_t i = word; i < used_words; i += shape->row_words) {
+            tile[i] &= inside;
+            any_visible |= tile[i];
+            any_hidden |= tile[i] ^ inside;
+        }
+    }
+    if (any_visible == 0) {
+        return NONE_VISIBLE;
+    }
+    const bool is_whole = used_words == shape->tile_words && keys == shape->block_kv;
+    return is_whole && any_hidden == 0 ? ALL_VISIBLE : SOME_VISIBLE;
+}
+
+static oa_status add_cropped(oa_mask_builder *builder, uint32_t first_column, uint32_t count,
+                             int64_t keys, oa_error *error) {
+    const oa_mask_shape *shape = &builder->mask->shape;
+    const int64_t first_q = (int64_t)(builder->row % shape->rows_per_head) * shape->block_q;
+    const size_t rows = (size_t)oa_mask_min(shape->block_q, shape->q_len - first_q);
+    switch (crop_tile(shape, builder->drawn, rows, keys)) {
+        case ALL_VISIBLE:
+            return append_run(builder, first_column, count, error);
+        case SOME_VISIBLE:
+            return append_partials(builder, first_column, count, error);
+        default:
+            return OA_OK;
+    }
+}
+
+uint32_t *oa_mask_builder_blank_tile(oa_mask_builder *builder) {
+    return memset(builder->drawn, 0, builder->mask->shape.tile_words * sizeof(uint32_t));
+}
+
+oa_status oa_mask_builder_add_drawn(oa_mask_builder *builder, uint32_t first_column, uint32_t count,
+                                    oa_error *error) {
+    const oa_mask_shape *shape = &builder->mask->shape;
+    const uint32_t last_column = first_column + count - 1;
+    const int64_t keys_left = shape->kv_len - (int64_t)last_column * shape->block_kv;
+    if (keys_left >= shape->block_kv) {
+        return add_cropped(builder, first_column, count, shape->block_kv, error);
+    }
+    if (count > 1) {
+        OA_TRY(add_cropped(builder, first_column, count - 1, shape->block_kv, error));
+    }
+    return add_cropped(builder, last_column, 1, keys_left, error);
+}
+
+void oa_mask_builder_end_row(oa_mask_builder *builder) {
+    const oa_mask *mask = builder->mask;
+    oa_mask_row *row = &mask->rows[builder->row++];
+    row->first_run = mask->run_count - row->run_count;
+    row->first_partial = mask->partial_count - row->partial_count;
+}
+
+static void *shrink(void *list, size_t bytes) {
+    void *shrunk = bytes > 0 ? realloc(list, bytes) : NULL;
+    return shrunk != NULL ? shrunk : list;
+}
+
+oa_mask *oa_mask_builder_finish(oa_mask_builder *builder) {
+    oa_mask *mask = builder->mask;
+    builder->mask = NULL;
+    mask->runs = shrink(mask->runs, mask->run_count * sizeof(oa_mask_run));
+    mask->partials = shrink(mask->partials, mask->partial_count * sizeof(oa_mask_partial));
+    mask->tiles = shrink(mask->tiles, mask->tile_count * mask->shape.tile_words * sizeof(uint32_t));
+    return mask;
+}

@@ -1,0 +1,210 @@
+/* A mask as one run of bytes: a header, then its four lists, each padded to 16 bytes. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "descriptor.h"
+#include "error.h"
+#include "mask/mask.h"
+#include "plan.h"
+
+enum { ALIGNMENT = 16, PACKED_TAG = 0x314D414F /* "OAM1" */ };
+enum { ROWS, RUNS, PARTIALS, TILES, SECTION_COUNT };
+
+typedef struct packed_header {
+    uint32_t tag;
+    int32_t batch;
+    int32_t heads;
+    int32_t q_len;
+    int32_t kv_len;
+    int32_t block_q;
+    int32_t block_kv;
+    uint32_t run_count;
+    uint32_t partial_count;
+    uint32_t tile_count;
+} packed_header;
+
+typedef struct packed_layout {
+    oa_range sections[SECTION_COUNT]; /* with addresses that count from the header */
+    uint64_t bytes;
+} packed_layout;
+
+static packed_header header_of(const oa_mask *mask) {
+    return (packed_header){
+        .tag = PACKED_TAG,
+        .batch = (int32_t)mask->shape.batch,
+        .heads = (int32_t)mask->shape.heads,
+        .q_len = (int32_t)mask->shape.q_len,
+        .kv_len = (int32_t)mask->shape.kv_len,
+        .block_q = mask->shape.block_q,
+        .block_kv = mask->shape.block_kv,
+        .run_count = mask->run_count,
+        .partial_count = mask->partial_count,
+        .tile_count = mask->tile_count,
+    };
+}
+
+static uint64_t padded(uint64_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
+
+/* Counts have 32 bits and a tile at most 2^17 bytes, so nothing here overflows. */
+static packed_layout lay_out(const oa_mask_shape *shape, const packed_header *header) {
+    const uint64_t bytes[SECTION_COUNT] = {
+        [ROWS] = (uint64_t)shape->row_count * sizeof(oa_mask_row),
+        [RUNS] = (uint64_t)header->run_count * sizeof(oa_mask_run),
+        [PARTIALS] = (uint64_t)header->partial_count * sizeof(oa_mask_partial),
+        [TILES] = (uint64_t)header->tile_count * shape->tile_words * sizeof(uint32_t),
+    };
+    packed_layout layout = {.bytes = padded(sizeof *header)};
+    for (int i = 0; i < SECTION_COUNT; i++) {
+        layout.sections[i] = (oa_range){layout.bytes, bytes[i]};
+        layout.bytes += padded(bytes[i]);
+    }
+    return layout;
+}
+
+uint64_t oa_mask_packed_bytes(const oa_mask *mask) {
+    const packed_header header = header_of(mask);
+    return lay_out(&mask->shape, &header).bytes;
+}
+
+static void write_padded(unsigned char *to, const void *from, uint64_t bytes) {
+    if (bytes > 0) {
+        memcpy(to, from, (size_t)bytes);
+        memset(to + bytes, 0, (size_t)(padded(bytes) - bytes));
+    }
+}
+
+static void write_packed(const oa_mask *mask, unsigned char *to) {
+    const packed_header header = header_of(mask);
+    const packed_layout layout = lay_out(&mask->shape, &header);
+    const void *const lists[SECTION_COUNT] = {mask->rows, mask->runs, mask->partials, mask->tiles};
+    write_padded(to, &header, sizeof header);
+    for (int i = 0; i < SECTION_COUNT; i++) {
+        write_padded(to + layout.sections[i].address, lists[i], layout.sections[i].bytes);
+    }
+}
+
+/* Leaves `*reblocked` NULL if the mask has the plan's block size already. */
+static oa_status reblock_for(const oa_mask *mask, const oa_plan *plan, oa_mask **reblocked,
+                             oa_error *error) {
+    OA_REQUIRE(mask);
+    OA_REQUIRE(plan);
+    const oa_structure *structure = &plan->problem.structure;
+    if (structure->mask_block_q == 0) {
+        return OA_INVALID(error, "the plan takes no mask; set mask in its oa_plan_desc");
+    }
+    if (structure->mask_block_q == mask->shape.block_q &&
+        structure->mask_block_kv == mask->shape.block_kv) {
+        return OA_OK;
+    }
+    return oa_mask_reblock(mask, structure->mask_block_q, structure->mask_block_kv, reblocked,
+                           error);
+}
+
+static oa_status pack(const oa_mask *mask, void *to, size_t capacity, size_t *bytes,
+                      oa_error *error) {
+    *bytes = (size_t)oa_mask_packed_bytes(mask);
+    if (to == NULL) {
+        return OA_OK;
+    }
+    if (capacity < *bytes) {
+        return OA_INVALID(error, "capacity is %zu bytes, but the packed mask needs %zu", capacity,
+                          *bytes);
+    }
+    write_packed(mask, to);
+    return OA_OK;
+}
+
+oa_status oa_mask_pack(const oa_mask *mask, const oa_plan *plan, void *to, size_t capacity,
+                       size_t *bytes, oa_error *error) {
+    OA_REQUIRE(bytes);
+    *bytes = 0;
+    oa_mask *reblocked = NULL;
+    OA_TRY(reblock_for(mask, plan, &reblocked, error));
+    const oa_status status = pack(reblocked != NULL ? reblocked : mask, to, capacity, bytes, error);
+    oa_mask_destroy(reblocked);
+    return status;
+}
+
+static oa_status read_header(const void *packed, size_t bytes, oa_mask_shape *shape,
+                             packed_layout *layout, oa_error *error) {
+    packed_header header;
+    if (bytes < sizeof header) {
+        return OA_INVALID(error, "bytes is %zu, but a packed mask's header alone has %zu", bytes,
+                          sizeof header);
+    }
+    memcpy(&header, packed, sizeof header);
+    if (header.tag != PACKED_TAG || header.batch == 0 || header.heads == 0 || header.block_q == 0 ||
+        header.block_kv == 0) {
+        return OA_INVALID(error, "packed does not start with the header that oa_mask_pack writes");
+    }
+    const oa_mask_desc desc = OA_MASK_DESC(.batch = header.batch, .heads = header.heads,
+                                           .q_len = header.q_len, .kv_len = header.kv_len,
+                                           .block_q = header.block_q, .block_kv = header.block_kv);
+    OA_TRY(oa_mask_shape_read(&desc, shape, error));
+    *layout = lay_out(shape, &header);
+    if (bytes < layout->bytes) {
+        return OA_INVALID(error, "bytes is %zu, but the packed mask has %" PRIu64, bytes,
+                          layout->bytes);
+    }
+    return OA_OK;
+}
+
+oa_status oa_mask_view_packed(const void *packed, size_t bytes, uint64_t address,
+                              oa_mask_view *view, oa_error *error) {
+    OA_REQUIRE(packed);
+    oa_mask_shape shape;
+    packed_layout layout;
+    OA_TRY(read_header(packed, bytes, &shape, &layout, error));
+    if (address == 0 || address % ALIGNMENT != 0) {
+        return OA_INVALID(error, "address is 0x%" PRIx64 "; it must be a non-zero multiple of %d",
+                          address, ALIGNMENT);
+    }
+    if (layout.bytes > UINT64_MAX - address) {
+        return OA_INVALID(error, "address 0x%" PRIx64 " plus %" PRIu64 " bytes overflows 64 bits",
+                          address, layout.bytes);
+    }
+    for (int i = 0; i < SECTION_COUNT; i++) {
+        layout.sections[i].address += address;
+    }
+    oa_mask_view own = oa_mask_empty_view(&shape);
+    own.rows = layout.sections[ROWS];
+    own.full_runs = layout.sections[RUNS];
+    own.partial_blocks = layout.sections[PARTIALS];
+    own.tiles = layout.sections[TILES];
+    return oa_descriptor_write(view, &own, sizeof own, "view", error);
+}
+
+static oa_status upload(const oa_mask *mask, oa_device *device, oa_buffer **buffer,
+                        oa_mask_view *view, oa_error *error) {
+    const size_t bytes = (size_t)oa_mask_packed_bytes(mask);
+    OA_TRY(oa_buffer_create(device, bytes, buffer, error));
+    unsigned char *packed = malloc(bytes);
+    if (packed == NULL) {
+        return OA_NO_MEMORY(error, "the packed mask");
+    }
+    write_packed(mask, packed);
+    oa_status status = oa_buffer_upload(*buffer, 0, packed, bytes, error);
+    if (status == OA_OK) {
+        status = oa_mask_view_packed(packed, bytes, oa_buffer_range(*buffer).address, view, error);
+    }
+    free(packed);
+    return status;
+}
+
+oa_status oa_mask_upload(const oa_mask *mask, const oa_plan *plan, oa_buffer **buffer,
+                         oa_mask_view *view, oa_error *error) {
+    OA_REQUIRE(buffer);
+    *buffer = NULL;
+    OA_TRY(oa_descriptor_check(view, "view", error));
+    oa_mask *reblocked = NULL;
+    OA_TRY(reblock_for(mask, plan, &reblocked, error));
+    const oa_status status =
+        upload(reblocked != NULL ? reblocked : mask, plan->device, buffer, view, error);
+    oa_mask_destroy(reblocked);
+    if (status != OA_OK) {
+        oa_buffer_destroy(*buffer);
+        *buffer = NULL;
+    }
+    return status;
+}

@@ -1,0 +1,52 @@
+#include "mask/source.h"
+
+#include "error.h"
+#include "mask/builder.h"
+
+static oa_mask_block first_block_of(const oa_mask_shape *shape, uint32_t row) {
+    const int64_t lane = row / shape->rows_per_head;
+    const int64_t first_q = (int64_t)(row % shape->rows_per_head) * shape->block_q;
+    return (oa_mask_block){
+        .batch = (int32_t)(lane / shape->heads),
+        .head = (int32_t)(lane % shape->heads),
+        .first_q = first_q,
+        .end_q = oa_mask_min(first_q + shape->block_q, shape->q_len),
+        .end_kv = oa_mask_min(shape->block_kv, shape->kv_len),
+        .row_words = shape->row_words,
+    };
+}
+
+static oa_status add_row(oa_mask_builder *builder, const oa_mask_shape *shape,
+                         const oa_mask_source *source, uint32_t row, oa_error *error) {
+    oa_mask_block block = first_block_of(shape, row);
+    if (source->start_row != NULL && shape->columns > 0) {
+        source->start_row(source->state, &block);
+    }
+    for (uint32_t column = 0; column < shape->columns;) {
+        block.first_kv = (int64_t)column * shape->block_kv;
+        block.end_kv = oa_mask_min(block.first_kv + shape->block_kv, shape->kv_len);
+        const int64_t change =
+            source->draw(source->state, &block, oa_mask_builder_blank_tile(builder));
+        const uint32_t end_column =
+            change >= shape->kv_len ? shape->columns
+                                    : (uint32_t)oa_mask_max(change / shape->block_kv, column + 1);
+        OA_TRY(oa_mask_builder_add_drawn(builder, column, end_column - column, error));
+        column = end_column;
+    }
+    oa_mask_builder_end_row(builder);
+    return OA_OK;
+}
+
+oa_status oa_mask_from_source(const oa_mask_shape *shape, const oa_mask_source *source,
+                              oa_mask **mask, oa_error *error) {
+    oa_mask_builder *builder = NULL;
+    oa_status status = oa_mask_builder_create(shape, &builder, error);
+    for (uint32_t row = 0; status == OA_OK && row < shape->row_count; row++) {
+        status = add_row(builder, shape, source, row, error);
+    }
+    if (status == OA_OK) {
+        *mask = oa_mask_builder_finish(builder);
+    }
+    oa_mask_builder_destroy(builder);
+    return status;
+}
