@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "backend.h"
 
@@ -28,6 +29,14 @@ void oa_set_error(oa_error *error, oa_status status, const char *format, ...) {
     va_list values;
     va_start(values, format);
     vsnprintf(error->message, sizeof error->message, format, values);
+    va_end(values);
+}
+
+void oa_append(char *text, size_t capacity, const char *format, ...) {
+    const size_t used = strlen(text);
+    va_list values;
+    va_start(values, format);
+    vsnprintf(text + used, capacity - used, format, values);
     va_end(values);
 }
 

@@ -36,6 +36,9 @@ void oa_set_error(oa_error *error, oa_status status, const char *format, ...) OA
         }                                                     \
     } while (0)
 
+/* Adds to a terminated string, as far as it fits. */
+void oa_append(char *text, size_t capacity, const char *format, ...) OA_PRINTF(3, 4);
+
 void oa_log(const oa_device *device, oa_log_level level, const char *format, ...) OA_PRINTF(3, 4);
 
 #endif

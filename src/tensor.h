@@ -8,6 +8,12 @@ static inline bool oa_tensor_is_given(const oa_tensor *tensor) {
     return tensor->dtype != OA_DTYPE_NONE || tensor->address != 0 || tensor->rank != 0;
 }
 
+/* The stride of an axis of size 1 is never used, so it counts as 0 whatever the caller put there.
+ */
+static inline int64_t oa_tensor_stride(const oa_tensor *tensor, int axis) {
+    return tensor->shape[axis] > 1 ? tensor->strides[axis] : 0;
+}
+
 static inline void *oa_host_pointer(uint64_t address) {
     return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
 }
@@ -19,7 +25,8 @@ typedef struct oa_axis {
     const char *source;
 } oa_axis;
 
-/* The tensor is given, with this dtype, rank and shape. `dtype_source` may be NULL. */
+/* The tensor is given, with this dtype, rank and shape. `dtype_source` is NULL or reads like "the
+ * plan's dtype is". */
 oa_status oa_tensor_check_shape(const oa_tensor *tensor, const char *name, oa_dtype dtype,
                                 const char *dtype_source, int rank, const oa_axis *axes,
                                 oa_error *error);
@@ -29,7 +36,8 @@ oa_status oa_tensor_check_memory(const oa_tensor *tensor, const char *name, oa_e
 
 bool oa_tensor_is_empty(const oa_tensor *tensor);
 
-/* From the first byte of a checked tensor to just past its last; 0 if it is empty. */
+/* From the first byte of a tensor to just past its last: 0 if it is empty, and UINT64_MAX if that
+ * overflows. */
 uint64_t oa_tensor_span(const oa_tensor *tensor);
 
 #endif

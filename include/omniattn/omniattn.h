@@ -87,7 +87,8 @@ typedef enum oa_dtype {
 /* The lower-case name, such as "bf16". Never NULL. */
 OA_API const char *oa_dtype_name(oa_dtype dtype);
 
-/* Bytes in `count` adjacent elements, rounded up to whole blocks. 0 for an unknown dtype. */
+/* Bytes in `count` adjacent elements, rounded up to whole blocks. 0 for an unknown dtype, and
+ * UINT64_MAX on overflow. */
 OA_API uint64_t oa_dtype_bytes(oa_dtype dtype, uint64_t count);
 
 /* Converts `count` adjacent host elements among OA_F64, OA_F32, OA_F16 and OA_BF16, rounding once,

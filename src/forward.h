@@ -1,0 +1,19 @@
+/* The steps of a forward call. `args` is this build's struct, as is the view that it points to. */
+#ifndef OA_FORWARD_H
+#define OA_FORWARD_H
+
+#include "plan.h"
+#include "target.h"
+
+/* Shapes and types of the tensors that size a call. */
+oa_status oa_forward_check_shapes(const oa_plan *plan, const oa_forward_args *args,
+                                  oa_error *error);
+
+/* After the shapes: the parameters, and every byte that the call may touch. */
+oa_status oa_forward_check_contents(const oa_plan *plan, const oa_forward_args *args,
+                                    oa_error *error);
+
+/* Needs only the shapes to have been checked. */
+void oa_forward_lower(const oa_plan *plan, const oa_forward_args *args, oa_call *call);
+
+#endif

@@ -1,0 +1,98 @@
+#include "problem.h"
+
+#include <inttypes.h>
+
+#include "error.h"
+
+enum { DEFAULT_MASK_BLOCK = 128, DEFAULT_ALIGNMENT = 16 };
+
+static oa_status resolve_dtype(oa_dtype given, oa_dtype fallback, const char *name,
+                               oa_dtype *resolved, oa_error *error) {
+    *resolved = given != OA_DTYPE_NONE ? given : fallback;
+    if (*resolved != OA_F32 && *resolved != OA_F16 && *resolved != OA_BF16) {
+        return OA_INVALID(error, "%s is %s; it must be f32, f16 or bf16", name,
+                          oa_dtype_name(*resolved));
+    }
+    return OA_OK;
+}
+
+static oa_status resolve_count(int32_t given, int32_t fallback, int32_t most, const char *name,
+                               int32_t *resolved, oa_error *error) {
+    *resolved = given != 0 ? given : fallback;
+    if (*resolved < 1 || *resolved > most) {
+        return OA_INVALID(error, "%s is %d; it must be 1 to %d", name, *resolved, most);
+    }
+    return OA_OK;
+}
+
+static oa_status resolve_power_of_two(int32_t given, int32_t fallback, int32_t least, int32_t most,
+                                      const char *name, int32_t *resolved, oa_error *error) {
+    const int32_t value = given != 0 ? given : fallback;
+    if (value < least || value > most || (value & (value - 1)) != 0) {
+        return OA_INVALID(error, "%s is %d; it must be a power of two from %d to %d", name, value,
+                          least, most);
+    }
+    *resolved = value;
+    return OA_OK;
+}
+
+static oa_status resolve_dtypes(const oa_plan_desc *desc, oa_structure *to, oa_error *error) {
+    OA_TRY(resolve_dtype(desc->dtype, OA_DTYPE_NONE, "dtype", &to->q_dtype, error));
+    OA_TRY(resolve_dtype(desc->k_dtype, desc->dtype, "k_dtype", &to->k_dtype, error));
+    OA_TRY(resolve_dtype(desc->v_dtype, desc->dtype, "v_dtype", &to->v_dtype, error));
+    OA_TRY(resolve_dtype(desc->out_dtype, desc->dtype, "out_dtype", &to->out_dtype, error));
+    return resolve_dtype(desc->compute_dtype, desc->dtype, "compute_dtype", &to->compute_dtype,
+                         error);
+}
+
+static oa_status resolve_heads(const oa_plan_desc *desc, oa_problem *to, oa_error *error) {
+    oa_structure *structure = &to->structure;
+    OA_TRY(resolve_count(desc->q_heads, 0, INT32_MAX, "q_heads", &to->q_heads, error));
+    OA_TRY(resolve_count(desc->kv_heads, to->q_heads, INT32_MAX, "kv_heads", &to->kv_heads, error));
+    if (to->q_heads % to->kv_heads != 0) {
+        return OA_INVALID(error, "q_heads is %d, which is not a multiple of kv_heads, %d",
+                          to->q_heads, to->kv_heads);
+    }
+    OA_TRY(resolve_count(desc->qk_dim, 0, OA_MAX_HEAD_DIM, "qk_dim", &structure->qk_dim, error));
+    return resolve_count(desc->v_dim, desc->qk_dim, OA_MAX_HEAD_DIM, "v_dim", &structure->v_dim,
+                         error);
+}
+
+static oa_status resolve_mask_block(const oa_plan_desc *desc, oa_structure *to, oa_error *error) {
+    if (!desc->mask) {
+        if (desc->mask_block_q != 0 || desc->mask_block_kv != 0) {
+            return OA_INVALID(error, "mask_block_q or mask_block_kv is given, but mask is false");
+        }
+        return OA_OK;
+    }
+    OA_TRY(resolve_power_of_two(desc->mask_block_q, DEFAULT_MASK_BLOCK, 16, 1024, "mask_block_q",
+                                &to->mask_block_q, error));
+    return resolve_power_of_two(desc->mask_block_kv, DEFAULT_MASK_BLOCK, 16, 1024, "mask_block_kv",
+                                &to->mask_block_kv, error);
+}
+
+static oa_status check_hint(int64_t value, const char *name, oa_error *error) {
+    if (value < 0 || value > INT32_MAX) {
+        return OA_INVALID(error, "%s is %" PRId64 "; it must be 0 to %d", name, value, INT32_MAX);
+    }
+    return OA_OK;
+}
+
+oa_status oa_problem_from_desc(const oa_plan_desc *desc, oa_problem *problem, oa_error *error) {
+    *problem = (oa_problem){
+        .structure = {.softcap = desc->softcap},
+        .causal = desc->causal,
+        .window = desc->window,
+        .typical_batch = desc->typical_batch,
+        .typical_q_len = desc->typical_q_len,
+        .typical_kv_len = desc->typical_kv_len,
+    };
+    OA_TRY(resolve_dtypes(desc, &problem->structure, error));
+    OA_TRY(resolve_heads(desc, problem, error));
+    OA_TRY(resolve_mask_block(desc, &problem->structure, error));
+    OA_TRY(resolve_power_of_two(desc->alignment, DEFAULT_ALIGNMENT, 1, DEFAULT_ALIGNMENT,
+                                "alignment", &problem->structure.alignment, error));
+    OA_TRY(check_hint(desc->typical_batch, "typical_batch", error));
+    OA_TRY(check_hint(desc->typical_q_len, "typical_q_len", error));
+    return check_hint(desc->typical_kv_len, "typical_kv_len", error);
+}

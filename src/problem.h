@@ -1,0 +1,9 @@
+/* Checks a plan's description and resolves its defaults. */
+#ifndef OA_PROBLEM_H
+#define OA_PROBLEM_H
+
+#include "backend.h"
+
+oa_status oa_problem_from_desc(const oa_plan_desc *desc, oa_problem *problem, oa_error *error);
+
+#endif

@@ -1,0 +1,189 @@
+#include "target.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "error.h"
+
+/* A recording keeps the workspaces that it has outgrown, since its earlier calls name them. */
+typedef struct kept_workspace {
+    oa_buffer *buffer;
+    struct kept_workspace *older;
+} kept_workspace;
+
+struct oa_recording {
+    oa_device *device;
+    oa_dispatch *dispatches;
+    size_t count;
+    size_t capacity;
+    kept_workspace *workspace;
+};
+
+static void bind_workspace(const oa_device *device, oa_call *call, oa_workspace workspace) {
+    for (size_t i = 0; i < call->count; i++) {
+        call->dispatches[i].workspace = workspace;
+        if (call->draws_items) {
+            call->dispatches[i].arguments.item_counter =
+                workspace.address + device->reserved_workspace_bytes;
+        }
+    }
+}
+
+static oa_status send_to_queue(oa_device *device, oa_call *call, bool lacks_workspace,
+                               oa_error *error) {
+    if (lacks_workspace) {
+        if (oa_buffer_range(device->queue_workspace).bytes < call->workspace_bytes) {
+            oa_buffer_destroy(device->queue_workspace);
+            OA_TRY(
+                oa_buffer_create(device, call->workspace_bytes, &device->queue_workspace, error));
+        }
+        bind_workspace(device, call, oa_buffer_workspace(device->queue_workspace));
+    }
+    return device->backend->submit(device, call->dispatches, call->count, NULL, error);
+}
+
+static oa_status grow_workspace(oa_recording *recording, uint64_t bytes, oa_error *error) {
+    if (recording->workspace != NULL &&
+        oa_buffer_range(recording->workspace->buffer).bytes >= bytes) {
+        return OA_OK;
+    }
+    kept_workspace *larger = malloc(sizeof *larger);
+    if (larger == NULL) {
+        return OA_NO_MEMORY(error, "a recording");
+    }
+    const oa_status status = oa_buffer_create(recording->device, bytes, &larger->buffer, error);
+    if (status != OA_OK) {
+        free(larger);
+        return status;
+    }
+    larger->older = recording->workspace;
+    recording->workspace = larger;
+    return OA_OK;
+}
+
+static oa_status send_to_recording(oa_recording *recording, oa_call *call, bool lacks_workspace,
+                                   oa_error *error) {
+    if (lacks_workspace) {
+        OA_TRY(grow_workspace(recording, call->workspace_bytes, error));
+        bind_workspace(recording->device, call, oa_buffer_workspace(recording->workspace->buffer));
+    }
+    if (recording->count + call->count > recording->capacity) {
+        const size_t capacity = 2 * (recording->count + call->count);
+        oa_dispatch *grown = realloc(recording->dispatches, capacity * sizeof *grown);
+        if (grown == NULL) {
+            return OA_NO_MEMORY(error, "a recording");
+        }
+        recording->dispatches = grown;
+        recording->capacity = capacity;
+    }
+    memcpy(recording->dispatches + recording->count, call->dispatches,
+           call->count * sizeof(oa_dispatch));
+    recording->count += call->count;
+    return OA_OK;
+}
+
+static oa_status check_target(const oa_device *device, const oa_target *target, oa_error *error) {
+    if (target->kind == OA_TARGET_OWN_QUEUE) {
+        return OA_OK;
+    }
+    if (target->kind == OA_TARGET_RECORDING) {
+        const oa_recording *recording = target->handle;
+        OA_REQUIRE(recording);
+        if (recording->device != device) {
+            return OA_INVALID(error, "target is a recording of another device than the plan's");
+        }
+        return OA_OK;
+    }
+    if (target->kind != device->backend->native_target) {
+        return OA_INVALID(error, "target.kind is %d, which a %s device cannot record into",
+                          (int)target->kind, oa_backend_name(device->backend->id));
+    }
+    return OA_OK;
+}
+
+static oa_status check_workspace(const oa_workspace *workspace, uint64_t needed, oa_error *error) {
+    if (workspace->bytes < needed) {
+        return OA_INVALID(error,
+                          "workspace.bytes is %" PRIu64 ", but the call needs %" PRIu64
+                          " (workspace_bytes of oa_forward_query)",
+                          workspace->bytes, needed);
+    }
+    if (needed != 0 && (workspace->address == 0 || workspace->address % 16 != 0)) {
+        return OA_INVALID(error,
+                          "workspace.address is 0x%" PRIx64 "; it must be aligned to 16 and not 0",
+                          workspace->address);
+    }
+    return OA_OK;
+}
+
+oa_status oa_target_send(oa_device *device, const oa_target *target, oa_call *call,
+                         const oa_workspace *workspace, oa_error *error) {
+    const oa_target to = target != NULL ? *target : (oa_target){OA_TARGET_OWN_QUEUE, NULL};
+    OA_TRY(check_target(device, &to, error));
+    if (call->count == 0) {
+        return OA_OK;
+    }
+    const bool is_native = to.kind != OA_TARGET_OWN_QUEUE && to.kind != OA_TARGET_RECORDING;
+    const bool lacks_workspace = workspace->address == 0 && workspace->bytes == 0;
+    if (is_native || !lacks_workspace) {
+        OA_TRY(check_workspace(workspace, call->workspace_bytes, error));
+        bind_workspace(device, call, *workspace);
+    }
+    if (is_native) {
+        return device->backend->record(device, to.handle, call->dispatches, call->count, error);
+    }
+    if (to.kind == OA_TARGET_RECORDING) {
+        return send_to_recording(to.handle, call, lacks_workspace, error);
+    }
+    oa_mutex_lock(&device->queue_lock);
+    const oa_status status = send_to_queue(device, call, lacks_workspace, error);
+    oa_mutex_unlock(&device->queue_lock);
+    return status;
+}
+
+oa_status oa_recording_create(oa_device *device, oa_recording **recording, oa_error *error) {
+    OA_REQUIRE(recording);
+    *recording = NULL;
+    OA_REQUIRE(device);
+    *recording = calloc(1, sizeof **recording);
+    if (*recording == NULL) {
+        return OA_NO_MEMORY(error, "a recording");
+    }
+    (*recording)->device = device;
+    return OA_OK;
+}
+
+void oa_recording_destroy(oa_recording *recording) {
+    if (recording == NULL) {
+        return;
+    }
+    while (recording->workspace != NULL) {
+        kept_workspace *newest = recording->workspace;
+        recording->workspace = newest->older;
+        oa_buffer_destroy(newest->buffer);
+        free(newest);
+    }
+    free(recording->dispatches);
+    free(recording);
+}
+
+oa_target oa_recording_target(oa_recording *recording) {
+    return (oa_target){OA_TARGET_RECORDING, recording};
+}
+
+oa_status oa_recording_run(oa_recording *recording, double *seconds, oa_error *error) {
+    OA_REQUIRE(recording);
+    if (seconds != NULL) {
+        *seconds = 0;
+    }
+    if (recording->count == 0) {
+        return OA_OK;
+    }
+    oa_device *device = recording->device;
+    oa_mutex_lock(&device->queue_lock);
+    const oa_status status =
+        device->backend->submit(device, recording->dispatches, recording->count, seconds, error);
+    oa_mutex_unlock(&device->queue_lock);
+    return status;
+}
