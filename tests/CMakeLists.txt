@@ -1,0 +1,32 @@
+find_package(GTest REQUIRED)
+
+add_executable(omniattn_tests
+  support/call.cpp
+  support/describe.cpp
+  support/devices.cpp
+  support/fixture.cpp
+  support/formula.cpp
+  support/memory.cpp
+  support/problem.cpp
+  support/promises.cpp
+  support/random.cpp
+  support/results.cpp)
+target_sources(omniattn_tests PRIVATE
+  basics_test.cpp)
+
+target_compile_features(omniattn_tests PRIVATE cxx_std_20)
+target_include_directories(omniattn_tests PRIVATE .)
+target_link_libraries(omniattn_tests PRIVATE omniattn::static GTest::gtest_main Threads::Threads)
+target_precompile_headers(omniattn_tests PRIVATE support/common.hpp)
+if(NOT MSVC)
+  target_compile_options(omniattn_tests PRIVATE -O1)
+endif()
+
+# A process for each shard rather than each test, so that tests share devices and compiled kernels.
+set(OMNIATTN_TEST_SHARDS 2 CACHE STRING "Processes that ctest divides the GoogleTest suite among")
+math(EXPR last_shard "${OMNIATTN_TEST_SHARDS} - 1")
+foreach(shard RANGE ${last_shard})
+  add_test(NAME suite_${shard} COMMAND omniattn_tests)
+  set_tests_properties(suite_${shard} PROPERTIES
+    ENVIRONMENT "GTEST_TOTAL_SHARDS=${OMNIATTN_TEST_SHARDS};GTEST_SHARD_INDEX=${shard}")
+endforeach()

@@ -1,0 +1,77 @@
+// A Problem laid out in a device's memory, ready to run.
+#ifndef OA_TESTS_CALL_HPP
+#define OA_TESTS_CALL_HPP
+
+#include <array>
+
+#include "memory.hpp"
+#include "results.hpp"
+
+namespace oa_test {
+
+HostMask build_mask(const Shape &shape, const Mask &mask);
+
+// As the plan's kernel will read them.
+MaskLists packed_lists(const Shape &shape, const Mask &mask, const oa_plan *plan);
+
+// A view whose four ranges lie in a Memory.
+class PlacedMask {
+public:
+    PlacedMask(Memory &memory, const Shape &shape, const Mask &mask, const oa_plan *plan);
+
+    // Its ranges are empty until `resolve` is given the uploaded memory.
+    oa_mask_view view;
+    void resolve(const Memory &memory);
+
+private:
+    std::array<Memory::Region, 4> regions_{};
+};
+
+// Results, workspace, padding, guard bands and keys past a length all start as NaN.
+class Call {
+public:
+    Call(oa_device *device, const oa_plan *plan, Problem problem);
+    Call(const Call &) = delete;
+    Call &operator=(const Call &) = delete;
+
+    oa_forward_args args;
+    oa_call_info info = OA_CALL_INFO();
+
+    void send(const oa_target *target = nullptr) const;
+
+    // Downloads the results, and fails the test if any other byte has changed.
+    Results collect();
+
+    Results run() {
+        send();
+        return collect();
+    }
+
+    // Fails the test if any byte at all has changed.
+    void expect_nothing_written();
+
+    // Uploads everything afresh, with these lengths if given. Keys past the first ones stay NaN.
+    void reset(const std::vector<int32_t> &kv_lens = {});
+
+private:
+    void add_tensor(Role role, const char *name);
+    void write_input(Role role);
+    std::vector<float> take_result(Role role);
+    void add_per_sequence(oa_tensor &tensor, const char *name, const std::vector<int32_t> &values);
+    oa_tensor &argument(Role role);
+
+    const oa_plan *plan_;
+    Problem problem_;
+    Memory memory_;
+    std::array<Memory::Region, 6> regions_{};  // by Role
+    Memory::Region workspace_ = 0;
+    std::vector<std::pair<oa_tensor *, Memory::Region>> placed_;
+    std::optional<PlacedMask> mask_;
+};
+
+// All three results in f32, from the reference backend on contiguous copies.
+Results reference(const Problem &problem);
+
+}  // namespace oa_test
+
+#endif

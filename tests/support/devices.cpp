@@ -1,0 +1,156 @@
+#include "devices.hpp"
+
+#include <cstdlib>
+#include <deque>
+#include <iostream>
+
+namespace oa_test {
+namespace {
+
+constexpr int32_t most_devices = 16;
+
+std::vector<std::string> list_in_environment(const char *variable) {
+    const char *text = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
+    std::istringstream stream(text != nullptr ? text : "");
+    std::vector<std::string> entries;
+    for (std::string entry; std::getline(stream, entry, ',');) {
+        entries.push_back(entry);
+    }
+    return entries;
+}
+
+void log_message(void * /*user*/, oa_log_level level, const char *message) {
+    if (level == OA_LOG_ERROR) {
+        ADD_FAILURE() << "The device logged an error: " << message;
+    } else if (level == OA_LOG_WARNING) {
+        std::cout << "The device warns: " << message << '\n';
+    }
+}
+
+// Closes the devices while GoogleTest can still count a leak that validation reports.
+class OpenDevices : public testing::Environment {
+public:
+    const Device &get(const DeviceId &id) {
+        for (const auto &[known, device] : devices_) {
+            if (known == id) {
+                return device;
+            }
+        }
+        Device &device = devices_.emplace_back(id, Device{}).second;
+        const oa_device_desc desc =
+            OA_DEVICE_DESC(.backend = id.backend, .index = id.index,
+                           .validate = id.backend == OA_BACKEND_VULKAN,
+                           .no_matrix_units = id.no_matrix_units,
+                           .max_shared_bytes = id.max_shared_bytes, .log = log_message);
+        if (oa_device_open(&desc, &device.handle, &device.error) == OA_OK) {
+            MUST(oa_device_get_info(device.handle, &device.info, &error));
+        }
+        return device;
+    }
+
+    void TearDown() override {
+        for (const auto &entry : devices_) {
+            oa_device_close(entry.second.handle);
+        }
+        devices_.clear();
+    }
+
+private:
+    std::deque<std::pair<DeviceId, Device>> devices_;
+};
+
+// NOLINTNEXTLINE(cert-err58-cpp): GoogleTest takes environments before main runs
+auto *const open_devices =
+    dynamic_cast<OpenDevices *>(testing::AddGlobalTestEnvironment(new OpenDevices));
+
+bool exists(const DeviceId &id) {
+    const oa_device_desc desc = OA_DEVICE_DESC(.backend = id.backend, .index = id.index);
+    oa_device *device = nullptr;
+    const oa_status status = oa_device_open(&desc, &device, nullptr);
+    oa_device_close(device);
+    return status == OA_OK;
+}
+
+std::vector<DeviceId> find_devices() {
+    const std::vector<std::string> chosen = list_in_environment("OMNIATTN_DEVICES");
+    std::vector<DeviceId> devices;
+    for (const oa_backend backend : {OA_BACKEND_REFERENCE, OA_BACKEND_VULKAN, OA_BACKEND_CUDA}) {
+        for (DeviceId id{backend, 0}; id.index < most_devices; id.index++) {
+            if (chosen.empty() && id.index > 0 && !exists(id)) {
+                break;
+            }
+            if (chosen.empty() || std::count(chosen.begin(), chosen.end(), label(id)) > 0) {
+                devices.push_back(id);
+            }
+        }
+    }
+    return devices;
+}
+
+std::vector<const char *> kernel_names(oa_backend backend) {
+    switch (backend) {
+        case OA_BACKEND_VULKAN:
+            return {"matrix", "portable"};
+        case OA_BACKEND_CUDA:
+            return {"hopper", "portable"};
+        default:
+            return {"reference"};
+    }
+}
+
+}  // namespace
+
+std::string label(const DeviceId &id) {
+    return oa_backend_name(id.backend) + (id.index == 0 ? "" : std::to_string(id.index));
+}
+
+std::string label(const Kernel &kernel) {
+    if (kernel.name == nullptr || kernel.device.backend == OA_BACKEND_REFERENCE) {
+        return label(kernel.device);
+    }
+    return label(kernel.device) + "_" + kernel.name;
+}
+
+std::ostream &operator<<(std::ostream &stream, const DeviceId &id) { return stream << label(id); }
+
+std::ostream &operator<<(std::ostream &stream, const Kernel &kernel) {
+    return stream << label(kernel);
+}
+
+const std::vector<DeviceId> &all_devices() {
+    static const std::vector<DeviceId> devices = find_devices();
+    return devices;
+}
+
+std::vector<Kernel> all_kernels() {
+    std::vector<Kernel> kernels;
+    for (const DeviceId &id : all_devices()) {
+        for (const char *name : kernel_names(id.backend)) {
+            kernels.push_back({id, name});
+        }
+    }
+    return kernels;
+}
+
+bool Device::offers(const std::string &kernel) const {
+    return std::count(info.kernels, info.kernels + info.kernel_count, kernel) > 0;
+}
+
+const Device &open_device(const DeviceId &id) { return open_devices->get(id); }
+
+oa_device *require_device(const DeviceId &id) {
+    const Device &device = open_device(id);
+    if (device.handle == nullptr) {
+        throw std::runtime_error(label(id) + " does not open: " + device.error.message);
+    }
+    return device.handle;
+}
+
+bool is_required(const std::string &wanted) {
+    const std::vector<std::string> entries = list_in_environment("OMNIATTN_REQUIRE");
+    return std::any_of(entries.begin(), entries.end(), [&](const std::string &entry) {
+        return wanted == entry || wanted.starts_with(entry + "_");
+    });
+}
+
+}  // namespace oa_test

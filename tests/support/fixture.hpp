@@ -1,0 +1,58 @@
+// The fixtures that run a test on every kernel or on every device. docs/testing.md has an example.
+#ifndef OA_TESTS_FIXTURE_HPP
+#define OA_TESTS_FIXTURE_HPP
+
+#include "call.hpp"
+#include "devices.hpp"
+
+namespace oa_test {
+
+// Skips if the device or the kernel is absent, and if the kernel declines all of a test's problems.
+class KernelTest : public testing::TestWithParam<Kernel> {
+protected:
+    void SetUp() override;
+    void TearDown() override;
+
+    // The test's parameter. A test may restrict its device further, or let the plan choose.
+    Kernel kernel;
+
+    [[nodiscard]] oa_device *device() const { return require_device(kernel.device); }
+    [[nodiscard]] bool on_gpu() const { return !open_device(kernel.device).info.is_software; }
+
+    // Null if the kernel declines. That fails the test if it promises to take the problem.
+    Plan plan_for(const Problem &problem);
+
+    // What the kernel must compute: by the reference backend, or for that one by the formula.
+    [[nodiscard]] Results expected(const Problem &problem) const;
+
+    // Runs the problem and compares it with `wanted`, or with expected(). Empty if declined.
+    std::optional<Results> check(const Problem &problem, const Results *wanted = nullptr);
+
+    // The lines that a failure prints about a problem.
+    [[nodiscard]] std::string context(const Problem &problem) const;
+
+private:
+    int accepted_ = 0;
+    std::string declined_;
+};
+
+std::vector<Kernel> kernels_named(const std::string &name);
+std::vector<Kernel> one_per_device();
+
+inline std::string name_of_test(const testing::TestParamInfo<Kernel> &info) {
+    return label(info.param);
+}
+
+}  // namespace oa_test
+
+// Declares a suite for TEST_P, whose tests get names like Suite.Test/vulkan_matrix.
+#define OA_SUITE(Suite, kernels)                          \
+    class Suite : public oa_test::KernelTest {};          \
+    GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Suite); \
+    INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(kernels), oa_test::name_of_test)
+#define SUITE_ON_EVERY_KERNEL(Suite) OA_SUITE(Suite, oa_test::all_kernels())
+#define SUITE_ON_KERNEL(Suite, name) OA_SUITE(Suite, oa_test::kernels_named(name))
+// Its plans choose their own kernel.
+#define SUITE_ON_EVERY_DEVICE(Suite) OA_SUITE(Suite, oa_test::one_per_device())
+
+#endif

@@ -1,0 +1,149 @@
+#include "formula.hpp"
+
+#include <numeric>
+
+namespace oa_test {
+namespace {
+
+using Row = std::vector<double>;
+using Matrix = std::vector<Row>;
+
+void round_to(Row &row, oa_dtype dtype) {
+    std::vector<uint8_t> stored(oa_dtype_bytes(dtype, row.size()));
+    MUST(oa_convert(stored.data(), dtype, row.data(), OA_F64, row.size(), &error));
+    MUST(oa_convert(row.data(), OA_F64, stored.data(), dtype, row.size(), &error));
+}
+
+Matrix rounded_head(const Problem &problem, Role role, int64_t batch, int64_t head,
+                    int64_t tokens) {
+    const oa_tensor tensor = tensor_of(problem, role);
+    const Values values = values_of(problem, role);
+    Matrix matrix(tokens, Row(tensor.shape[3]));
+    for (int64_t token = 0; token < tokens; token++) {
+        for (int64_t d = 0; d < tensor.shape[3]; d++) {
+            matrix[token][d] = values(batch, head, token, d);
+        }
+        round_to(matrix[token], tensor.dtype);
+        if (problem.types.compute != tensor.dtype) {
+            round_to(matrix[token], problem.types.compute);
+        }
+    }
+    return matrix;
+}
+
+bool is_visible(const Problem &problem, const Sequence &sequence, const RowIndex &at, int64_t key) {
+    const int64_t ahead = (key + sequence.kv_offset) - (at.row + sequence.q_offset);
+    if ((problem.causal && ahead > 0) || (problem.window_right && ahead > *problem.window_right) ||
+        (problem.window_left && -ahead > *problem.window_left)) {
+        return false;
+    }
+    if (!problem.mask) {
+        return true;
+    }
+    const Mask &mask = *problem.mask;
+    return mask.visible(at.batch % mask.batch, at.head * mask.heads / problem.shape.q_heads, at.row,
+                        key);
+}
+
+// In base 2, and -inf where hidden.
+Row logits_of(const Problem &problem, const RowIndex &at, const Row &query, const Matrix &keys) {
+    const double scale = problem.scale ? *problem.scale : 1 / std::sqrt(problem.shape.dim);
+    const Sequence sequence = sequence_of(problem, at.batch);
+    Row logits(keys.size(), -infinity);
+    for (int64_t key = 0; key < std::ssize(keys); key++) {
+        if (is_visible(problem, sequence, at, key)) {
+            const double score =
+                scale * std::transform_reduce(query.begin(), query.end(), keys[key].begin(), 0.0);
+            const double cap = problem.softcap.value_or(0);
+            logits[key] = log2_e * (problem.softcap ? cap * std::tanh(score / cap) : score);
+        }
+    }
+    return logits;
+}
+
+// Of one row.
+struct Softmax {
+    Row probabilities;
+    double lse = -infinity;
+    double row_max = -infinity;
+};
+
+Softmax softmax(const Row &logits) {
+    Softmax result{Row(logits.size())};
+    for (const double logit : logits) {
+        result.row_max = std::max(result.row_max, logit);
+    }
+    if (result.row_max == -infinity) {
+        return result;
+    }
+    double sum = 0;
+    for (size_t key = 0; key < logits.size(); key++) {
+        result.probabilities[key] = std::exp2(logits[key] - result.row_max);
+        sum += result.probabilities[key];
+    }
+    for (double &probability : result.probabilities) {
+        probability /= sum;
+    }
+    result.lse = result.row_max + std::log2(sum);
+    return result;
+}
+
+Row weighted_sum(const Row &weights, const Matrix &values, int32_t dim) {
+    Row sum(dim);
+    for (size_t key = 0; key < weights.size(); key++) {
+        const double weight = weights[key];
+        const double *value = values[key].data();
+        for (int32_t d = 0; weight != 0 && d < dim; d++) {
+            sum[d] += weight * value[d];
+        }
+    }
+    return sum;
+}
+
+void for_each_row(const Problem &problem,
+                  const std::function<void(const Softmax &, const Matrix &)> &use) {
+    const Shape &shape = problem.shape;
+    for (int64_t batch = 0; batch < shape.batch; batch++) {
+        const int64_t length = sequence_of(problem, batch).kv_len;
+        for (int64_t head = 0; head < shape.q_heads; head++) {
+            const int64_t kv_head = head * shape.kv_heads / shape.q_heads;
+            const Matrix queries = rounded_head(problem, Role::q, batch, head, shape.q_len);
+            const Matrix keys = rounded_head(problem, Role::k, batch, kv_head, length);
+            const Matrix values = rounded_head(problem, Role::v, batch, kv_head, length);
+            for (int64_t row = 0; row < shape.q_len; row++) {
+                use(softmax(logits_of(problem, {batch, head, row}, queries[row], keys)), values);
+            }
+        }
+    }
+}
+
+}  // namespace
+
+Results formula(const Problem &problem) {
+    Results results;
+    for_each_row(problem, [&](const Softmax &row, const Matrix &values) {
+        const Row out = weighted_sum(row.probabilities, values, problem.shape.v_dim);
+        results.out.insert(results.out.end(), out.begin(), out.end());
+        results.lse.push_back(static_cast<float>(row.lse));
+        results.row_max.push_back(static_cast<float>(row.row_max));
+    });
+    return results;
+}
+
+std::vector<float> f16_underflow_allowance(const Problem &problem) {
+    std::vector<float> allowance;
+    for_each_row(problem, [&](const Softmax &row, const Matrix &values) {
+        const double threshold = 0x1p-14 * std::exp2(row.row_max - row.lse);
+        Row sum(problem.shape.v_dim);
+        for (size_t key = 0; key < values.size(); key++) {
+            const double probability = row.probabilities[key];
+            for (size_t d = 0; probability < threshold && d < sum.size(); d++) {
+                sum[d] += probability * std::abs(values[key][d]);
+            }
+        }
+        allowance.insert(allowance.end(), sum.begin(), sum.end());
+    });
+    return allowance;
+}
+
+}  // namespace oa_test

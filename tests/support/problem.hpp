@@ -1,0 +1,132 @@
+// A complete description of one forward call, with no device in it.
+#ifndef OA_TESTS_PROBLEM_HPP
+#define OA_TESTS_PROBLEM_HPP
+
+#include "common.hpp"
+
+namespace oa_test {
+
+struct Shape {
+    int64_t batch;
+    int32_t q_heads;
+    int32_t kv_heads;
+    int64_t q_len;
+    int64_t kv_len;  // the capacity of K and V
+    int32_t dim;
+    int32_t v_dim = dim;
+};
+
+// `{OA_BF16}` sets all five.
+struct Types {
+    oa_dtype q = OA_F16;
+    oa_dtype k = q;
+    oa_dtype v = q;
+    oa_dtype out = q;
+    oa_dtype compute = q;
+};
+
+// Where a tensor's rows lie. Axes are named b, h and t.
+struct Layout {
+    std::string order = "bht";  // outermost first
+    std::string repeat{};       // axes with stride 0, for inputs
+    int64_t row_gap = 0;        // bytes after each row
+    int64_t spare_tokens = 0;   // the tensor is a slice of one with this many more
+    int64_t shift = 0;          // bytes from a 16-byte boundary to the first element
+};
+
+// The element at (batch, head, token, dim), before it is rounded to its tensor's type.
+using Values = std::function<double(int64_t, int64_t, int64_t, int64_t)>;
+
+// Whether (batch, head, row, key) is visible, on the mask's own batch and head axes.
+using Visible = std::function<bool(int64_t, int64_t, int64_t, int64_t)>;
+
+// The four arrays of an oa_mask_view.
+struct MaskLists {
+    std::vector<oa_mask_row> rows;
+    std::vector<oa_mask_run> runs;
+    std::vector<oa_mask_partial> partials;
+    std::vector<uint32_t> tiles;
+};
+
+struct Mask {
+    std::string name;  // for failure messages
+    Visible visible;
+    int64_t batch = 1;
+    int64_t heads = 1;
+    int32_t block_q = 128;  // the plan's
+    int32_t block_kv = block_q;
+    int32_t built_block_q = block_q;  // the host mask's, which packing re-blocks
+    int32_t built_block_kv = block_kv;
+    // Rewrites the packed lists for the kernel under test; `visible` must describe the outcome.
+    std::function<void(MaskLists &)> edit{};
+};
+
+struct Problem {
+    Shape shape;
+    Types types{};
+    bool causal = false;
+    std::optional<int32_t> window_left{};
+    std::optional<int32_t> window_right{};
+    std::optional<float> scale{};
+    std::optional<float> softcap{};
+    std::optional<int32_t> kv_len{};
+    std::optional<int32_t> q_offset{};
+    std::optional<int32_t> kv_offset{};
+    std::vector<int32_t> kv_lens{};  // on the device: one for each sequence, or one for all
+    std::vector<int32_t> q_offsets{};
+    std::vector<int32_t> kv_offsets{};
+    std::optional<Mask> mask{};
+
+    Values q{};  // standard normal unless given
+    Values k{};
+    Values v{};
+    uint64_t seed = 0;
+
+    Layout q_layout{};
+    Layout k_layout{};
+    Layout v_layout{};
+    Layout out_layout{};
+    Layout summary_layout{};  // of LSE and the row maximum, whose rows are one f32
+    bool lse = true;
+    bool row_max = true;
+    bool zero_unused_keys = false;  // K and V past a sequence's length are NaN otherwise
+    bool separate_buffers = false;  // each of exactly its size, for a memory checker to watch
+
+    int32_t alignment = 0;   // by default, the most that the layouts allow
+    bool hints = false;      // gives the shape to the plan as its typical one
+    std::string settings{};  // kernel_settings; OMNIATTN_KERNEL_SETTINGS by default
+};
+
+Values constant(double value);
+Values standard_normal(uint64_t seed, double factor = 1, double mean = 0);
+
+enum class Role : uint8_t { q, k, v, out, lse, row_max };
+
+// With its dtype, shape, strides and the bytes that it spans, but no address.
+oa_tensor tensor_of(const Problem &problem, Role role);
+const Layout &layout_of(const Problem &problem, Role role);
+
+// Of Q, K or V, with defaults and repeated axes applied.
+Values values_of(const Problem &problem, Role role);
+
+// After defaults and clamping.
+struct Sequence {
+    int64_t kv_len;
+    int64_t q_offset;
+    int64_t kv_offset;
+};
+Sequence sequence_of(const Problem &problem, int64_t batch);
+
+int32_t alignment_of(const Problem &problem);
+
+// Points into `problem`.
+oa_plan_desc plan_desc_of(const Problem &problem, const char *kernel);
+
+// The scalars and the tensors of tensor_of, but no memory, mask or per-sequence tensors.
+oa_forward_args args_of(const Problem &problem);
+
+std::string describe(const Problem &problem);
+
+}  // namespace oa_test
+
+#endif

@@ -1,0 +1,37 @@
+// What a call computed, and the contract's bounds on it.
+#ifndef OA_TESTS_RESULTS_HPP
+#define OA_TESTS_RESULTS_HPP
+
+#include "problem.hpp"
+
+namespace oa_test {
+
+// Contiguous [batch, q_heads, q_len] rows. A result that was not asked for is empty.
+struct Results {
+    std::vector<float> out;
+    std::vector<float> lse;
+    std::vector<float> row_max;
+};
+
+struct RowIndex {
+    int64_t batch;
+    int64_t head;
+    int64_t row;
+};
+
+inline int64_t row_count(const Shape &shape) { return shape.batch * shape.q_heads * shape.q_len; }
+
+inline RowIndex row_index(const Shape &shape, int64_t flat) {
+    const int64_t lane = flat / shape.q_len;
+    return {lane / shape.q_heads, lane % shape.q_heads, flat % shape.q_len};
+}
+
+// `expected` holds all three results.
+testing::AssertionResult within_bounds(const Problem &problem, const Results &actual,
+                                       const Results &expected);
+
+testing::AssertionResult same_bits(const Results &first, const Results &second);
+
+}  // namespace oa_test
+
+#endif
