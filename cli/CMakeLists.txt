@@ -1,0 +1,13 @@
+add_executable(omniattn_cli
+  device.c
+  devices.c
+  failure.c
+  json.c
+  main.c
+  options.c)
+set_target_properties(omniattn_cli PROPERTIES OUTPUT_NAME omniattn)
+target_include_directories(omniattn_cli PRIVATE .)
+target_compile_definitions(omniattn_cli PRIVATE $<$<PLATFORM_ID:Linux>:_XOPEN_SOURCE=700>)
+target_link_libraries(omniattn_cli PRIVATE omniattn::static $<$<BOOL:${UNIX}>:m>)
+
+add_subdirectory(../bench ${PROJECT_BINARY_DIR}/bench)

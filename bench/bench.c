@@ -1,0 +1,227 @@
+/* omniattn bench */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "commands.h"
+#include "report.h"
+
+/* A software device does a few GFLOP/s, so a call of this size takes some seconds. */
+static const double software_flop_limit = 2e10;
+
+/* What a software device runs when no workload is named. */
+static const char *const small_shapes[] = {"1,4,4,256,256,64", "1,4,2,256,256,64,causal",
+                                           "1,2,2,512,512,64,window=128"};
+
+typedef struct workload_list {
+    bench_workload items[CLI_MAX_REPEATS];
+    size_t count;
+} workload_list;
+
+typedef struct bench_options {
+    workload_list workloads;
+    cli_device_choice device;
+    cli_text_list kernels;
+    cli_text_list settings;
+    oa_dtype dtype;
+    bool allow_slow;
+    bool list;
+    bool json;
+} bench_options;
+
+typedef struct bench_state {
+    bench_options options;
+    cli_device device;
+    bench_noise noise;
+    bench_expected expected;
+    bench_report report;
+    size_t results;
+    size_t failures;
+    oa_error first_failure;
+} bench_state;
+
+static oa_status append_workload(workload_list *list, const bench_workload *workload,
+                                 oa_error *error) {
+    if (list->count == CLI_COUNT(list->items)) {
+        return CLI_BAD_INPUT(error, "at most %zu workloads may be given", CLI_COUNT(list->items));
+    }
+    list->items[list->count++] = *workload;
+    return OA_OK;
+}
+
+static oa_status parse_name(const char *text, void *field, oa_error *error) {
+    bench_workload workload;
+    CLI_TRY(bench_workload_from_name(text, &workload, error));
+    return append_workload(field, &workload, error);
+}
+
+static oa_status parse_shape(const char *text, void *field, oa_error *error) {
+    bench_workload workload;
+    CLI_TRY(bench_workload_from_shape(text, &workload, error));
+    return append_workload(field, &workload, error);
+}
+
+#define FIELD(name) offsetof(bench_options, name)
+static const cli_option option_table[] = {
+    {"WORKLOAD", NULL, parse_name, FIELD(workloads), "a name from --list; by default all",
+     CLI_REPEATED},
+    {"--shape", "SHAPE", parse_shape, FIELD(workloads),
+     "B,HQ,HKV,LQ,LKV,D[,causal|window=N|documents|softcap=X]", CLI_REPEATED},
+    {"--device", "DEVICE", cli_parse_device, FIELD(device), CLI_DEVICE_HELP},
+    {"--kernel", "NAME", cli_parse_text_list, FIELD(kernels),
+     "by default the fastest that accepts the workload", CLI_REPEATED},
+    {"--settings", "TEXT", cli_parse_text_list, FIELD(settings),
+     "the kernel's settings, such as tile_q=64,tile_kv=128", CLI_REPEATED},
+    {"--dtype", "TYPE", cli_parse_dtype, FIELD(dtype), "f16 (the default), bf16 or f32"},
+    {"--allow-slow", NULL, cli_parse_switch, FIELD(allow_slow),
+     "run large workloads even on a software device"},
+    {"--list", NULL, cli_parse_switch, FIELD(list), "describe the workloads and run nothing"},
+    {"--json", NULL, cli_parse_switch, FIELD(json), "print JSON"},
+    {"--verbose", NULL, cli_parse_switch, FIELD(device.verbose), CLI_VERBOSE_HELP},
+    {0},
+};
+
+static oa_status add_standard_workloads(workload_list *list, oa_error *error) {
+    for (size_t i = 0; i < bench_standard_workload_count; i++) {
+        CLI_TRY(append_workload(list, &bench_standard_workloads[i], error));
+    }
+    return OA_OK;
+}
+
+static oa_status add_small_shapes(workload_list *list, oa_error *error) {
+    fputs(
+        "omniattn: note: the standard workloads would take too long on a software device, so small "
+        "shapes run instead; see --shape and --allow-slow\n",
+        stderr);
+    for (size_t i = 0; i < CLI_COUNT(small_shapes); i++) {
+        CLI_TRY(parse_shape(small_shapes[i], list, error));
+    }
+    return OA_OK;
+}
+
+static oa_status refuse_slow_workloads(const workload_list *list, oa_error *error) {
+    for (size_t i = 0; i < list->count; i++) {
+        /* One row costs a kernel about as much as a small tile of them. */
+        const double padding = list->items[i].q_len < 16 ? 16.0 / list->items[i].q_len : 1;
+        const double flops = bench_flops(&list->items[i]);
+        if (flops * padding > software_flop_limit) {
+            return CLI_FAIL(error, OA_ERROR_UNSUPPORTED,
+                            "%s (%.0f GFLOP a call) would take too long on a software device; try "
+                            "--shape %s, or insist with --allow-slow",
+                            list->items[i].name, flops / 1e9, small_shapes[0]);
+        }
+    }
+    return OA_OK;
+}
+
+static oa_status choose_workloads(bench_options *options, const cli_device *device,
+                                  oa_error *error) {
+    workload_list *list = &options->workloads;
+    const bool keep_small = device->info.is_software && !options->allow_slow;
+    if (list->count == 0) {
+        return keep_small ? add_small_shapes(list, error) : add_standard_workloads(list, error);
+    }
+    return keep_small ? refuse_slow_workloads(list, error) : OA_OK;
+}
+
+/* A list that was not given has one choice: the library's. So has empty text. */
+static size_t choice_count(const cli_text_list *list) { return list->count > 0 ? list->count : 1; }
+
+static const char *choice_at(const cli_text_list *list, size_t index) {
+    return list->count > 0 && list->items[index][0] != '\0' ? list->items[index] : NULL;
+}
+
+static void record_result(bench_state *state, const bench_workload *workload,
+                          const bench_result *result) {
+    bench_report_result(&state->report, workload, result);
+    state->results++;
+    if (result->outcome != BENCH_OK && state->failures++ == 0) {
+        state->first_failure = result->cause;
+        cli_add_context(&state->first_failure, "%s", workload->name);
+    }
+}
+
+/* Measures every kernel with every settings. Returns false once the device is lost. */
+static bool sweep_workload(bench_state *state, const bench_workload *workload) {
+    const bench_options *options = &state->options;
+    bench_tensors tensors;
+    oa_error error = {0};
+    const bool ready =
+        bench_tensors_create(&tensors, workload, state->device.handle, &state->noise, &error) ==
+            OA_OK &&
+        bench_compute_expected(workload, &state->noise, &state->expected, &error) == OA_OK;
+    const size_t settings_count = choice_count(&options->settings);
+    bool usable = true;
+    for (size_t i = 0; i < choice_count(&options->kernels) * settings_count && usable; i++) {
+        const bench_configuration configuration = {
+            choice_at(&options->kernels, i / settings_count),
+            choice_at(&options->settings, i % settings_count)};
+        const bench_result result = ready
+                                        ? bench_measure(&tensors, &state->expected, &configuration)
+                                        : bench_failed_result(&configuration, &error);
+        record_result(state, workload, &result);
+        usable = result.cause.status != OA_ERROR_DEVICE_LOST;
+    }
+    bench_tensors_destroy(&tensors);
+    return usable;
+}
+
+static oa_status measure_workloads(bench_state *state, oa_error *error) {
+    bench_options *options = &state->options;
+    const workload_list *list = &options->workloads;
+    CLI_TRY(cli_device_open(&options->device, &state->device, error));
+    cli_device_note_software(&state->device);
+    CLI_TRY(choose_workloads(options, &state->device, error));
+    CLI_TRY(bench_noise_init(&state->noise, options->dtype, error));
+
+    state->report = bench_report_create(options->json, options->dtype, list->items, list->count);
+    bench_report_begin(&state->report, &state->device);
+    bool usable = true;
+    for (size_t i = 0; i < list->count && usable; i++) {
+        usable = sweep_workload(state, &list->items[i]);
+    }
+    bench_report_end(&state->report);
+    if (state->failures > 0) {
+        return CLI_OTHER_FAILURE(error, "%zu of %zu configurations have no time%s. The first is %s",
+                                 state->failures, state->results,
+                                 usable ? "" : ", and the device was lost",
+                                 state->first_failure.message);
+    }
+    return OA_OK;
+}
+
+static oa_status list_workloads(bench_options *options, oa_error *error) {
+    workload_list *list = &options->workloads;
+    if (list->count == 0) {
+        CLI_TRY(add_standard_workloads(list, error));
+    }
+    bench_report report =
+        bench_report_create(options->json, options->dtype, list->items, list->count);
+    bench_report_workloads(&report, list->items, list->count);
+    return OA_OK;
+}
+
+static oa_status parse_and_run(bench_state *state, char **arguments, oa_error *error) {
+    bench_options *options = &state->options;
+    options->dtype = OA_F16;
+    CLI_TRY(cli_parse_options(option_table, arguments, options, error));
+    if (options->settings.count > 0 && options->kernels.count == 0) {
+        return CLI_BAD_INPUT(error, "--settings needs --kernel, since each kernel has its own");
+    }
+    return options->list ? list_workloads(options, error) : measure_workloads(state, error);
+}
+
+static oa_status run_bench(char **arguments, oa_error *error) {
+    bench_state *state = cli_allocate(1, sizeof *state, error);
+    if (!state) {
+        return OA_ERROR_OUT_OF_HOST_MEMORY;
+    }
+    const oa_status status = parse_and_run(state, arguments, error);
+    oa_device_close(state->device.handle);
+    free(state);
+    return status;
+}
+
+const cli_command cli_bench_command = {
+    "bench", "[WORKLOAD]... [OPTION]...",
+    "Check kernels against the reference on standard workloads, then time them.", option_table,
+    run_bench};

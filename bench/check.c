@@ -1,0 +1,220 @@
+#include "check.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+/* Tiles of rows start at multiples of this. */
+enum { TILE_UNIT = 64 };
+
+static const double lse_bound = 1e-4;
+
+/* One head at a time on the reference device, whose addresses are host pointers. */
+typedef struct reference_head {
+    oa_device *device;
+    oa_plan *plan;
+    size_t row_bytes;
+    unsigned char *k;
+    unsigned char *v;
+} reference_head;
+
+static int64_t random_below(int64_t limit, uint64_t *draws) {
+    return (int64_t)(bench_random_bits(BENCH_STREAM_SAMPLES, (*draws)++) % (uint64_t)limit);
+}
+
+static void add_sample(bench_expected *expected, const bench_workload *workload, int64_t head,
+                       int64_t row) {
+    if (row < 0 || row >= workload->q_len) {
+        return;
+    }
+    for (size_t i = 0; i < expected->count; i++) {
+        if (expected->samples[i].head == head && expected->samples[i].row == row) {
+            return;
+        }
+    }
+    expected->samples[expected->count++] = (bench_sample){.head = head, .row = (int32_t)row};
+}
+
+/* Heads from the first to the last. In each, the first and last rows, both sides of an early, a
+ * late and a random tile edge, and two random rows. */
+static void choose_samples(const bench_workload *workload, bench_expected *expected) {
+    const int64_t last_head = (int64_t)workload->batch * workload->q_heads - 1;
+    const int64_t last_row = workload->q_len - 1;
+    const int64_t last_tile = last_row / TILE_UNIT;
+    uint64_t draws = 0;
+    expected->count = 0;
+    for (int64_t turn = 0; turn < BENCH_SAMPLED_HEADS; turn++) {
+        const int64_t head = last_head * turn / (BENCH_SAMPLED_HEADS - 1);
+        const int64_t tiles[] = {turn + 1, last_tile - turn, random_below(last_tile + 1, &draws)};
+        add_sample(expected, workload, head, 0);
+        add_sample(expected, workload, head, last_row);
+        for (size_t i = 0; i < CLI_COUNT(tiles); i++) {
+            add_sample(expected, workload, head, tiles[i] * TILE_UNIT - 1);
+            add_sample(expected, workload, head, tiles[i] * TILE_UNIT);
+        }
+        add_sample(expected, workload, head, random_below(workload->q_len, &draws));
+        add_sample(expected, workload, head, random_below(workload->q_len, &draws));
+    }
+}
+
+static oa_status open_reference(reference_head *reference, const bench_workload *workload,
+                                oa_dtype dtype, oa_error *error) {
+    const oa_device_desc device_desc = OA_DEVICE_DESC(.backend = OA_BACKEND_REFERENCE);
+    const oa_plan_desc plan_desc =
+        OA_PLAN_DESC(.dtype = dtype, .out_dtype = OA_F32, .q_heads = 1, .qk_dim = workload->dim,
+                     .softcap = workload->softcap > 0, .alignment = 2);
+    CLI_TRY(oa_device_open(&device_desc, &reference->device, error));
+    CLI_TRY(oa_plan_create(reference->device, &plan_desc, &reference->plan, error));
+    reference->row_bytes = (size_t)oa_dtype_bytes(dtype, (uint64_t)workload->dim);
+    reference->k = cli_allocate((uint64_t)workload->kv_len, reference->row_bytes, error);
+    reference->v = cli_allocate((uint64_t)workload->kv_len, reference->row_bytes, error);
+    return reference->k && reference->v ? OA_OK : OA_ERROR_OUT_OF_HOST_MEMORY;
+}
+
+static void load_head(reference_head *reference, const bench_workload *workload,
+                      const bench_noise *noise, int64_t head) {
+    const uint64_t kv_head = (uint64_t)(head / (workload->q_heads / workload->kv_heads));
+    const size_t elements = (size_t)workload->kv_len * (size_t)workload->dim;
+    bench_noise_fill(noise, BENCH_STREAM_K, kv_head * elements, elements, reference->k);
+    bench_noise_fill(noise, BENCH_STREAM_V, kv_head * elements, elements, reference->v);
+}
+
+static oa_tensor host_rows(const void *rows, oa_dtype dtype, int32_t count, int32_t dim) {
+    const size_t bytes = (size_t)oa_dtype_bytes(dtype, (uint64_t)count * (uint64_t)dim);
+    return oa_tensor_4d(oa_host_range(rows, bytes), dtype, 1, 1, count, dim);
+}
+
+static uint64_t flat_row(const bench_workload *workload, const bench_sample *sample) {
+    return (uint64_t)(sample->head * workload->q_len + sample->row);
+}
+
+/* The reference gets the visible keys alone, so it shares no masking code with the kernel. */
+static oa_status compute_sample(const reference_head *reference, const bench_workload *workload,
+                                const bench_noise *noise, bench_sample *sample, oa_error *error) {
+    const int32_t dim = workload->dim;
+    float q[OA_MAX_HEAD_DIM];
+    bench_noise_fill(noise, BENCH_STREAM_Q, flat_row(workload, sample) * (uint64_t)dim, (size_t)dim,
+                     q);
+    const bench_keys keys = bench_visible_keys(workload, sample->row);
+    const size_t skipped = (size_t)keys.begin * reference->row_bytes;
+    oa_forward_args args = OA_FORWARD_ARGS(.softcap = {workload->softcap, workload->softcap > 0});
+    args.q = host_rows(q, noise->dtype, 1, dim);
+    args.k = host_rows(reference->k + skipped, noise->dtype, keys.end - keys.begin, dim);
+    args.v = host_rows(reference->v + skipped, noise->dtype, keys.end - keys.begin, dim);
+    args.out = host_rows(sample->out, OA_F32, 1, dim);
+    args.lse = oa_tensor_3d(oa_host_range(&sample->lse, sizeof sample->lse), OA_F32, 1, 1, 1);
+    return oa_forward(reference->plan, &args, NULL, error);
+}
+
+oa_status bench_compute_expected(const bench_workload *workload, const bench_noise *noise,
+                                 bench_expected *expected, oa_error *error) {
+    choose_samples(workload, expected);
+    reference_head reference = {0};
+    oa_status status = open_reference(&reference, workload, noise->dtype, error);
+    for (size_t i = 0; i < expected->count && status == OA_OK; i++) {
+        bench_sample *sample = &expected->samples[i];
+        if (i == 0 || sample->head != expected->samples[i - 1].head) {
+            load_head(&reference, workload, noise, sample->head);
+        }
+        status = compute_sample(&reference, workload, noise, sample, error);
+    }
+    free(reference.k);
+    free(reference.v);
+    oa_plan_destroy(reference.plan);
+    oa_device_close(reference.device);
+    return status;
+}
+
+static oa_status download_sample(const bench_tensors *tensors, bench_sample *sample,
+                                 oa_error *error) {
+    const size_t dim = (size_t)tensors->workload->dim;
+    const size_t row_bytes = (size_t)oa_dtype_bytes(tensors->dtype, dim);
+    const uint64_t row = flat_row(tensors->workload, sample);
+    CLI_TRY(oa_buffer_download(tensors->out, row * row_bytes, tensors->chunk, row_bytes, error));
+    CLI_TRY(oa_convert(sample->out, OA_F32, tensors->chunk, tensors->dtype, dim, error));
+    return oa_buffer_download(tensors->lse, row * sizeof(float), &sample->lse, sizeof(float),
+                              error);
+}
+
+typedef struct error_totals {
+    double squared_error;
+    double squared_norm;
+    double lse_error;
+    double largest_lse;
+    double worst_squared_error;
+    const bench_sample *worst;
+} error_totals;
+
+static double lse_error(double got, double want) {
+    if (got == want) {
+        return 0;
+    }
+    return isfinite(got) && isfinite(want) ? fabs(got - want) / fmax(1, fabs(want)) : INFINITY;
+}
+
+static void add_errors(error_totals *totals, const bench_workload *workload,
+                       const bench_sample *got, const bench_sample *want) {
+    /* A row that averages n keys is about sqrt(n) times smaller than one that sees a single key.
+     * Unweighted, the first rows of a causal workload would hide the errors of all the others. */
+    const bench_keys keys = bench_visible_keys(workload, want->row);
+    const double weight = fmax(1, keys.end - keys.begin);
+    double squared_error = 0;
+    for (int32_t i = 0; i < workload->dim; i++) {
+        const double difference = (double)got->out[i] - want->out[i];
+        squared_error += weight * difference * difference;
+        totals->squared_norm += weight * want->out[i] * want->out[i];
+    }
+    totals->squared_error += squared_error;
+    if (squared_error > totals->worst_squared_error) {
+        totals->worst_squared_error = squared_error;
+        totals->worst = want;
+    }
+    totals->lse_error = fmax(totals->lse_error, lse_error(got->lse, want->lse));
+    if (isfinite(want->lse)) {
+        totals->largest_lse = fmax(totals->largest_lse, fabsf(want->lse));
+    }
+}
+
+static double out_bound(oa_dtype dtype) {
+    if (dtype == OA_F32) {
+        return 1e-5;
+    }
+    return dtype == OA_F16 ? 1e-3 : 5e-3;
+}
+
+oa_status bench_check(const bench_tensors *tensors, const bench_expected *expected,
+                      bench_accuracy *accuracy, oa_error *error) {
+    const bench_workload *workload = tensors->workload;
+    error_totals totals = {.worst = &expected->samples[0]};
+    for (size_t i = 0; i < expected->count; i++) {
+        bench_sample got = expected->samples[i];
+        CLI_TRY(download_sample(tensors, &got, error));
+        add_errors(&totals, workload, &got, &expected->samples[i]);
+    }
+    uint64_t non_finite = 0;
+    CLI_TRY(bench_tensors_count_non_finite(tensors, &non_finite, error));
+
+    const double rounding = 0x1p-23 * totals.largest_lse;
+    *accuracy = (bench_accuracy){
+        .out_error =
+            totals.squared_error == 0 ? 0 : sqrt(totals.squared_error / totals.squared_norm),
+        .lse_error = totals.lse_error,
+    };
+    if (non_finite > 0) {
+        cli_set_error(&accuracy->fault, OA_ERROR_DRIVER,
+                      "%" PRIu64 " of %" PRIu64 " output elements are unwritten or not finite",
+                      non_finite, bench_q_elements(workload));
+    } else if (accuracy->out_error > out_bound(tensors->dtype) + rounding) {
+        cli_set_error(
+            &accuracy->fault, OA_ERROR_DRIVER,
+            "output error %.2e is above %.0e; worst at batch %" PRId64 ", head %" PRId64 ", row %d",
+            accuracy->out_error, out_bound(tensors->dtype), totals.worst->head / workload->q_heads,
+            totals.worst->head % workload->q_heads, totals.worst->row);
+    } else if (accuracy->lse_error > lse_bound + rounding) {
+        cli_set_error(&accuracy->fault, OA_ERROR_DRIVER, "LSE error %.2e is above %.0e",
+                      accuracy->lse_error, lse_bound);
+    } else {
+        accuracy->passed = true;
+    }
+    return OA_OK;
+}

@@ -1,0 +1,35 @@
+/* Compares sampled rows of a result with the reference device's. */
+#ifndef BENCH_CHECK_H
+#define BENCH_CHECK_H
+
+#include "tensors.h"
+
+enum { BENCH_SAMPLED_HEADS = 4, BENCH_ROWS_PER_HEAD = 10 };
+
+typedef struct bench_sample {
+    int64_t head; /* batch * q_heads + query head */
+    int32_t row;
+    float lse;
+    float out[OA_MAX_HEAD_DIM];
+} bench_sample;
+
+typedef struct bench_expected {
+    bench_sample samples[BENCH_SAMPLED_HEADS * BENCH_ROWS_PER_HEAD];
+    size_t count;
+} bench_expected;
+
+typedef struct bench_accuracy {
+    double out_error; /* relative L2 */
+    double lse_error; /* the largest, relative to max(1, |LSE|) */
+    bool passed;
+    oa_error fault; /* what is wrong, unless passed */
+} bench_accuracy;
+
+oa_status bench_compute_expected(const bench_workload *workload, const bench_noise *noise,
+                                 bench_expected *expected, oa_error *error);
+
+/* A wrong result is no failure of this function. */
+oa_status bench_check(const bench_tensors *tensors, const bench_expected *expected,
+                      bench_accuracy *accuracy, oa_error *error);
+
+#endif

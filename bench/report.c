@@ -1,0 +1,157 @@
+#include "report.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { JSON_FORMAT = 1 };
+
+static const char *const outcome_names[] = {"ok", "refused", "wrong", "failed"};
+
+bench_report bench_report_create(bool as_json, oa_dtype dtype, const bench_workload *workloads,
+                                 size_t count) {
+    bench_report report = {as_json, dtype, (int)strlen("workload")};
+    for (size_t i = 0; i < count; i++) {
+        const int width = (int)strlen(workloads[i].name);
+        report.name_width = width > report.name_width ? width : report.name_width;
+    }
+    return report;
+}
+
+/* Of the K and V that one call is given. */
+static uint64_t kv_bytes(const bench_report *report, const bench_workload *workload) {
+    return 2 * oa_dtype_bytes(report->dtype, bench_k_elements(workload));
+}
+
+static void write_workload(bench_report *report, const bench_workload *workload) {
+    cli_json *json = &report->json;
+    cli_json_begin_object(json, NULL);
+    cli_json_text(json, "name", workload->name);
+    cli_json_integer(json, "batch", workload->batch);
+    cli_json_integer(json, "q_heads", workload->q_heads);
+    cli_json_integer(json, "kv_heads", workload->kv_heads);
+    cli_json_integer(json, "q_len", workload->q_len);
+    cli_json_integer(json, "kv_len", workload->kv_len);
+    cli_json_integer(json, "dim", workload->dim);
+    cli_json_text(json, "mask", bench_mask_name(workload->mask));
+    cli_json_integer(json, "window", workload->window);
+    cli_json_begin_array(json, "documents");
+    for (int i = 0; i < BENCH_DOCUMENTS && workload->mask == BENCH_MASK_DOCUMENTS; i++) {
+        cli_json_integer(json, NULL,
+                         bench_document_start(workload, i + 1) - bench_document_start(workload, i));
+    }
+    cli_json_end_array(json);
+    cli_json_number(json, "softcap", workload->softcap);
+    cli_json_integer(json, "caches", bench_cache_count(workload));
+    cli_json_number(json, "flops", bench_flops(workload));
+    cli_json_integer(json, "kv_bytes", (int64_t)kv_bytes(report, workload));
+    cli_json_end_object(json);
+}
+
+static void print_workload(const bench_report *report, const bench_workload *workload) {
+    printf("%-*s %5d %5d %5d %6d %6d %4d %8.1f  %s", report->name_width, workload->name,
+           workload->batch, workload->q_heads, workload->kv_heads, workload->q_len,
+           workload->kv_len, workload->dim, bench_flops(workload) / 1e9,
+           bench_mask_name(workload->mask));
+    if (workload->window > 0) {
+        printf(" of %d keys", workload->window);
+    }
+    if (workload->softcap > 0) {
+        printf(", soft cap %g", workload->softcap);
+    }
+    putchar('\n');
+}
+
+void bench_report_workloads(bench_report *report, const bench_workload *workloads, size_t count) {
+    if (report->as_json) {
+        report->json = cli_json_begin_report(JSON_FORMAT);
+        cli_json_begin_array(&report->json, "workloads");
+    } else {
+        printf("%-*s %5s %5s %5s %6s %6s %4s %8s  %s\n", report->name_width, "workload", "B", "Hq",
+               "Hkv", "Lq", "Lkv", "D", "GFLOP", "mask");
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (report->as_json) {
+            write_workload(report, &workloads[i]);
+        } else {
+            print_workload(report, &workloads[i]);
+        }
+    }
+    bench_report_end(report);
+}
+
+void bench_report_begin(bench_report *report, const cli_device *device) {
+    if (report->as_json) {
+        report->json = cli_json_begin_report(JSON_FORMAT);
+        cli_device_write_json(device, &report->json, "device");
+        cli_json_text(&report->json, "dtype", oa_dtype_name(report->dtype));
+        cli_json_begin_array(&report->json, "results");
+    } else {
+        printf("%s: %s, %s; %s\n", device->id, device->info.name, device->info.driver,
+               oa_dtype_name(report->dtype));
+        printf("%-*s  %-9s %11s %6s %8s %7s %8s  %s\n", report->name_width, "workload", "kernel",
+               "us", "spread", "TFLOP/s", "KV GB/s", "error", "settings");
+    }
+    fflush(stdout);
+}
+
+static void write_result(bench_report *report, const bench_workload *workload,
+                         const bench_result *result) {
+    cli_json *json = &report->json;
+    const bench_timing *timing = &result->timing;
+    cli_json_begin_object(json, NULL);
+    cli_json_text(json, "workload", workload->name);
+    cli_json_text(json, "kernel", result->kernel);
+    cli_json_text(json, "settings", result->settings);
+    cli_json_text(json, "status", outcome_names[result->outcome]);
+    if (result->outcome == BENCH_OK) {
+        cli_json_number(json, "seconds", timing->median);
+        cli_json_number(json, "min_seconds", timing->least);
+        cli_json_number(json, "max_seconds", timing->most);
+        cli_json_integer(json, "calls_per_run", timing->calls_per_run);
+        cli_json_integer(json, "runs", timing->runs);
+        cli_json_number(json, "tflops", bench_flops(workload) / timing->median / 1e12);
+        cli_json_number(json, "kv_gbps", (double)kv_bytes(report, workload) / timing->median / 1e9);
+    } else {
+        cli_json_text(json, "message", result->cause.message);
+    }
+    if (result->outcome == BENCH_OK || result->outcome == BENCH_WRONG) {
+        cli_json_number(json, "out_error", result->accuracy.out_error);
+        cli_json_number(json, "lse_error", result->accuracy.lse_error);
+    }
+    cli_json_end_object(json);
+}
+
+static void print_result(const bench_report *report, const bench_workload *workload,
+                         const bench_result *result) {
+    const bench_timing *timing = &result->timing;
+    printf("%-*s  %-9s ", report->name_width, workload->name,
+           result->kernel[0] ? result->kernel : "-");
+    if (result->outcome == BENCH_OK) {
+        printf("%11.1f %5.1f%% %8.4g %7.4g %8.1e  %s\n", timing->median * 1e6,
+               100 * (timing->most - timing->least) / timing->median,
+               bench_flops(workload) / timing->median / 1e12,
+               (double)kv_bytes(report, workload) / timing->median / 1e9,
+               result->accuracy.out_error, result->settings);
+    } else {
+        printf("%s: %s%s%s\n", outcome_names[result->outcome], result->settings,
+               result->settings[0] ? ": " : "", result->cause.message);
+    }
+}
+
+void bench_report_result(bench_report *report, const bench_workload *workload,
+                         const bench_result *result) {
+    if (report->as_json) {
+        write_result(report, workload, result);
+    } else {
+        print_result(report, workload, result);
+    }
+    fflush(stdout);
+}
+
+void bench_report_end(bench_report *report) {
+    if (report->as_json) {
+        cli_json_end_array(&report->json);
+        cli_json_end_object(&report->json);
+    }
+    fflush(stdout);
+}

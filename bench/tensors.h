@@ -1,0 +1,35 @@
+/* One workload's data on the device. Every configuration runs on the same. */
+#ifndef BENCH_TENSORS_H
+#define BENCH_TENSORS_H
+
+#include "noise.h"
+#include "workload.h"
+
+typedef struct bench_tensors {
+    const bench_workload *workload;
+    oa_device *device;
+    oa_dtype dtype;
+    oa_buffer *q;
+    oa_buffer *k[BENCH_MAX_CACHES]; /* equal data at different addresses */
+    oa_buffer *v[BENCH_MAX_CACHES];
+    oa_buffer *out;
+    oa_buffer *lse;
+    oa_mask *mask; /* NULL unless the workload has a block mask */
+    void *chunk;   /* host memory that transfers go through */
+} bench_tensors;
+
+/* Destroy them after a failure too. */
+oa_status bench_tensors_create(bench_tensors *tensors, const bench_workload *workload,
+                               oa_device *device, const bench_noise *noise, oa_error *error);
+void bench_tensors_destroy(bench_tensors *tensors);
+
+/* All of a call's arguments but the mask. */
+oa_forward_args bench_tensors_arguments(const bench_tensors *tensors, int cache);
+
+oa_status bench_tensors_fill_results_with_nan(const bench_tensors *tensors, oa_error *error);
+
+/* Counts the elements of the output that are NaN or infinite. */
+oa_status bench_tensors_count_non_finite(const bench_tensors *tensors, uint64_t *count,
+                                         oa_error *error);
+
+#endif

@@ -1,0 +1,77 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "commands.h"
+
+static const cli_command *const commands[] = {&cli_devices_command, &cli_bench_command};
+
+/* Subcommands whose features do not exist yet. */
+static const char *const reserved_names[] = {"mask", "check", "tune"};
+
+static bool is_help(const char *argument) {
+    return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
+}
+
+static void print_overview(FILE *stream) {
+    fputs("usage: omniattn COMMAND [OPTION]...\n\n", stream);
+    for (size_t i = 0; i < CLI_COUNT(commands); i++) {
+        fprintf(stream, "  %-10s %s\n", commands[i]->name, commands[i]->summary);
+    }
+    fputs(
+        "  --version  Print the version.\n\n"
+        "`omniattn COMMAND --help` lists a command's options.\n"
+        "Exit status: 0 for success, 2 for bad input, 1 for any other failure.\n",
+        stream);
+}
+
+static oa_status run_command(const cli_command *command, char **arguments, oa_error *error) {
+    for (char **argument = arguments; *argument; argument++) {
+        if (is_help(*argument)) {
+            printf("usage: omniattn %s %s\n\n%s\n\n", command->name, command->usage,
+                   command->summary);
+            cli_print_options(command->options);
+            return OA_OK;
+        }
+    }
+    return command->run(arguments, error);
+}
+
+static oa_status dispatch(char **arguments, oa_error *error) {
+    const char *name = arguments[0];
+    if (is_help(name) || strcmp(name, "help") == 0) {
+        print_overview(stdout);
+        return OA_OK;
+    }
+    if (strcmp(name, "--version") == 0) {
+        printf("omniattn %s\n", oa_version());
+        return OA_OK;
+    }
+    for (size_t i = 0; i < CLI_COUNT(commands); i++) {
+        if (strcmp(name, commands[i]->name) == 0) {
+            return run_command(commands[i], arguments + 1, error);
+        }
+    }
+    for (size_t i = 0; i < CLI_COUNT(reserved_names); i++) {
+        if (strcmp(name, reserved_names[i]) == 0) {
+            return CLI_FAIL(error, OA_ERROR_UNSUPPORTED,
+                            "the command '%s' is not supported by this version", name);
+        }
+    }
+    return CLI_BAD_INPUT(error, "unknown command '%s'; --help lists the commands", name);
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) {
+        print_overview(stderr);
+        return cli_exit_code(OA_ERROR_INVALID_ARGUMENT);
+    }
+    oa_error error = {0};
+    oa_status status = dispatch(argv + 1, &error);
+    if (status == OA_OK) {
+        status = cli_flush_stdout(&error);
+    }
+    if (status != OA_OK) {
+        fprintf(stderr, "omniattn: %s\n", error.message);
+    }
+    return cli_exit_code(status);
+}
