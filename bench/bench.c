@@ -32,7 +32,7 @@ typedef struct bench_state {
     bench_options options;
     cli_device device;
     bench_noise noise;
-    bench_expected expected;
+    bench_samples expected;
     bench_report report;
     size_t results;
     size_t failures;

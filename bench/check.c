@@ -22,7 +22,7 @@ static int64_t random_below(int64_t limit, uint64_t *draws) {
     return (int64_t)(bench_random_bits(BENCH_STREAM_SAMPLES, (*draws)++) % (uint64_t)limit);
 }
 
-static void add_sample(bench_expected *expected, const bench_workload *workload, int64_t head,
+static void add_sample(bench_samples *expected, const bench_workload *workload, int64_t head,
                        int64_t row) {
     if (row < 0 || row >= workload->q_len) {
         return;
@@ -37,7 +37,7 @@ static void add_sample(bench_expected *expected, const bench_workload *workload,
 
 /* Heads from the first to the last. In each, the first and last rows, both sides of an early, a
  * late and a random tile edge, and two random rows. */
-static void choose_samples(const bench_workload *workload, bench_expected *expected) {
+static void choose_samples(const bench_workload *workload, bench_samples *expected) {
     const int64_t last_head = (int64_t)workload->batch * workload->q_heads - 1;
     const int64_t last_row = workload->q_len - 1;
     const int64_t last_tile = last_row / TILE_UNIT;
@@ -107,7 +107,7 @@ static oa_status compute_sample(const reference_head *reference, const bench_wor
 }
 
 oa_status bench_compute_expected(const bench_workload *workload, const bench_noise *noise,
-                                 bench_expected *expected, oa_error *error) {
+                                 bench_samples *expected, oa_error *error) {
     choose_samples(workload, expected);
     reference_head reference = {0};
     oa_status status = open_reference(&reference, workload, noise->dtype, error);
@@ -175,6 +175,25 @@ static void add_errors(error_totals *totals, const bench_workload *workload,
     }
 }
 
+static error_totals total_errors(const bench_workload *workload, const bench_samples *got,
+                                 const bench_samples *want) {
+    error_totals totals = {.worst = &want->samples[0]};
+    for (size_t i = 0; i < want->count; i++) {
+        add_errors(&totals, workload, &got->samples[i], &want->samples[i]);
+    }
+    return totals;
+}
+
+static double relative_error(const error_totals *totals) {
+    return totals->squared_error == 0 ? 0 : sqrt(totals->squared_error / totals->squared_norm);
+}
+
+double bench_out_error(const bench_workload *workload, const bench_samples *got,
+                       const bench_samples *want) {
+    const error_totals totals = total_errors(workload, got, want);
+    return relative_error(&totals);
+}
+
 static double out_bound(oa_dtype dtype) {
     if (dtype == OA_F32) {
         return 1e-5;
@@ -182,24 +201,20 @@ static double out_bound(oa_dtype dtype) {
     return dtype == OA_F16 ? 1e-3 : 5e-3;
 }
 
-oa_status bench_check(const bench_tensors *tensors, const bench_expected *expected,
+oa_status bench_check(const bench_tensors *tensors, const bench_samples *expected,
                       bench_accuracy *accuracy, oa_error *error) {
     const bench_workload *workload = tensors->workload;
-    error_totals totals = {.worst = &expected->samples[0]};
-    for (size_t i = 0; i < expected->count; i++) {
-        bench_sample got = expected->samples[i];
-        CLI_TRY(download_sample(tensors, &got, error));
-        add_errors(&totals, workload, &got, &expected->samples[i]);
+    bench_samples got = *expected;
+    for (size_t i = 0; i < got.count; i++) {
+        CLI_TRY(download_sample(tensors, &got.samples[i], error));
     }
+    const error_totals totals = total_errors(workload, &got, expected);
     uint64_t non_finite = 0;
     CLI_TRY(bench_tensors_count_non_finite(tensors, &non_finite, error));
 
     const double rounding = 0x1p-23 * totals.largest_lse;
-    *accuracy = (bench_accuracy){
-        .out_error =
-            totals.squared_error == 0 ? 0 : sqrt(totals.squared_error / totals.squared_norm),
-        .lse_error = totals.lse_error,
-    };
+    *accuracy =
+        (bench_accuracy){.out_error = relative_error(&totals), .lse_error = totals.lse_error};
     if (non_finite > 0) {
         cli_set_error(&accuracy->fault, OA_ERROR_DRIVER,
                       "%" PRIu64 " of %" PRIu64 " output elements are unwritten or not finite",

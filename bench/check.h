@@ -13,10 +13,10 @@ typedef struct bench_sample {
     float out[OA_MAX_HEAD_DIM];
 } bench_sample;
 
-typedef struct bench_expected {
+typedef struct bench_samples {
     bench_sample samples[BENCH_SAMPLED_HEADS * BENCH_ROWS_PER_HEAD];
     size_t count;
-} bench_expected;
+} bench_samples;
 
 typedef struct bench_accuracy {
     double out_error; /* relative L2 */
@@ -26,10 +26,14 @@ typedef struct bench_accuracy {
 } bench_accuracy;
 
 oa_status bench_compute_expected(const bench_workload *workload, const bench_noise *noise,
-                                 bench_expected *expected, oa_error *error);
+                                 bench_samples *expected, oa_error *error);
+
+/* The relative L2 error of the sampled outputs. */
+double bench_out_error(const bench_workload *workload, const bench_samples *got,
+                       const bench_samples *want);
 
 /* A wrong result is no failure of this function. */
-oa_status bench_check(const bench_tensors *tensors, const bench_expected *expected,
+oa_status bench_check(const bench_tensors *tensors, const bench_samples *expected,
                       bench_accuracy *accuracy, oa_error *error);
 
 #endif

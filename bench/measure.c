@@ -117,7 +117,7 @@ static oa_status time_call(const planned_call *call, double estimate, bench_timi
     return OA_OK;
 }
 
-static oa_status check_and_time(const planned_call *call, const bench_expected *expected,
+static oa_status check_and_time(const planned_call *call, const bench_samples *expected,
                                 bench_result *result, oa_error *error) {
     double first_seconds = 0;
     CLI_TRY(bench_tensors_fill_results_with_nan(call->tensors, error));
@@ -132,7 +132,7 @@ bench_result bench_failed_result(const bench_configuration *configuration, const
     return result;
 }
 
-bench_result bench_measure(const bench_tensors *tensors, const bench_expected *expected,
+bench_result bench_measure(const bench_tensors *tensors, const bench_samples *expected,
                            const bench_configuration *configuration) {
     planned_call call = {.tensors = tensors, .mask = OA_MASK_VIEW()};
     bench_result result = {.outcome = BENCH_OK};

@@ -38,7 +38,7 @@ typedef struct bench_result {
 
 bench_result bench_failed_result(const bench_configuration *configuration, const oa_error *cause);
 
-bench_result bench_measure(const bench_tensors *tensors, const bench_expected *expected,
+bench_result bench_measure(const bench_tensors *tensors, const bench_samples *expected,
                            const bench_configuration *configuration);
 
 #endif

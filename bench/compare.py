@@ -1,0 +1,271 @@
+#!/usr/bin/env python3
+"""Time omniattn's kernels and their peers in alternation, and print the ratios.
+
+Each contender's figure is its best median over the rounds. Exits with 1 if any has none.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from contenders import (
+    GGML_PEERS,
+    TORCH_PEERS,
+    Contender,
+    Ggml,
+    Omniattn,
+    Result,
+    Torch,
+    TorchWorker,
+    Workload,
+    workload_arguments,
+)
+
+JSON_FORMAT = 1
+DENSE_AND_CAUSAL = ["dense-d128", "causal-d128", "dense-d64", "dense-d256", "causal-gqa-8k"]
+DEFAULT_WORKLOADS = {
+    "cuda/hopper": [*DENSE_AND_CAUSAL, "append", "window", "documents"],
+    "vulkan/matrix": ["dense-d128", "dense-d64", "causal-d128", "causal-gqa-8k", "window"],
+    "vulkan/portable": ["dense-d64", "causal-d128"],
+}
+
+
+@dataclass
+class Pairing:
+    """One of our kernels against the fastest of some peers."""
+
+    kernel: str
+    peers: list[str]
+    workload: Workload
+
+
+@dataclass
+class Entry:
+    """One contender's results on one workload, a round each."""
+
+    workload: Workload
+    rounds: list[Result] = field(default_factory=list)
+
+    def failed(self) -> bool:
+        return any(result["status"] != "ok" for result in self.rounds)
+
+    def best(self) -> Result | None:
+        """A kernel that was wrong once has no figure, whatever it did in other rounds."""
+        if any(result["status"] == "wrong" for result in self.rounds):
+            return None
+        timed = [result for result in self.rounds if result["status"] == "ok"]
+        return min(timed, key=lambda result: result["seconds"], default=None)
+
+
+# By contender, then by workload.
+Entries = dict[str, dict[str, Entry]]
+
+
+def device_and_kernel(kernel: str) -> str:
+    """'vulkan:1/matrix/tile_q=64' gives 'vulkan/matrix'."""
+    device, *rest = kernel.split("/")
+    return "/".join([device.split(":")[0], *rest[:1]])
+
+
+def default_peers(kernel: str, workload: Workload) -> list[str]:
+    if device_and_kernel(kernel) == "vulkan/portable":
+        return ["ggml-scalar"]
+    if kernel.startswith("vulkan"):
+        return list(GGML_PEERS)
+    square_causal = workload["mask"] == "causal" and workload["q_len"] == workload["kv_len"]
+    plain = not workload["softcap"] and (square_causal or workload["mask"] == "none")
+    return ["cudnn" if plain else "flex"]
+
+
+def list_workloads(omniattn: str, names: Sequence[str]) -> list[Workload]:
+    command = [omniattn, "bench", "--list", "--json", *workload_arguments(names)]
+    listing = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+    return list(json.loads(listing)["workloads"])
+
+
+def choose_pairings(options: argparse.Namespace) -> list[Pairing]:
+    pairings = []
+    for kernel in options.kernel or DEFAULT_WORKLOADS:
+        defaults = DEFAULT_WORKLOADS.get(device_and_kernel(kernel), DENSE_AND_CAUSAL)
+        for workload in list_workloads(options.omniattn, options.workloads or defaults):
+            peers = options.peer or default_peers(kernel, workload)
+            pairings.append(Pairing(kernel, peers, workload))
+    return pairings
+
+
+def empty_entries(pairings: Sequence[Pairing]) -> Entries:
+    entries: Entries = {}
+    for pairing in pairings:
+        for name in (pairing.kernel, *pairing.peers):
+            entries.setdefault(name, {})[pairing.workload["name"]] = Entry(pairing.workload)
+    return entries
+
+
+def make_contender(name: str, options: argparse.Namespace, worker: TorchWorker) -> Contender:
+    if name in TORCH_PEERS:
+        return Torch(worker, name)
+    if name in GGML_PEERS:
+        return Ggml(options.ggml, name, options.timeout)
+    return Omniattn(options.omniattn, name, options.timeout)
+
+
+def run_turn(label: str, contender: Contender, entries: Sequence[Entry]) -> None:
+    """Figures go to standard error at once, so that an interrupted comparison leaves them."""
+    started = time.monotonic()
+    results = contender.measure([entry.workload for entry in entries])
+    figures = []
+    for entry, result in zip(entries, results, strict=True):
+        entry.rounds.append(result)
+        figure = f"{result['seconds'] * 1e6:.1f}" if result["status"] == "ok" else result["status"]
+        figures.append(f"{result['workload']} {figure}")
+    print(f"{label} ({time.monotonic() - started:.0f} s), us:", *figures, file=sys.stderr)
+
+
+def run_rounds(entries: Entries, options: argparse.Namespace) -> None:
+    worker = TorchWorker(options.timeout)
+    if any(name in TORCH_PEERS for name in entries):
+        worker.start()  # it imports while the first contender runs
+    deadline = time.monotonic() + options.budget
+    try:
+        for number in range(1, options.rounds + 1):
+            if number > 1 and time.monotonic() > deadline:
+                print(f"--budget is spent: no round {number}", file=sys.stderr)
+                break
+            for name, by_workload in entries.items():
+                if pending := [entry for entry in by_workload.values() if not entry.failed()]:
+                    contender = make_contender(name, options, worker)
+                    run_turn(f"round {number}, {name}", contender, pending)
+    except KeyboardInterrupt:
+        print("interrupted: reporting the rounds so far", file=sys.stderr)
+    finally:
+        worker.stop()
+
+
+def summarise(name: str, entry: Entry) -> dict[str, Any]:
+    summary: dict[str, Any] = {"contender": name, "workload": entry.workload["name"]}
+    summary["round_seconds"] = [result.get("seconds") for result in entry.rounds]
+    if best := entry.best():
+        summary |= best | {"tflops": entry.workload["flops"] / best["seconds"] / 1e12}
+    if entry.failed() or not entry.rounds:
+        last = entry.rounds[-1] if entry.rounds else {"status": "failed", "message": "not run"}
+        summary |= {"status": last["status"], "message": last["message"]}
+    return summary
+
+
+def ratio_of(pairing: Pairing, entries: Entries) -> dict[str, Any]:
+    workload = pairing.workload["name"]
+    seconds = {
+        name: best["seconds"]
+        for name in (pairing.kernel, *pairing.peers)
+        if (best := entries[name][workload].best())
+    }
+    timed_peers = [peer for peer in pairing.peers if peer in seconds]
+    peer = min(timed_peers, key=seconds.__getitem__, default=None)
+    ours = seconds.get(pairing.kernel)
+    return {
+        "kernel": pairing.kernel,
+        "workload": workload,
+        "peer": peer,
+        "peers_without_time": [name for name in pairing.peers if name not in seconds],
+        "speedup": seconds[peer] / ours if peer and ours else None,
+    }
+
+
+def build_report(pairings: Sequence[Pairing], entries: Entries) -> dict[str, Any]:
+    return {
+        "format": JSON_FORMAT,
+        "figures": [
+            summarise(name, entry)
+            for name, by_workload in entries.items()
+            for entry in by_workload.values()
+        ],
+        "ratios": [ratio_of(pairing, entries) for pairing in pairings],
+    }
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    print()
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def figure_row(figure: dict[str, Any]) -> list[str]:
+    cells = ["-", "-"]
+    if "seconds" in figure:
+        cells = [f"{figure['seconds'] * 1e6:.1f}", f"{figure['tflops']:.4g}"]
+    note = figure.get("settings", "")
+    if figure["status"] != "ok":
+        note = " ".join(f"{figure['status']}: {figure['message']}".split())
+    return [figure["contender"], figure["workload"], *cells, note]
+
+
+def ratio_row(ratio: dict[str, Any]) -> list[str]:
+    speedup = f"{ratio['speedup']:.3f}x" if ratio["speedup"] else "-"
+    missing = ", ".join(ratio["peers_without_time"])
+    note = f"no time for {missing}" if missing else ""
+    return [ratio["kernel"], ratio["workload"], speedup, ratio["peer"] or "-", note]
+
+
+def print_report(report: dict[str, Any]) -> None:
+    devices = {each["contender"]: each["device"] for each in report["figures"] if "device" in each}
+    for name, device in devices.items():
+        versions = [f"{key} {device[key]}" for key in ("torch", "cudnn", "ggml") if key in device]
+        print(f"{name}: {device['name']},", device.get("driver") or ", ".join(versions))
+    print_table(
+        [["contender", "workload", "us", "TFLOP/s", ""], *map(figure_row, report["figures"])]
+    )
+    print_table([["kernel", "workload", "speed-up", "over", ""], *map(ratio_row, report["ratios"])])
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("workloads", nargs="*", help="names or shapes, as `omniattn bench` takes them")
+    add(
+        "--kernel",
+        action="append",
+        metavar="DEVICE[/KERNEL[/SETTINGS]]",
+        help=f"repeatable; by default {', '.join(DEFAULT_WORKLOADS)}",
+    )
+    add(
+        "--peer",
+        action="append",
+        choices=[*TORCH_PEERS, *GGML_PEERS],
+        help="repeatable; by default those that suit the kernel and the workload",
+    )
+    add("--rounds", type=int, default=3)
+    add("--budget", type=float, default=float("inf"), help="seconds after which no round starts")
+    add("--timeout", type=float, default=120, help="seconds to wait for one process")
+    add("--omniattn", default="omniattn", metavar="PROGRAM")
+    add("--ggml", default="omniattn-ggml-peer", metavar="PROGRAM")
+    add("--json", type=Path, metavar="FILE", help="also write the report here")
+    return parser
+
+
+def main() -> int:
+    parser = make_parser()
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error(f"--rounds is {options.rounds}, and must be at least 1")
+    try:
+        pairings = choose_pairings(options)
+    except (OSError, subprocess.CalledProcessError) as error:
+        parser.error(f"cannot list the workloads: {error}")
+    entries = empty_entries(pairings)
+    run_rounds(entries, options)
+    report = build_report(pairings, entries)
+    print_report(report)
+    if options.json:
+        options.json.write_text(json.dumps(report, indent=2) + "\n")
+    return int(any(figure["status"] != "ok" for figure in report["figures"]))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,165 @@
+"""The programs that compare.py times, each in its own process so that none can stop another."""
+
+import contextlib
+import json
+import os
+import queue
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, Protocol
+
+# Entries of the "workloads" and "results" that `omniattn bench` prints.
+Workload = dict[str, Any]
+Result = dict[str, Any]
+
+TORCH_PEERS = ("cudnn", "fa2", "flex")
+GGML_PEERS = {
+    "ggml-coopmat2": {},
+    "ggml-khr": {"GGML_VK_DISABLE_COOPMAT2": "1"},
+    "ggml-scalar": {"GGML_VK_DISABLE_COOPMAT2": "1", "GGML_VK_DISABLE_COOPMAT": "1"},
+}
+
+
+class Contender(Protocol):
+    def measure(self, workloads: Sequence[Workload]) -> list[Result]:
+        """One result for each workload, in order. A failure is a result too."""
+
+
+def failure(workload: Workload, message: str) -> Result:
+    return {"workload": workload["name"], "status": "failed", "message": message}
+
+
+def parse_line(line: str, prefix: str) -> dict[str, Any] | None:
+    """Reports have an object a line, so what came before a crash can still be read."""
+    line = line.strip().rstrip(",")
+    if line.startswith(prefix):
+        with contextlib.suppress(json.JSONDecodeError):
+            return dict(json.loads(line[line.index("{") :]))
+    return None
+
+
+def run_report(
+    command: list[str], workloads: Sequence[Workload], environment: dict[str, str], timeout: float
+) -> list[Result]:
+    try:
+        process = subprocess.run(
+            command, capture_output=True, env=environment, timeout=timeout, check=False
+        )
+        output = process.stdout
+        complaint = process.stderr.decode(errors="replace").strip()[-400:]
+        cause = f"exit status {process.returncode}: {complaint}"
+    except subprocess.TimeoutExpired as expired:
+        output, cause = expired.stdout or b"", f"no result within {timeout:g} s"
+    except OSError as error:
+        output, cause = b"", str(error)
+
+    device = None
+    results = {}
+    for line in output.decode(errors="replace").splitlines():
+        device = device or parse_line(line, '"device":')
+        if result := parse_line(line, '{"workload":'):
+            results[result["workload"]] = result | {"device": device}
+    return [results.get(workload["name"], failure(workload, cause)) for workload in workloads]
+
+
+def workload_arguments(names: Sequence[str]) -> list[str]:
+    return [f"--shape={name}" if "," in name else name for name in names]
+
+
+@dataclass
+class Omniattn:
+    program: str
+    name: str  # DEVICE[/KERNEL[/SETTINGS]]
+    timeout: float
+
+    def measure(self, workloads: Sequence[Workload]) -> list[Result]:
+        flags = zip(("--device", "--kernel", "--settings"), self.name.split("/", 2), strict=False)
+        command = [self.program, "bench", "--json", *(f"{flag}={value}" for flag, value in flags)]
+        command += workload_arguments([workload["name"] for workload in workloads])
+        return run_report(command, workloads, dict(os.environ), self.timeout)
+
+
+@dataclass
+class Ggml:
+    program: str
+    name: str
+    timeout: float
+
+    def measure(self, workloads: Sequence[Workload]) -> list[Result]:
+        switches = GGML_PEERS["ggml-scalar"]
+        environment = {key: value for key, value in os.environ.items() if key not in switches}
+        command = [self.program, *(workload["name"] for workload in workloads)]
+        return run_report(command, workloads, environment | GGML_PEERS[self.name], self.timeout)
+
+
+def forward_replies(stream: IO[str], replies: "queue.Queue[Result | None]") -> None:
+    with stream:
+        for line in stream:
+            if reply := parse_line(line, '{"workload":'):
+                replies.put(reply)
+    replies.put(None)
+
+
+@dataclass
+class TorchWorker:
+    """One process serves all of PyTorch's peers, since importing and compiling take seconds."""
+
+    timeout: float
+    process: "subprocess.Popen[str] | None" = None
+    replies: "queue.Queue[Result | None]" = field(default_factory=queue.Queue)
+    cannot_start: bool = False
+    has_replied: bool = False
+
+    def start(self) -> None:
+        script = Path(__file__).parent / "peers" / "torch_peer.py"
+        self.process = subprocess.Popen(
+            [sys.executable, str(script)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        self.replies = queue.Queue()
+        threading.Thread(
+            target=forward_replies, args=(self.process.stdout, self.replies), daemon=True
+        ).start()
+
+    def stop(self) -> None:
+        if self.process and self.process.stdin:
+            # It ends at the end of its input, and takes its compiler processes with it.
+            with contextlib.suppress(OSError):
+                self.process.stdin.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(timeout=3)
+            self.process.kill()
+            self.process.wait()
+        self.process = None
+
+    def ask(self, peer: str, workload: Workload) -> Result | None:
+        if not self.process:
+            self.start()
+        assert self.process
+        assert self.process.stdin
+        request = json.dumps({"peer": peer, "workload": workload})
+        try:
+            print(request, file=self.process.stdin, flush=True)
+            return self.replies.get(timeout=self.timeout)
+        except (OSError, queue.Empty):
+            return None
+
+    def measure(self, peer: str, workload: Workload) -> Result:
+        reply = None if self.cannot_start else self.ask(peer, workload)
+        self.has_replied = self.has_replied or reply is not None
+        self.cannot_start = not self.has_replied
+        if reply is None or "CUDA error" in reply.get("message", ""):
+            self.stop()  # such an error spoils the process
+        return reply or failure(workload, "PyTorch's process ended or timed out; see its messages")
+
+
+@dataclass
+class Torch:
+    worker: TorchWorker
+    name: str
+
+    def measure(self, workloads: Sequence[Workload]) -> list[Result]:
+        return [self.worker.measure(self.name, workload) for workload in workloads]

@@ -1,0 +1,135 @@
+"""Time cuDNN, FlashAttention-2 and compiled FlexAttention through PyTorch, on a CUDA GPU.
+
+Each line of standard input is a request, {"peer": NAME, "workload": {...}}, with a workload
+from `omniattn bench --list --json`. Each gets one line in reply, a result as `omniattn bench
+--json` prints it. The process keeps what it has compiled, so later rounds cost only the timing.
+"""
+
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch._dynamo.config
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+CALLS_PER_RUN = 10
+RUNS = 12
+WARM_UP_RUNS = 3
+# omniattn's set-up lets the GPU rest before each timing, so the peer gets a rest too.
+REST_SECONDS = 0.25
+SDPA_BACKENDS = {"cudnn": SDPBackend.CUDNN_ATTENTION, "fa2": SDPBackend.FLASH_ATTENTION}
+
+Workload = dict[str, Any]
+Attend = Callable[..., Any]
+
+
+@dataclass
+class CapturedRun:
+    """A CUDA graph, with the objects that own the memory it reads."""
+
+    graph: Any
+    attend: Attend
+    inputs: list[list[Any]]
+
+
+def mask_function(workload: Workload) -> Callable[..., Any] | None:
+    shift = workload["kv_len"] - workload["q_len"]
+    window = workload["window"]
+    if workload["mask"] == "causal":
+        return lambda _b, _h, q, kv: q + shift >= kv
+    if workload["mask"] == "window":
+        return lambda _b, _h, q, kv: (q + shift >= kv) & (q + shift - kv < window)
+    if workload["mask"] == "documents":
+        if shift != 0:
+            raise ValueError("documents need equal query and key lengths")
+        document = torch.repeat_interleave(torch.tensor(workload["documents"])).cuda()
+        return lambda _b, _h, q, kv: (q >= kv) & (document[q] == document[kv])
+    return None
+
+
+def flex(workload: Workload) -> Attend:
+    visible = mask_function(workload)
+    blocks = None
+    if visible:
+        blocks = create_block_mask(visible, None, None, workload["q_len"], workload["kv_len"])
+    cap = workload["softcap"]
+    score = (lambda s, _b, _h, _q, _kv: cap * torch.tanh(s / cap)) if cap else None
+    compiled = torch.compile(flex_attention, dynamic=False)
+    return lambda q, k, v: compiled(q, k, v, score, blocks, enable_gqa=True)
+
+
+def sdpa(peer: str, workload: Workload) -> Attend:
+    causal = workload["mask"] == "causal" and workload["q_len"] == workload["kv_len"]
+    if workload["softcap"] or not (causal or workload["mask"] == "none"):
+        raise ValueError("PyTorch's interface to this peer cannot express the workload")
+    backend = SDPA_BACKENDS[peer]
+
+    def attend(q: Any, k: Any, v: Any) -> Any:
+        with sdpa_kernel(backend):
+            return torch.nn.functional.scaled_dot_product_attention(
+                q, k, v, is_causal=causal, enable_gqa=True
+            )
+
+    return attend
+
+
+def capture(peer: str, workload: Workload) -> CapturedRun:
+    attend = flex(workload) if peer == "flex" else sdpa(peer, workload)
+    q_shape = tuple(workload[axis] for axis in ("batch", "q_heads", "q_len", "dim"))
+    kv_shape = tuple(workload[axis] for axis in ("batch", "kv_heads", "kv_len", "dim"))
+    shapes = (q_shape, kv_shape, kv_shape)
+    inputs = [
+        [torch.randn(shape, device="cuda", dtype=torch.float16) for shape in shapes]
+        for _ in range(workload["caches"])
+    ]
+    attend(*inputs[0])  # compiles, which a capture may not do
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for call in range(CALLS_PER_RUN):
+            attend(*inputs[call % len(inputs)])
+    return CapturedRun(graph, attend, inputs)
+
+
+def median_seconds(run: CapturedRun) -> float:
+    time.sleep(REST_SECONDS)
+    seconds: list[float] = []
+    for _ in range(RUNS):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        run.graph.replay()
+        end.record()
+        end.synchronize()
+        seconds.append(start.elapsed_time(end) / 1e3 / CALLS_PER_RUN)
+    return statistics.median(seconds[WARM_UP_RUNS:])
+
+
+def main() -> None:
+    # Past its limit of shapes, torch.compile would fall back to unfused attention.
+    torch._dynamo.config.recompile_limit = 256
+    device = {
+        "name": torch.cuda.get_device_name(),
+        "torch": str(torch.__version__),
+        "cudnn": str(torch.backends.cudnn.version()),
+    }
+    runs: dict[str, CapturedRun] = {}
+    for line in sys.stdin:
+        request = json.loads(line)
+        reply = {"workload": request["workload"]["name"], "device": device}
+        try:
+            if line not in runs:
+                runs[line] = capture(request["peer"], request["workload"])
+            reply |= {"status": "ok", "seconds": median_seconds(runs[line])}
+        except Exception as error:  # a peer's failure is a result
+            reply |= {"status": "failed", "message": f"{type(error).__name__}: {error}"[:500]}
+        print(json.dumps(reply), flush=True)
+
+
+if __name__ == "__main__":
+    main()
