@@ -1,8 +1,28 @@
 include(Dependencies.cmake)
 include(Shaders.cmake)
+include(Volk.cmake)
 
 omniattn_split_arguments(pushed_bytes)
 omniattn_embed(oa_vk_shaders ${spirv_files})
 
+omniattn_rename_volk(${CMAKE_CURRENT_BINARY_DIR}/volk/volk_names.h)
+
+target_sources(omniattn_objects PRIVATE
+  allocation.c
+  backend.c
+  capabilities.c
+  device.c
+  handles.c
+  instance.c
+  loader.c
+  pipeline.c
+  queue.c
+  record.c
+  requirements.c
+  statistics.c)
 target_link_libraries(omniattn_objects PRIVATE omniattn_vulkan_headers)
-target_compile_definitions(omniattn_objects PRIVATE OA_VK_PUSHED_ARGUMENT_BYTES=${pushed_bytes})
+# volk's folder comes last, since it may also hold older Vulkan headers.
+target_include_directories(omniattn_objects SYSTEM PRIVATE
+  ${OMNIATTN_VULKAN_INCLUDE_DIR} ${CMAKE_CURRENT_BINARY_DIR}/volk ${OMNIATTN_VOLK_DIR})
+target_compile_definitions(omniattn_objects PRIVATE
+  OA_WITH_VULKAN OA_VK_PUSHED_ARGUMENT_BYTES=${pushed_bytes})

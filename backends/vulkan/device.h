@@ -39,6 +39,7 @@ typedef struct oa_vk_device {
     oa_vk_functions call;
     PFN_vkGetInstanceProcAddr get_instance_proc_addr;
     VkInstance instance;
+    uint32_t instance_version;
     VkDebugUtilsMessengerEXT messenger;
     VkPhysicalDevice physical;
     VkDevice handle;

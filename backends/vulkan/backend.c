@@ -1,0 +1,25 @@
+#include "allocation.h"
+#include "pipeline.h"
+#include "queue.h"
+#include "record.h"
+
+static const oa_kernel *const kernels[] = {NULL};
+
+static void release_program(oa_device *device, oa_program *program) {
+    oa_vk_pipeline_destroy(device, program->native);
+}
+
+const oa_backend_table oa_vulkan_backend = {
+    .id = OA_BACKEND_VULKAN,
+    .native_target = OA_TARGET_VULKAN_COMMAND_BUFFER,
+    .kernels = kernels,
+    .open = oa_vk_open,
+    .close = oa_vk_close,
+    .release_program = release_program,
+    .allocate = oa_vk_allocate,
+    .release_buffer = oa_vk_release_buffer,
+    .upload = oa_vk_upload,
+    .download = oa_vk_download,
+    .submit = oa_vk_submit,
+    .record = oa_vk_record,
+};

@@ -1,0 +1,190 @@
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "requirements.h"
+
+typedef struct device_properties {
+    VkPhysicalDeviceProperties2 core;
+    VkPhysicalDeviceVulkan11Properties v11;
+    VkPhysicalDeviceVulkan12Properties v12;
+    VkPhysicalDeviceMaintenance4Properties maintenance4;
+    VkPhysicalDeviceSubgroupSizeControlProperties subgroups;
+    VkPhysicalDeviceCooperativeMatrixPropertiesKHR matrices;
+} device_properties;
+
+static void query_properties(const oa_vk_device *vk, const oa_vk_requirements *enabled,
+                             device_properties *has) {
+    *has = (device_properties){.core.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+    oa_vk_chain(&has->core, &has->v11, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES);
+    oa_vk_chain(&has->core, &has->v12, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES);
+    if (enabled->maintenance4.maintenance4) {
+        oa_vk_chain(&has->core, &has->maintenance4,
+                    VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES);
+    }
+    if (enabled->subgroups.subgroupSizeControl) {
+        oa_vk_chain(&has->core, &has->subgroups,
+                    VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES);
+    }
+    if (enabled->matrices.cooperativeMatrix) {
+        oa_vk_chain(&has->core, &has->matrices,
+                    VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_PROPERTIES_KHR);
+    }
+    vk->call.GetPhysicalDeviceProperties2(vk->physical, &has->core);
+}
+
+static void read_limits(const device_properties *has, oa_vk_capabilities *to) {
+    const VkPhysicalDeviceLimits *limits = &has->core.properties.limits;
+    to->max_invocations = limits->maxComputeWorkGroupInvocations;
+    if (limits->maxComputeWorkGroupSize[0] < to->max_invocations) {
+        to->max_invocations = limits->maxComputeWorkGroupSize[0];
+    }
+    to->shared_bytes = limits->maxComputeSharedMemorySize;
+    to->max_buffer_bytes = has->v11.maxMemoryAllocationSize;
+    const uint64_t buffer_limit = has->maintenance4.maxBufferSize;
+    if (buffer_limit != 0 && buffer_limit < to->max_buffer_bytes) {
+        to->max_buffer_bytes = buffer_limit;
+    }
+    to->max_allocations = limits->maxMemoryAllocationCount;
+    to->seconds_per_tick = 1e-9 * (double)limits->timestampPeriod;
+}
+
+static void read_subgroups(const device_properties *has, const oa_vk_requirements *enabled,
+                           oa_vk_capabilities *to) {
+    const bool has_range = enabled->subgroups.subgroupSizeControl;
+    to->subgroup_size = has->v11.subgroupSize;
+    to->min_subgroup_size = has_range ? has->subgroups.minSubgroupSize : to->subgroup_size;
+    to->max_subgroup_size = has_range ? has->subgroups.maxSubgroupSize : to->subgroup_size;
+    to->max_subgroups = has->subgroups.maxComputeWorkgroupSubgroups;
+    if (has->v11.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) {
+        to->subgroup_operations = has->v11.subgroupSupportedOperations;
+    }
+    to->subgroup_size_control =
+        (has->subgroups.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0;
+    to->full_subgroups = enabled->subgroups.computeFullSubgroups;
+}
+
+/* The type of a product that the kernels can use, or OA_DTYPE_NONE. */
+static oa_dtype operand_dtype(const oa_vk_requirements *enabled, VkScopeKHR scope,
+                              const VkComponentTypeKHR types[4]) {
+    if (scope != VK_SCOPE_SUBGROUP_KHR || types[0] != types[1] ||
+        types[2] != VK_COMPONENT_TYPE_FLOAT32_KHR || types[3] != VK_COMPONENT_TYPE_FLOAT32_KHR) {
+        return OA_DTYPE_NONE;
+    }
+    if (types[0] == VK_COMPONENT_TYPE_BFLOAT16_KHR && enabled->bfloat16.shaderBFloat16Type &&
+        enabled->bfloat16.shaderBFloat16CooperativeMatrix) {
+        return OA_BF16;
+    }
+    return types[0] == VK_COMPONENT_TYPE_FLOAT16_KHR ? OA_F16 : OA_DTYPE_NONE;
+}
+
+static void add_shape(oa_vk_matrix_shape *shapes, uint32_t *count, oa_vk_matrix_shape shape) {
+    if (shape.dtype != OA_DTYPE_NONE && *count < OA_VK_MAX_MATRIX_SHAPES) {
+        shapes[(*count)++] = shape;
+    }
+}
+
+/* A driver that fails this query or the next has no shapes, and so no matrix kernel. */
+static oa_status read_shapes(oa_vk_device *vk, const oa_vk_requirements *enabled, oa_error *error) {
+    PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR query =
+        vk->call.GetPhysicalDeviceCooperativeMatrixPropertiesKHR;
+    uint32_t count = 0;
+    if (query == NULL || query(vk->physical, &count, NULL) < 0) {
+        return OA_OK;
+    }
+    VkCooperativeMatrixPropertiesKHR *list = calloc(count + 1, sizeof *list);
+    if (list == NULL) {
+        return OA_NO_MEMORY(error, "the list of matrix shapes");
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        list[i].sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR;
+    }
+    if (query(vk->physical, &count, list) < 0) {
+        count = 0;
+    }
+    for (const VkCooperativeMatrixPropertiesKHR *entry = list; entry < list + count; entry++) {
+        const VkComponentTypeKHR types[] = {entry->AType, entry->BType, entry->CType,
+                                            entry->ResultType};
+        add_shape(vk->capabilities.matrix_shapes, &vk->capabilities.matrix_shape_count,
+                  (oa_vk_matrix_shape){operand_dtype(enabled, entry->scope, types), entry->MSize,
+                                       entry->NSize, entry->KSize});
+    }
+    free(list);
+    return OA_OK;
+}
+
+static oa_status read_flexible_shapes(oa_vk_device *vk, const oa_vk_requirements *enabled,
+                                      oa_error *error) {
+    PFN_vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV query =
+        vk->call.GetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV;
+    uint32_t count = 0;
+    if (query == NULL || query(vk->physical, &count, NULL) < 0) {
+        return OA_OK;
+    }
+    VkCooperativeMatrixFlexibleDimensionsPropertiesNV *list = calloc(count + 1, sizeof *list);
+    if (list == NULL) {
+        return OA_NO_MEMORY(error, "the list of matrix shapes");
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        list[i].sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_FLEXIBLE_DIMENSIONS_PROPERTIES_NV;
+    }
+    if (query(vk->physical, &count, list) < 0) {
+        count = 0;
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        const VkCooperativeMatrixFlexibleDimensionsPropertiesNV *entry = &list[i];
+        const VkComponentTypeKHR types[] = {entry->AType, entry->BType, entry->CType,
+                                            entry->ResultType};
+        add_shape(
+            vk->capabilities.flexible_shapes, &vk->capabilities.flexible_shape_count,
+            (oa_vk_matrix_shape){operand_dtype(enabled, entry->scope, types), entry->MGranularity,
+                                 entry->NGranularity, entry->KGranularity});
+    }
+    free(list);
+    return OA_OK;
+}
+
+static void describe_device(oa_device *device, const device_properties *has) {
+    const oa_vk_device *vk = oa_vk(device);
+    (void)snprintf(device->name, sizeof device->name, "%s", has->core.properties.deviceName);
+    (void)snprintf(device->driver, sizeof device->driver, "%.100s %.150s", has->v12.driverName,
+                   has->v12.driverInfo);
+    device->shared_bytes = vk->capabilities.shared_bytes;
+    device->is_software = vk->capabilities.is_software;
+    for (uint32_t i = 0; i < vk->memory.memoryHeapCount; i++) {
+        const VkMemoryHeap *heap = &vk->memory.memoryHeaps[i];
+        if ((heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) && heap->size > device->memory_bytes) {
+            device->memory_bytes = heap->size;
+        }
+    }
+}
+
+oa_status oa_vk_read_capabilities(oa_device *device, const oa_vk_requirements *enabled,
+                                  oa_error *error) {
+    oa_vk_device *vk = oa_vk(device);
+    device_properties has;
+    query_properties(vk, enabled, &has);
+    vk->call.GetPhysicalDeviceMemoryProperties(vk->physical, &vk->memory);
+    vk->capabilities = (oa_vk_capabilities){
+        .api_version = enabled->api_version,
+        .vendor_id = has.core.properties.vendorID,
+        .device_id = has.core.properties.deviceID,
+        .driver_id = has.v12.driverID,
+        .driver_version = has.core.properties.driverVersion,
+        .is_software = has.core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU,
+        .float16 = enabled->v12.shaderFloat16,
+        .int16 = enabled->core.features.shaderInt16,
+        .memory_model = enabled->v12.vulkanMemoryModel,
+        .pipeline_statistics = enabled->statistics.pipelineExecutableInfo};
+    read_limits(&has, &vk->capabilities);
+    read_subgroups(&has, enabled, &vk->capabilities);
+    describe_device(device, &has);
+
+    if (!(has.matrices.cooperativeMatrixSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) ||
+        !vk->capabilities.float16 || !vk->capabilities.memory_model) {
+        return OA_OK;
+    }
+    if (enabled->flexible_matrices.cooperativeMatrixFlexibleDimensions) {
+        OA_TRY(read_flexible_shapes(vk, enabled, error));
+    }
+    return read_shapes(vk, enabled, error);
+}

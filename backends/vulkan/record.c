@@ -1,0 +1,85 @@
+#include "record.h"
+
+#include <inttypes.h>
+
+#include "allocation.h"
+
+enum { MAX_GROUPS_ON_AXIS = 65535 }; /* all that Vulkan guarantees */
+
+/* As shaders/common/arguments.glsl declares it. */
+typedef struct push_constants {
+    uint64_t stored_address;
+    unsigned char arguments[OA_VK_PUSHED_ARGUMENT_BYTES];
+} push_constants;
+
+_Static_assert(sizeof(push_constants) <= OA_VK_PUSH_BYTES, "the push constants are too large");
+_Static_assert(OA_VK_PUSHED_ARGUMENT_BYTES % 8 == 0, "stored addresses would be misaligned");
+
+void oa_vk_record_barrier(const oa_vk_device *vk, VkCommandBuffer commands) {
+    const VkPipelineStageFlags stages =
+        VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+    const VkAccessFlags writes = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
+    const VkMemoryBarrier barrier = {
+        .sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
+        .srcAccessMask = writes,
+        .dstAccessMask = writes | VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT};
+    vk->call.CmdPipelineBarrier(commands, stages, stages, 0, 1, &barrier, 0, NULL, 0, NULL);
+}
+
+static uint32_t divide_up(uint32_t count, uint32_t divisor) { return (count - 1) / divisor + 1; }
+
+void oa_vk_record_launch(const oa_vk_device *vk, VkCommandBuffer commands,
+                         const oa_vk_pipeline *pipeline, const void *constants,
+                         uint32_t constant_bytes, uint32_t groups) {
+    const uint32_t lines = divide_up(groups, MAX_GROUPS_ON_AXIS);
+    const uint32_t z = divide_up(lines, MAX_GROUPS_ON_AXIS);
+    const uint32_t y = divide_up(lines, z);
+    const uint32_t x = divide_up(groups, y * z);
+    vk->call.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline->handle);
+    if (constant_bytes > 0) {
+        vk->call.CmdPushConstants(commands, vk->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                                  constant_bytes, constants);
+    }
+    vk->call.CmdDispatch(commands, x, y, z);
+}
+
+static oa_status check_workspace(const oa_workspace *workspace, oa_error *error) {
+    if (workspace->native_buffer == 0) {
+        return OA_INVALID(
+            error,
+            "workspace.native_buffer is 0, but Vulkan needs the workspace's VkBuffer; "
+            "use oa_buffer_workspace or oa_vulkan_workspace");
+    }
+    if (workspace->native_offset % 4 != 0) {
+        return OA_INVALID(error, "workspace.native_offset is %" PRIu64 ", not a multiple of 4",
+                          workspace->native_offset);
+    }
+    return OA_OK;
+}
+
+static void record_dispatch(const oa_vk_device *vk, VkCommandBuffer commands,
+                            const oa_dispatch *dispatch) {
+    const unsigned char *arguments = (const unsigned char *)&dispatch->arguments;
+    const oa_workspace *workspace = &dispatch->workspace;
+    push_constants constants = {.stored_address = workspace->address};
+    memcpy(constants.arguments, arguments, sizeof constants.arguments);
+
+    vk->call.CmdUpdateBuffer(commands, oa_vk_buffer_of(workspace), workspace->native_offset,
+                             OA_VK_STORED_ARGUMENT_BYTES, arguments + sizeof constants.arguments);
+    oa_vk_record_barrier(vk, commands);
+    oa_vk_record_launch(vk, commands, dispatch->program->native, &constants, sizeof constants,
+                        dispatch->groups);
+    oa_vk_record_barrier(vk, commands);
+}
+
+oa_status oa_vk_record(oa_device *device, void *native_target, const oa_dispatch *dispatches,
+                       size_t count, oa_error *error) {
+    for (size_t i = 0; i < count; i++) {
+        OA_TRY(check_workspace(&dispatches[i].workspace, error));
+    }
+    oa_vk_record_barrier(oa_vk(device), native_target);
+    for (size_t i = 0; i < count; i++) {
+        record_dispatch(oa_vk(device), native_target, &dispatches[i]);
+    }
+    return OA_OK;
+}

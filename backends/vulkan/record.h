@@ -1,0 +1,25 @@
+/* Dispatches and their barriers, written into a command buffer. */
+#ifndef OA_VULKAN_RECORD_H
+#define OA_VULKAN_RECORD_H
+
+#include "pipeline.h"
+
+/* The arguments that do not fit the push constants lie at the start of the workspace. */
+enum {
+    OA_VK_STORED_ARGUMENT_BYTES = sizeof(oa_arguments) - OA_VK_PUSHED_ARGUMENT_BYTES,
+    OA_VK_RESERVED_BYTES = (OA_VK_STORED_ARGUMENT_BYTES + 15) / 16 * 16
+};
+
+/* Orders all earlier compute shaders and transfers before all later ones. */
+void oa_vk_record_barrier(const oa_vk_device *vk, VkCommandBuffer commands);
+
+/* A shader finds its group's number as (z * groups_y + y) * groups_x + x. More than 65535 groups
+ * are rounded up, so it must compare that number with their count. */
+void oa_vk_record_launch(const oa_vk_device *vk, VkCommandBuffer commands,
+                         const oa_vk_pipeline *pipeline, const void *constants,
+                         uint32_t constant_bytes, uint32_t groups);
+
+oa_status oa_vk_record(oa_device *device, void *native_target, const oa_dispatch *dispatches,
+                       size_t count, oa_error *error);
+
+#endif
