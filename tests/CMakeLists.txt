@@ -12,7 +12,8 @@ add_executable(omniattn_tests
   support/random.cpp
   support/results.cpp)
 target_sources(omniattn_tests PRIVATE
-  basics_test.cpp)
+  basics_test.cpp
+  mask_test.cpp)
 
 target_compile_features(omniattn_tests PRIVATE cxx_std_20)
 target_include_directories(omniattn_tests PRIVATE .)
