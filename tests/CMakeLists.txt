@@ -31,3 +31,5 @@ foreach(shard RANGE ${last_shard})
   set_tests_properties(suite_${shard} PROPERTIES
     ENVIRONMENT "GTEST_TOTAL_SHARDS=${OMNIATTN_TEST_SHARDS};GTEST_SHARD_INDEX=${shard}")
 endforeach()
+
+add_subdirectory(interface)

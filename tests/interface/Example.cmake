@@ -1,0 +1,6 @@
+execute_process(COMMAND ${CLI} devices --json OUTPUT_VARIABLE devices COMMAND_ERROR_IS_FATAL ANY)
+if(devices MATCHES "\"(vulkan|cuda):[0-9]" OR "$ENV{OMNIATTN_REQUIRE}" MATCHES "vulkan|cuda")
+  execute_process(COMMAND ${EXAMPLE} COMMAND_ERROR_IS_FATAL ANY)
+else()
+  message("Skipped: no GPU")
+endif()

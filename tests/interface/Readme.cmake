@@ -1,0 +1,7 @@
+file(READ ${ROOT}/README.md readme)
+file(READ ${ROOT}/examples/attention.c example)
+string(FIND "${readme}" "```c\n" first_block)
+string(FIND "${readme}" "```c\n${example}```" example_block)
+if(example_block EQUAL -1 OR NOT example_block EQUAL first_block)
+  message(FATAL_ERROR "The first C block of README.md differs from examples/attention.c")
+endif()
