@@ -1,0 +1,81 @@
+# Messages, the lock, and packages from Debian and PyPI. The caller sets `root`.
+
+cache=${XDG_CACHE_HOME:-${HOME:-$root/build}/.cache}/omniattn
+if ! mkdir -p "$cache" 2>/dev/null || [[ ! -w $cache ]]; then
+    cache=$root/build/cache
+    mkdir -p "$cache"
+fi
+
+say() { printf 'dev: %s\n' "$*" >&2; }
+
+die() {
+    say "$@"
+    exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# at_least VERSION MINIMUM
+at_least() { [[ -n $1 ]] && printf '%s\n' "$2" "$1" | sort -C -V; }
+
+checksum() { cksum | cut -d ' ' -f 1; }
+
+# Runs a command, and shows its output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) && return
+    printf '%s\n' "$output" >&2
+    return 1
+}
+
+# Runs a step that installs or builds. Steps exclude each other, both within a clone and between
+# clones that share the cache, and leave the caller's standard input and output alone.
+set_up() {
+    have flock || die "install flock (util-linux), or use CMake directly: see docs/building.md"
+    mkdir -p "$build_root"
+    (
+        flock 8
+        flock 9
+        "$@" 8>&- 9>&-
+    ) 8>"$cache/lock" 9>"$build_root/lock" </dev/null >&2
+}
+
+# apt_install PACKAGE...
+apt_install() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300)
+    have apt-get || die "install your system's equivalent of these Debian packages: $*"
+    if ((EUID != 0)); then
+        { have sudo && sudo true; } || die "run this as root: apt-get update && apt-get install $*"
+        apt=(sudo "${apt[@]}")
+    fi
+    say "installing $*"
+    "${apt[@]}" install -y --no-install-recommends "$@" >/dev/null 2>&1 && return
+    # The package lists may be missing or stale. One dead source fails the update but not the install.
+    quietly "${apt[@]}" update || true
+    quietly "${apt[@]}" install -y --no-install-recommends "$@" ||
+        die "could not install these Debian packages: $*"
+}
+
+# need_programs PROGRAM=PACKAGE...
+need_programs() {
+    local pair missing=()
+    for pair; do
+        have "${pair%=*}" || missing+=("${pair##*=}")
+    done
+    ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
+}
+
+# Prints the bin folder of the environment for scripts/requirements-NAME.txt.
+python_tools() { echo "$cache/python-$1-$(checksum <"$root/scripts/requirements-$1.txt")/bin"; }
+
+need_python_tools() {
+    local bin
+    bin=$(python_tools "$1")
+    local environment=${bin%/bin}
+    [[ -e $environment/complete && -x $bin/python ]] && return
+    python3 -c 'import ensurepip, venv' 2>/dev/null || apt_install python3 python3-venv
+    say "installing scripts/requirements-$1.txt into $environment"
+    quietly python3 -m venv --clear "$environment"
+    quietly "$bin/python" -m pip install -r "$root/scripts/requirements-$1.txt"
+    touch "$environment/complete"
+}

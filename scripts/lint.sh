@@ -1,0 +1,49 @@
+# Formatters and linters, for the given files or else for all that git does not ignore.
+
+# check PATTERN COMMAND... runs the command on those of `files` that match, if any do.
+check() {
+    local matching
+    mapfile -t matching < <(printf '%s\n' "${files[@]}" | grep -E "$1")
+    ((${#matching[@]} > 0)) || return 0
+    say "${2##*/}: ${#matching[@]} files"
+    "${@:2}" "${matching[@]}" || failed+=("${2##*/}")
+}
+
+# A precompiled header belongs to the compiler that made it, so this folder has none.
+configure_for_tidy() {
+    need_build_tools
+    need_test_tools
+    local prefix=
+    machine_has_build_tools || prefix=$conda_prefix
+    quietly cmake -S "$root" -B "$build_root/lint" -G Ninja "-DCMAKE_PREFIX_PATH=$prefix" \
+        -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
+}
+
+clang_tidy() {
+    printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "$build_root/lint" 2>&1 |
+        sed -E '/^[0-9]+ warnings? generated/d'
+}
+
+lint() {
+    local files=() failed=() tools
+    if (($# > 0)); then
+        mapfile -t files < <(realpath -m --relative-to="$root" -- "$@")
+    else
+        mapfile -t files < <(git -C "$root" ls-files --cached --others --exclude-standard)
+    fi
+    cd "$root" || return
+    set_up need_programs clang-format=clang-format clang-tidy=clang-tidy shellcheck=shellcheck
+    set_up need_python_tools lint
+    tools=$(python_tools lint)
+    check '\.(c|h|cpp|hpp|cu|cuh)$' clang-format --dry-run --Werror
+    check '\.py$' "$tools/ruff" check --quiet
+    check '\.py$' "$tools/ruff" format --quiet --diff
+    check '^(bench|bindings|scripts|tools)/.*\.py$' "$tools/mypy" --no-error-summary
+    check '^dev$|^\.ci/run$|\.sh$' shellcheck
+    if [[ " ${files[*]} " =~ \.(c|cpp)\  ]]; then
+        set_up configure_for_tidy
+        check '\.(c|cpp)$' clang_tidy
+    fi
+    ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"
+    say "lint passed"
+}
