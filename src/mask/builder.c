@@ -71,8 +71,8 @@ static oa_status reserve(void **list, size_t *capacity, uint64_t needed, size_t 
                           UINT32_MAX);
     }
     const uint64_t wanted = (uint64_t)oa_mask_min((int64_t)needed * 2, UINT32_MAX);
-    void *grown =
-        wanted <= SIZE_MAX / entry_bytes ? realloc(*list, (size_t)wanted * entry_bytes) : NULL;
+    const uint64_t bytes = wanted * entry_bytes; /* an entry has 2^17 bytes at most */
+    void *grown = bytes < SIZE_MAX ? realloc(*list, (size_t)bytes) : NULL;
     if (grown == NULL) {
         return OA_NO_MEMORY(error, what);
     }
