@@ -3,6 +3,7 @@ include(Shaders.cmake)
 include(Volk.cmake)
 
 omniattn_split_arguments(pushed_bytes)
+omniattn_shader(portable portable.comp)
 omniattn_embed(oa_vk_shaders ${spirv_files})
 
 omniattn_rename_volk(${CMAKE_CURRENT_BINARY_DIR}/volk/volk_names.h)
@@ -16,6 +17,7 @@ target_sources(omniattn_objects PRIVATE
   instance.c
   loader.c
   pipeline.c
+  portable.c
   queue.c
   record.c
   requirements.c

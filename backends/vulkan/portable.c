@@ -1,0 +1,202 @@
+#include "portable.h"
+
+#include "pipeline.h"
+
+enum {
+    ROWS = OA_FIRST_OWN_SETTING, /* that one invocation holds */
+    COLUMNS,                     /* invocations that share a row */
+    SLICE_DIM,                   /* elements of Q and K in shared memory at a time */
+    SLICE_KEYS,                  /* keys of V in shared memory at a time */
+    UNROLL,                      /* steps of four elements or keys in one turn of an inner loop */
+    SETTING_END
+};
+
+static const char *const setting_names[] = {"rows",       "columns", "slice_dim",
+                                            "slice_keys", "unroll",  NULL};
+
+enum { MAX_COLUMNS = 32, MAX_ACCUMULATORS = 512 };
+
+/* How much of a device to use. Settings follow from a profile and the problem. */
+typedef struct profile {
+    int32_t invocations;
+    int32_t rows;
+    int32_t keys; /* that one invocation scores */
+    int32_t slice_dim;
+    int32_t slice_values; /* elements of V in shared memory at a time */
+    int32_t unroll;
+} profile;
+
+/* A device starts at its own row, and goes down until the tiles fit its shared memory. */
+enum { LARGE_REGISTER_FILE, ANY_GPU, SMALL_SHARED_MEMORY, SOFTWARE, SMALLEST, PROFILE_COUNT };
+static const profile profiles[PROFILE_COUNT] = {
+    [LARGE_REGISTER_FILE] = {128, 8, 8, 32, 2048, 2},
+    [ANY_GPU] = {256, 4, 4, 32, 2048, 1},
+    [SMALL_SHARED_MEMORY] = {128, 4, 4, 16, 1024, 1},
+    [SOFTWARE] = {64, 4, 2, 16, 512, 1}, /* little code, since compiling it takes the time */
+    [SMALLEST] = {32, 4, 1, 8, 128, 1},
+};
+
+static int32_t smaller(int32_t a, int32_t b) { return a < b ? a : b; }
+
+static int32_t larger(int32_t a, int32_t b) { return a > b ? a : b; }
+
+static int32_t divide_up(int32_t count, int32_t divisor) { return (count + divisor - 1) / divisor; }
+
+/* The first power of two from `least` that holds `count`, but no more than `most`. */
+static int32_t power_of_two_for(int64_t count, int32_t least, int32_t most) {
+    int32_t power = least;
+    while (power < count && power < most) {
+        power *= 2;
+    }
+    return power;
+}
+
+static int32_t value_quads(const oa_structure *structure) {
+    return 2 * divide_up(structure->v_dim, 8);
+}
+
+static int32_t invocations(const int32_t *value) {
+    return value[OA_TILE_Q] / value[ROWS] * value[COLUMNS];
+}
+
+static int64_t shared_bytes(const oa_structure *structure, const int32_t *value) {
+    const int32_t tile_q = value[OA_TILE_Q];
+    const int32_t tile_kv = value[OA_TILE_KV];
+    const int32_t operands = value[SLICE_DIM] / 4 * (tile_q + 1 + tile_kv + 1);
+    const int32_t weights = tile_q / 4 * (tile_kv + 4);
+    const int32_t statistics = value[COLUMNS] * tile_q / 4;
+    const int32_t values = value[SLICE_KEYS] * value_quads(structure);
+    return 16 * ((int64_t)larger(operands, weights) + larger(statistics, values));
+}
+
+static int first_profile(const oa_vk_capabilities *capabilities, const oa_structure *structure) {
+    if (capabilities->is_software) {
+        return SOFTWARE;
+    }
+    /* f32 keeps a residue beside each output, and a wide V has more outputs. */
+    const bool needs_few_registers = structure->compute_dtype != OA_F32 && structure->v_dim <= 256;
+    return capabilities->vendor_id == OA_VK_VENDOR_NVIDIA && needs_few_registers
+               ? LARGE_REGISTER_FILE
+               : ANY_GPU;
+}
+
+static int32_t default_tile_q(const profile *from, const oa_problem *problem, int32_t limit,
+                              const int32_t *value) {
+    const int32_t least = 2 * value[ROWS];
+    const int32_t groups = smaller(from->invocations, limit) / value[COLUMNS];
+    int32_t tile = power_of_two_for(groups / 2 + 1, 2, groups) * value[ROWS];
+    if (problem->typical_q_len != 0) {
+        /* Half of the invocations stay, since they also do the loading. */
+        tile = power_of_two_for(problem->typical_q_len, larger(least, tile / 2), tile);
+    }
+    const int32_t block = problem->structure.mask_block_q;
+    return block != 0 ? smaller(tile, block) : tile;
+}
+
+static void fill_defaults(const profile *from, const oa_problem *problem, int32_t max_invocations,
+                          oa_settings *settings) {
+    const oa_structure *structure = &problem->structure;
+    const int32_t *value = settings->value;
+    const int32_t quads = value_quads(structure);
+    oa_setting_default(settings, ROWS, from->rows);
+    oa_setting_default(settings, COLUMNS, power_of_two_for(quads / 2, 8, MAX_COLUMNS));
+    oa_setting_default(settings, OA_TILE_Q, default_tile_q(from, problem, max_invocations, value));
+    const int32_t keys = from->keys * value[COLUMNS];
+    const int32_t block = structure->mask_block_kv;
+    oa_setting_default(settings, OA_TILE_KV, block != 0 ? smaller(keys, block) : keys);
+    oa_setting_default(settings, SLICE_DIM,
+                       power_of_two_for(structure->qk_dim, 8, from->slice_dim));
+    const int32_t slice_keys = from->slice_values / power_of_two_for(quads, 2, 128) / 4;
+    oa_setting_default(settings, SLICE_KEYS, smaller(larger(slice_keys, 1), value[OA_TILE_KV]));
+    oa_setting_default(settings, UNROLL, smaller(from->unroll, value[SLICE_DIM] / 4));
+}
+
+static oa_status check_ranges(const oa_settings *settings, oa_error *reason) {
+    static const struct {
+        const char *name;
+        int32_t least;
+        int32_t most;
+    } ranges[SETTING_END] = {
+        [OA_TILE_Q] = {"tile_q", 8, 1024},
+        [OA_TILE_KV] = {"tile_kv", 8, 1024},
+        [ROWS] = {"rows", 4, 8},
+        [COLUMNS] = {"columns", 8, MAX_COLUMNS},
+        [SLICE_DIM] = {"slice_dim", 8, 128},
+        [SLICE_KEYS] = {"slice_keys", 1, 128},
+        [UNROLL] = {"unroll", 1, 8},
+    };
+    for (int i = 0; i < SETTING_END; i++) {
+        const int32_t value = settings->value[i];
+        if (value != OA_UNSET &&
+            value != power_of_two_for(value, ranges[i].least, ranges[i].most)) {
+            return OA_UNSUPPORTED(reason, "%s is %d, not a power of two from %d to %d",
+                                  ranges[i].name, value, ranges[i].least, ranges[i].most);
+        }
+    }
+    return OA_OK;
+}
+
+static oa_status check_at_most(const char *name, int64_t value, const char *limit_name,
+                               int64_t limit, oa_error *reason) {
+    if (value > limit) {
+        return OA_UNSUPPORTED(reason, "%s is %lld, more than %s (%lld)", name, (long long)value,
+                              limit_name, (long long)limit);
+    }
+    return OA_OK;
+}
+
+static oa_status check_fit(const oa_device *device, const oa_structure *structure,
+                           const int32_t *value, oa_error *reason) {
+    const int32_t outputs = 4 * divide_up(value_quads(structure), value[COLUMNS]);
+    const int32_t scores = divide_up(value[OA_TILE_KV], value[COLUMNS]);
+    if (structure->mask_block_q != 0) {
+        OA_TRY(check_at_most("tile_q", value[OA_TILE_Q], "mask_block_q", structure->mask_block_q,
+                             reason));
+        OA_TRY(check_at_most("tile_kv", value[OA_TILE_KV], "mask_block_kv",
+                             structure->mask_block_kv, reason));
+    }
+    OA_TRY(check_at_most("rows", value[ROWS], "tile_q / 2", value[OA_TILE_Q] / 2, reason));
+    OA_TRY(check_at_most("slice_keys", value[SLICE_KEYS], "tile_kv", value[OA_TILE_KV], reason));
+    OA_TRY(check_at_most("unroll", value[UNROLL], "slice_dim / 4", value[SLICE_DIM] / 4, reason));
+    OA_TRY(check_at_most("the number of accumulators", (int64_t)value[ROWS] * (outputs + scores),
+                         "an invocation may hold", MAX_ACCUMULATORS, reason));
+    OA_TRY(check_at_most("tile_q / rows * columns", invocations(value), "a workgroup's invocations",
+                         oa_vk_capabilities_of(device)->max_invocations, reason));
+    return check_at_most("the size of the tiles", shared_bytes(structure, value),
+                         "the bytes of shared memory", device->shared_bytes, reason);
+}
+
+static oa_status configure(const oa_device *device, const oa_problem *problem,
+                           oa_settings *settings, oa_error *reason) {
+    const oa_vk_capabilities *capabilities = oa_vk_capabilities_of(device);
+    const int32_t max_invocations =
+        capabilities->max_invocations < 1024 ? (int32_t)capabilities->max_invocations : 1024;
+    const oa_settings given = *settings;
+    OA_TRY(check_ranges(&given, reason));
+    oa_status status = OA_ERROR_UNSUPPORTED;
+    for (int i = first_profile(capabilities, &problem->structure);
+         i < PROFILE_COUNT && status != OA_OK; i++) {
+        *settings = given;
+        fill_defaults(&profiles[i], problem, max_invocations, settings);
+        status = check_fit(device, &problem->structure, settings->value,
+                           i + 1 == PROFILE_COUNT ? reason : NULL);
+    }
+    return status;
+}
+
+static oa_status compile(oa_device *device, oa_program *program, oa_error *error) {
+    const int32_t workgroup_size = invocations(program->settings.value);
+    const oa_vk_pipeline_desc desc = {
+        .shader = "portable", .program = program, .derived = &workgroup_size, .derived_count = 1};
+    oa_vk_pipeline *pipeline = NULL;
+    OA_TRY(oa_vk_pipeline_create(device, &desc, &pipeline, error));
+    program->native = pipeline;
+    return OA_OK;
+}
+
+const oa_kernel oa_vk_portable_kernel = {
+    .name = "portable",
+    .own_settings = setting_names,
+    .configure = configure,
+    .compile = compile,
+};
