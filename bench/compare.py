@@ -28,6 +28,8 @@ from contenders import (
 )
 
 JSON_FORMAT = 1
+# ggml now and then runs a whole workload three times slower, so a smaller gap proves nothing.
+OUTCLASSED_FACTOR = 3.5
 DENSE_AND_CAUSAL = ["dense-d128", "causal-d128", "dense-d64", "dense-d256", "causal-gqa-8k"]
 DEFAULT_WORKLOADS = {
     "cuda/hopper": [*DENSE_AND_CAUSAL, "append", "window", "documents"],
@@ -127,7 +129,26 @@ def run_turn(label: str, contender: Contender, entries: Sequence[Entry]) -> None
     print(f"{label} ({time.monotonic() - started:.0f} s), us:", *figures, file=sys.stderr)
 
 
-def run_rounds(entries: Entries, options: argparse.Namespace) -> None:
+def best_seconds(names: Sequence[str], workload: str, entries: Entries) -> dict[str, float]:
+    return {name: best["seconds"] for name in names if (best := entries[name][workload].best())}
+
+
+def still_competing(pairings: Sequence[Pairing], entries: Entries) -> dict[str, list[Entry]]:
+    """Leaves out what has failed, and peers too slow to become the fastest of any pairing."""
+    wanted = set()
+    for pairing in pairings:
+        workload = pairing.workload["name"]
+        seconds = best_seconds(pairing.peers, workload, entries)
+        limit = OUTCLASSED_FACTOR * min(seconds.values(), default=0)
+        names = [pairing.kernel, *(peer for peer in pairing.peers if seconds.get(peer, 0) <= limit)]
+        wanted |= {(name, workload) for name in names if not entries[name][workload].failed()}
+    return {
+        name: [entry for workload, entry in by_workload.items() if (name, workload) in wanted]
+        for name, by_workload in entries.items()
+    }
+
+
+def run_rounds(pairings: Sequence[Pairing], entries: Entries, options: argparse.Namespace) -> None:
     worker = TorchWorker(options.timeout)
     if any(name in TORCH_PEERS for name in entries):
         worker.start()  # it imports while the first contender runs
@@ -137,8 +158,8 @@ def run_rounds(entries: Entries, options: argparse.Namespace) -> None:
             if number > 1 and time.monotonic() > deadline:
                 print(f"--budget is spent: no round {number}", file=sys.stderr)
                 break
-            for name, by_workload in entries.items():
-                if pending := [entry for entry in by_workload.values() if not entry.failed()]:
+            for name, pending in still_competing(pairings, entries).items():
+                if pending:
                     contender = make_contender(name, options, worker)
                     run_turn(f"round {number}, {name}", contender, pending)
     except KeyboardInterrupt:
@@ -160,11 +181,7 @@ def summarise(name: str, entry: Entry) -> dict[str, Any]:
 
 def ratio_of(pairing: Pairing, entries: Entries) -> dict[str, Any]:
     workload = pairing.workload["name"]
-    seconds = {
-        name: best["seconds"]
-        for name in (pairing.kernel, *pairing.peers)
-        if (best := entries[name][workload].best())
-    }
+    seconds = best_seconds([pairing.kernel, *pairing.peers], workload, entries)
     timed_peers = [peer for peer in pairing.peers if peer in seconds]
     peer = min(timed_peers, key=seconds.__getitem__, default=None)
     ours = seconds.get(pairing.kernel)
@@ -259,7 +276,7 @@ def main() -> int:
     except (OSError, subprocess.CalledProcessError) as error:
         parser.error(f"cannot list the workloads: {error}")
     entries = empty_entries(pairings)
-    run_rounds(entries, options)
+    run_rounds(pairings, entries, options)
     report = build_report(pairings, entries)
     print_report(report)
     if options.json:

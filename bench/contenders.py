@@ -16,6 +16,7 @@ from typing import IO, Any, Protocol
 Workload = dict[str, Any]
 Result = dict[str, Any]
 
+RESULT_START = '{"workload":'
 TORCH_PEERS = ("cudnn", "fa2", "flex")
 GGML_PEERS = {
     "ggml-coopmat2": {},
@@ -33,12 +34,10 @@ def failure(workload: Workload, message: str) -> Result:
     return {"workload": workload["name"], "status": "failed", "message": message}
 
 
-def parse_line(line: str, prefix: str) -> dict[str, Any] | None:
-    """Reports have an object a line, so what came before a crash can still be read."""
-    line = line.strip().rstrip(",")
-    if line.startswith(prefix):
-        with contextlib.suppress(json.JSONDecodeError):
-            return dict(json.loads(line[line.index("{") :]))
+def object_at(text: str, start: str) -> dict[str, Any] | None:
+    """Reads the JSON object that `start` marks, even from a report that a crash cut short."""
+    with contextlib.suppress(ValueError):
+        return dict(json.JSONDecoder().raw_decode(text, text.index("{", text.index(start)))[0])
     return None
 
 
@@ -57,12 +56,13 @@ def run_report(
     except OSError as error:
         output, cause = b"", str(error)
 
-    device = None
-    results = {}
-    for line in output.decode(errors="replace").splitlines():
-        device = device or parse_line(line, '"device":')
-        if result := parse_line(line, '{"workload":'):
-            results[result["workload"]] = result | {"device": device}
+    report = output.decode(errors="replace")
+    device = object_at(report, '"device":')
+    results = {
+        result["workload"]: result | {"device": device}
+        for line in report.splitlines()
+        if (result := object_at(line, RESULT_START))
+    }
     return [results.get(workload["name"], failure(workload, cause)) for workload in workloads]
 
 
@@ -99,7 +99,7 @@ class Ggml:
 def forward_replies(stream: IO[str], replies: "queue.Queue[Result | None]") -> None:
     with stream:
         for line in stream:
-            if reply := parse_line(line, '{"workload":'):
+            if reply := object_at(line, RESULT_START):
                 replies.put(reply)
     replies.put(None)
 
