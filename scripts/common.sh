@@ -1,4 +1,4 @@
-# Messages, the lock, and packages from Debian and PyPI. The caller sets `root`.
+# Messages, the lock, and packages from Debian, conda-forge and PyPI. The caller sets `root`.
 
 cache=${XDG_CACHE_HOME:-${HOME:-$root/build}/.cache}/omniattn
 if ! mkdir -p "$cache" 2>/dev/null || [[ ! -w $cache ]]; then
@@ -63,6 +63,20 @@ need_programs() {
         have "${pair%=*}" || missing+=("${pair##*=}")
     done
     ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
+}
+
+# conda_install PREFIX PACKAGE... The caller marks the prefix as complete once it is.
+conda_install() {
+    local tool
+    if ! tool=$(command -v "${MAMBA_EXE:-micromamba}" || command -v mamba || command -v "${CONDA_EXE:-conda}"); then
+        say "install micromamba, mamba or conda, so that this script can get from conda-forge: ${*:2}"
+        return 1
+    fi
+    say "installing from conda-forge into $1"
+    rm -rf "$1" # what an interrupted install left
+    quietly "$tool" create --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}" && return
+    say "make sure that $tool can get from conda-forge: ${*:2}"
+    return 1
 }
 
 # Prints the bin folder of the environment for scripts/requirements-NAME.txt.

@@ -9,6 +9,16 @@ check() {
     "${@:2}" "${matching[@]}" || failed+=("${2##*/}")
 }
 
+# From this release on, clang-tidy skips system headers, which makes it ten times faster on tests.
+tidy_version=22
+tidy_prefix=$cache/clang-tidy-$tidy_version
+
+need_clang_tidy() {
+    [[ -e $tidy_prefix/complete ]] && return
+    conda_install "$tidy_prefix" "clang-tools=$tidy_version" "clang-$tidy_version"
+    touch "$tidy_prefix/complete"
+}
+
 # A precompiled header belongs to the compiler that made it, so this folder has none.
 configure_for_tidy() {
     need_build_tools
@@ -20,7 +30,8 @@ configure_for_tidy() {
 }
 
 clang_tidy() {
-    printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "$build_root/lint" 2>&1 |
+    printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" "$tidy_prefix/bin/clang-tidy" --quiet \
+        -p "$build_root/lint" --extra-arg=--no-default-config 2>&1 |
         sed -E '/^[0-9]+ warnings? generated/d'
 }
 
@@ -32,7 +43,7 @@ lint() {
         mapfile -t files < <(git -C "$root" ls-files --cached --others --exclude-standard)
     fi
     cd "$root" || return
-    set_up need_programs clang-format=clang-format clang-tidy=clang-tidy shellcheck=shellcheck
+    set_up need_programs clang-format=clang-format shellcheck=shellcheck
     set_up need_python_tools lint
     tools=$(python_tools lint)
     check '\.(c|h|cpp|hpp|cu|cuh)$' clang-format --dry-run --Werror
@@ -41,6 +52,7 @@ lint() {
     check '^(bench|bindings|scripts|tools)/.*\.py$' "$tools/mypy" --no-error-summary
     check '^dev$|^\.ci/run$|\.sh$' shellcheck
     if [[ " ${files[*]} " =~ \.(c|cpp)\  ]]; then
+        set_up need_clang_tidy
         set_up configure_for_tidy
         check '\.(c|cpp)$' clang_tidy
     fi

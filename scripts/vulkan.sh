@@ -95,13 +95,9 @@ expose_conda_runtime() {
 # need_conda REASON
 need_conda() {
     conda_is_ready && return
-    local tool
-    tool=$(command -v "${MAMBA_EXE:-micromamba}" || command -v mamba || command -v "${CONDA_EXE:-conda}") ||
-        die "this machine lacks $1. Install micromamba, mamba or conda and run this again; or install a Vulkan SDK of 1.4.321 or later and, without a GPU, lavapipe from Mesa 26 or later."
-    say "this machine lacks $1; installing Vulkan from conda-forge into $conda_prefix"
-    rm -rf "$conda_prefix" # what an interrupted install left
-    quietly "$tool" create --yes --prefix "$conda_prefix" --override-channels --channel conda-forge \
-        "${conda_packages[@]}" || die "could not install from conda-forge: ${conda_packages[*]}"
+    say "this machine lacks $1"
+    conda_install "$conda_prefix" "${conda_packages[@]}" ||
+        die "or else install a Vulkan SDK of 1.4.321 or later and, if there is no GPU, lavapipe from Mesa 26 or later"
     expose_conda_runtime
     touch "$conda_prefix/complete"
 }
