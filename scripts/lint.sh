@@ -29,10 +29,17 @@ configure_for_tidy() {
         -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
 }
 
+# A file that CMake does not build needs another project's headers, and cannot be parsed here.
 clang_tidy() {
-    printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" "$tidy_prefix/bin/clang-tidy" --quiet \
-        -p "$build_root/lint" --extra-arg=--no-default-config 2>&1 |
-        sed -E '/^[0-9]+ warnings? generated/d'
+    local file
+    for file; do
+        if grep -qF "/$file\"" "$build_root/lint/compile_commands.json"; then
+            printf '%s\0' "$file"
+        else
+            say "clang-tidy skips $file, which is not part of the build"
+        fi
+    done | xargs -0 -r -n 1 -P "$(nproc)" "$tidy_prefix/bin/clang-tidy" --quiet \
+        -p "$build_root/lint" --extra-arg=--no-default-config
 }
 
 lint() {
