@@ -10,9 +10,26 @@ add_executable(omniattn_tests
   support/problem.cpp
   support/promises.cpp
   support/random.cpp
+  support/refusal.cpp
   support/results.cpp)
 target_sources(omniattn_tests PRIVATE
   basics_test.cpp
+  closed_form_test.cpp
+  comparison_test.cpp
+  convert_test.cpp
+  device_test.cpp
+  forward_errors_test.cpp
+  large_test.cpp
+  layouts_test.cpp
+  mask_views_test.cpp
+  masked_test.cpp
+  numerics_test.cpp
+  overlap_test.cpp
+  plan_test.cpp
+  positions_test.cpp
+  random_test.cpp
+  reuse_test.cpp
+  shapes_test.cpp
   mask_test.cpp)
 
 target_compile_features(omniattn_tests PRIVATE cxx_std_20)

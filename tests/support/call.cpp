@@ -10,8 +10,7 @@ constexpr int64_t per_sequence_stride = 12;
 
 template <typename T>
 std::vector<T> entries_in(oa_range range) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    const auto *first = reinterpret_cast<const T *>(range.address);
+    const auto *first = reinterpret_cast<const T *>(host_pointer(range.address));
     return {first, first + range.bytes / sizeof(T)};
 }
 

@@ -50,7 +50,7 @@ public:
     // Fails the test if any byte at all has changed.
     void expect_nothing_written();
 
-    // Uploads everything afresh, with these lengths if given. Keys past the first ones stay NaN.
+    // Uploads everything afresh, with these lengths if given. Keys that were unused stay NaN.
     void reset(const std::vector<int32_t> &kv_lens = {});
 
 private:

@@ -61,6 +61,9 @@ inline Recording make_recording(oa_device *device) {
     return Recording(recording);
 }
 
+// NOLINTNEXTLINE(performance-no-int-to-ptr)
+inline uint8_t *host_pointer(uint64_t address) { return reinterpret_cast<uint8_t *>(address); }
+
 inline int64_t size_of(oa_dtype dtype) { return static_cast<int64_t>(oa_dtype_bytes(dtype, 1)); }
 
 inline int64_t round_up(int64_t value, int64_t step) { return (value + step - 1) / step * step; }

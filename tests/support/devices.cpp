@@ -10,7 +10,7 @@ namespace {
 constexpr int32_t most_devices = 16;
 
 std::vector<std::string> list_in_environment(const char *variable) {
-    const char *text = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
+    const char *text = std::getenv(variable);
     std::istringstream stream(text != nullptr ? text : "");
     std::vector<std::string> entries;
     for (std::string entry; std::getline(stream, entry, ',');) {
@@ -19,11 +19,13 @@ std::vector<std::string> list_in_environment(const char *variable) {
     return entries;
 }
 
-void log_message(void * /*user*/, oa_log_level level, const char *message) {
+void log_message(void *user, oa_log_level level, const char *message) {
     if (level == OA_LOG_ERROR) {
         ADD_FAILURE() << "The device logged an error: " << message;
     } else if (level == OA_LOG_WARNING) {
         std::cout << "The device warns: " << message << '\n';
+    } else if (std::string_view(message).starts_with("compiled ")) {
+        static_cast<Device *>(user)->compiles++;
     }
 }
 
@@ -37,11 +39,11 @@ public:
             }
         }
         Device &device = devices_.emplace_back(id, Device{}).second;
-        const oa_device_desc desc =
-            OA_DEVICE_DESC(.backend = id.backend, .index = id.index,
-                           .validate = id.backend == OA_BACKEND_VULKAN,
-                           .no_matrix_units = id.no_matrix_units,
-                           .max_shared_bytes = id.max_shared_bytes, .log = log_message);
+        const oa_device_desc desc = OA_DEVICE_DESC(.backend = id.backend, .index = id.index,
+                                                   .validate = id.backend == OA_BACKEND_VULKAN,
+                                                   .no_matrix_units = id.no_matrix_units,
+                                                   .max_shared_bytes = id.max_shared_bytes,
+                                                   .log = log_message, .log_user = &device);
         if (oa_device_open(&desc, &device.handle, &device.error) == OA_OK) {
             MUST(oa_device_get_info(device.handle, &device.info, &error));
         }
@@ -59,7 +61,6 @@ private:
     std::deque<std::pair<DeviceId, Device>> devices_;
 };
 
-// NOLINTNEXTLINE(cert-err58-cpp): GoogleTest takes environments before main runs
 auto *const open_devices =
     dynamic_cast<OpenDevices *>(testing::AddGlobalTestEnvironment(new OpenDevices));
 

@@ -34,6 +34,7 @@ struct Device {
     oa_device *handle = nullptr;  // null if opening failed
     oa_error error{};
     oa_device_info info = OA_DEVICE_INFO();
+    int compiles = 0;  // by its log
 
     [[nodiscard]] bool offers(const std::string &kernel) const;
 };

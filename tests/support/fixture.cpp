@@ -59,9 +59,13 @@ std::optional<Results> KernelTest::check(const Problem &problem, const Results *
     if (!plan) {
         return std::nullopt;
     }
+    return check_with(plan.get(), problem, wanted);
+}
+
+Results KernelTest::check_with(const oa_plan *plan, const Problem &problem, const Results *wanted) {
     SCOPED_TRACE(context(problem));
     try {
-        Call call(device(), plan.get(), problem);
+        Call call(device(), plan, problem);
         SCOPED_TRACE(std::string(call.info.kernel) + " with " + call.info.kernel_settings);
         if (kernel.name != nullptr) {
             EXPECT_STREQ(call.info.kernel, kernel.name);

@@ -28,6 +28,10 @@ protected:
     // Runs the problem and compares it with `wanted`, or with expected(). Empty if declined.
     std::optional<Results> check(const Problem &problem, const Results *wanted = nullptr);
 
+    // The same, with a plan that the test already has.
+    Results check_with(const oa_plan *plan, const Problem &problem,
+                       const Results *wanted = nullptr);
+
     // The lines that a failure prints about a problem.
     [[nodiscard]] std::string context(const Problem &problem) const;
 
@@ -45,11 +49,15 @@ inline std::string name_of_test(const testing::TestParamInfo<Kernel> &info) {
 
 }  // namespace oa_test
 
-// Declares a suite for TEST_P, whose tests get names like Suite.Test/vulkan_matrix.
-#define OA_SUITE(Suite, kernels)                          \
-    class Suite : public oa_test::KernelTest {};          \
+// For a class derived from KernelTest. Its TEST_Ps get names like Suite.Test/vulkan_matrix.
+#define OA_INSTANTIATE(Suite, kernels)                    \
     GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Suite); \
     INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(kernels), oa_test::name_of_test)
+
+// These declare the class too.
+#define OA_SUITE(Suite, kernels)                 \
+    class Suite : public oa_test::KernelTest {}; \
+    OA_INSTANTIATE(Suite, kernels)
 #define SUITE_ON_EVERY_KERNEL(Suite) OA_SUITE(Suite, oa_test::all_kernels())
 #define SUITE_ON_KERNEL(Suite, name) OA_SUITE(Suite, oa_test::kernels_named(name))
 // Its plans choose their own kernel.

@@ -160,7 +160,6 @@ oa_plan_desc plan_desc_of(const Problem &problem, const char *kernel) {
     if (!problem.settings.empty()) {
         desc.kernel_settings = problem.settings.c_str();
     } else if (kernel != nullptr) {
-        // NOLINTNEXTLINE(concurrency-mt-unsafe)
         desc.kernel_settings = std::getenv("OMNIATTN_KERNEL_SETTINGS");
     }
     return desc;

@@ -187,6 +187,14 @@ uint32_t bits_of(float value) {
 
 }  // namespace
 
+Results slice(const Results &results, const Shape &shape, int64_t first, int64_t count) {
+    const auto rows = [&](const std::vector<float> &all, int64_t width) {
+        return std::vector<float>(all.begin() + first * width,
+                                  all.begin() + (first + count) * width);
+    };
+    return {rows(results.out, shape.v_dim), rows(results.lse, 1), rows(results.row_max, 1)};
+}
+
 testing::AssertionResult within_bounds(const Problem &problem, const Results &actual,
                                        const Results &expected) {
     const Comparison strict(problem, actual, expected, {});

@@ -26,6 +26,9 @@ inline RowIndex row_index(const Shape &shape, int64_t flat) {
     return {lane / shape.q_heads, lane % shape.q_heads, flat % shape.q_len};
 }
 
+// `count` rows, from the flat index `first`, of a call that gave all three results.
+Results slice(const Results &results, const Shape &shape, int64_t first, int64_t count);
+
 // `expected` holds all three results.
 testing::AssertionResult within_bounds(const Problem &problem, const Results &actual,
                                        const Results &expected);

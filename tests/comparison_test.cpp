@@ -1,0 +1,63 @@
+// The harness itself: it must notice what it is there to notice.
+#include <gtest/gtest-spi.h>
+
+#include "support/call.hpp"
+#include "support/devices.hpp"
+#include "support/formula.hpp"
+
+namespace oa_test {
+namespace {
+
+// Whether right results still pass after `spoil`. Row 0 is empty.
+bool passes(oa_dtype dtype, const std::function<void(Results &)> &spoil) {
+    const Problem problem{.shape = {1, 4, 4, 64, 63, 16}, .types = {dtype}, .causal = true};
+    const Results right = formula(problem);
+    Results spoilt = right;
+    spoil(spoilt);
+    return within_bounds(problem, spoilt, right);
+}
+
+std::function<void(Results &)> scale_by(float factor, size_t first_element = 0) {
+    return [=](Results &results) {
+        for (size_t i = first_element; i < results.out.size(); i++) {
+            results.out[i] *= factor;
+        }
+    };
+}
+
+TEST(Harness, HoldsOutputsToTheBoundOfTheirType) {
+    for (const auto &[dtype, bound] :
+         {std::pair{OA_F32, 1e-5F}, {OA_F16, 1e-3F}, {OA_BF16, 5e-3F}}) {
+        EXPECT_TRUE(passes(dtype, scale_by(1 + 0.9F * bound)));
+        EXPECT_FALSE(passes(dtype, scale_by(1 + 1.2F * bound)));
+    }
+}
+
+TEST(Harness, FindsOneWrongRowThatTheWholeNormHides) {
+    EXPECT_FALSE(passes(OA_BF16, scale_by(1.05F, size_t{255} * 16)));
+}
+
+TEST(Harness, WantsEmptyRowsExact) {
+    EXPECT_FALSE(passes(OA_F16, [](Results &results) { results.out[0] = 1e-30F; }));
+    EXPECT_FALSE(passes(OA_F16, [](Results &results) { results.lse[0] = -3e38F; }));
+    EXPECT_FALSE(passes(OA_F16, [](Results &results) { results.row_max[0] = 0; }));
+}
+
+TEST(Harness, FindsNanAndWrongSummaries) {
+    EXPECT_FALSE(passes(OA_F16, [](Results &results) { results.out.back() = NAN; }));
+    EXPECT_FALSE(passes(OA_F16, [](Results &results) { results.lse.back() = NAN; }));
+    EXPECT_FALSE(passes(OA_F16, [](Results &results) { results.lse.back() *= 1.0002F; }));
+    EXPECT_FALSE(passes(OA_F16, [](Results &results) { results.row_max.back() += 0.001F; }));
+}
+
+TEST(Harness, FindsAStrayWriteAndAnUnwrittenResult) {
+    const Problem problem{.shape = {1, 1, 1, 2, 2, 8}};
+    const Plan plan = make_plan(reference_device(), plan_desc_of(problem, nullptr));
+    Call call(reference_device(), plan.get(), problem);
+    EXPECT_FALSE(within_bounds(problem, call.collect(), formula(problem)));
+    call.args.out.address += 16;
+    EXPECT_NONFATAL_FAILURE(call.run(), "from byte 32 of out");
+}
+
+}  // namespace
+}  // namespace oa_test
