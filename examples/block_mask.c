@@ -25,7 +25,7 @@ typedef struct example {
 } example;
 
 static int32_t document_start(int32_t token) {
-    static const int32_t starts[] = {700, 500, 0};
+    static const int32_t starts[] = {720, 400, 0};
     const int32_t *start = starts;
     while (*start > token) {
         start++;
