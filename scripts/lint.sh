@@ -49,6 +49,7 @@ lint() {
     else
         mapfile -t files < <(git -C "$root" ls-files --cached --others --exclude-standard)
     fi
+    ((${#files[@]} > 0)) || die "git lists no files in $root; name those to check"
     cd "$root" || return
     set_up need_programs clang-format=clang-format shellcheck=shellcheck
     set_up need_python_tools lint
