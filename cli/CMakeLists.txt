@@ -2,9 +2,17 @@ add_executable(omniattn_cli
   device.c
   devices.c
   failure.c
+  filesystem.c
+  input_file.c
   json.c
   main.c
-  options.c)
+  npy.c
+  options.c
+  output_files.c
+  run.c
+  run_compute.c
+  run_problem.c
+  run_report.c)
 set_target_properties(omniattn_cli PROPERTIES OUTPUT_NAME omniattn)
 target_include_directories(omniattn_cli PRIVATE .)
 target_compile_definitions(omniattn_cli PRIVATE $<$<PLATFORM_ID:Linux>:_XOPEN_SOURCE=700>)

@@ -3,7 +3,8 @@
 
 #include "commands.h"
 
-static const cli_command *const commands[] = {&cli_devices_command, &cli_bench_command};
+static const cli_command *const commands[] = {&cli_devices_command, &cli_run_command,
+                                              &cli_bench_command};
 
 /* Subcommands whose features do not exist yet. */
 static const char *const reserved_names[] = {"mask", "check", "tune"};

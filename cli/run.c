@@ -1,0 +1,165 @@
+/* The options and the steps of `omniattn run`. */
+#include "run.h"
+
+#include "commands.h"
+
+enum { UNBOUNDED = -1, MAX_BLOCK = 1024 };
+
+static oa_status parse_window(const char *text, void *field, oa_error *error) {
+    int32_t sides[2];
+    CLI_TRY(cli_read_integers(text, 2, UNBOUNDED, INT32_MAX, sides, NULL, error));
+    run_window *window = field;
+    window->given = true;
+    if (sides[0] != UNBOUNDED) {
+        window->left = (oa_optional_i32)OA_GIVEN(sides[0]);
+    }
+    if (sides[1] != UNBOUNDED) {
+        window->right = (oa_optional_i32)OA_GIVEN(sides[1]);
+    }
+    return OA_OK;
+}
+
+static oa_status parse_block(const char *text, void *field, oa_error *error) {
+    int32_t sizes[2];
+    CLI_TRY(cli_read_integers(text, 2, 1, MAX_BLOCK, sizes, NULL, error));
+    *(run_block *)field = (run_block){sizes[0], sizes[1]};
+    return OA_OK;
+}
+
+static oa_status parse_softcap(const char *text, void *field, oa_error *error) {
+    const oa_optional_f32 *cap = field;
+    CLI_TRY(cli_parse_f32(text, field, error));
+    return cap->value > 0 ? OA_OK : CLI_BAD_INPUT(error, "the soft cap must be positive");
+}
+
+#define FIELD(name) offsetof(run_options, name)
+static const cli_option option_table[] = {
+    {"--q", "F", cli_parse_text, FIELD(inputs[RUN_Q]), "queries [batch, heads, tokens, dim]",
+     CLI_REQUIRED},
+    {"--k", "F", cli_parse_text, FIELD(inputs[RUN_K]), "keys, whose heads divide the queries'",
+     CLI_REQUIRED},
+    {"--v", "F", cli_parse_text, FIELD(inputs[RUN_V]), "values, whose dim may differ",
+     CLI_REQUIRED},
+    {"--out", "F", cli_parse_text, FIELD(outputs[RUN_OUT]), "the output, written as f32",
+     CLI_REQUIRED},
+    {"--lse", "F", cli_parse_text, FIELD(outputs[RUN_LSE]), "also write log2(sum(exp(score)))"},
+    {"--row-max", "F", cli_parse_text, FIELD(outputs[RUN_ROW_MAX]),
+     "also write max(score) * log2(e)"},
+    {"--device", "DEVICE", cli_parse_device, FIELD(device), CLI_DEVICE_HELP},
+    {"--kernel", "NAME", cli_parse_text, FIELD(kernel), "use this kernel or fail"},
+    {"--dtype", "TYPE", cli_parse_dtype, FIELD(dtype),
+     "f32, f16 or bf16; by default f16 for an f16 Q file, or else f32"},
+    {"--kv-dtype", "TYPE", cli_parse_dtype, FIELD(kv_dtype), "another type for K and V"},
+    {"--scale", "X", cli_parse_f32, FIELD(scale), "by default 1 / sqrt(dim)"},
+    {"--causal", NULL, cli_parse_switch, FIELD(causal), "hide keys after the row's position"},
+    {"--q-offset", "N", cli_parse_i32, FIELD(q_offset),
+     "the first row's position; by default the last row meets the last key"},
+    {"--window", "LEFT,RIGHT", parse_window, FIELD(window),
+     "keys seen either side of the row's position; -1 is unbounded"},
+    {"--kv-lens", "F", cli_parse_text, FIELD(inputs[RUN_KV_LENS]), "keys in use [batch]"},
+    {"--softcap", "X", parse_softcap, FIELD(softcap), "score = X * tanh(score / X)"},
+    {"--mask-file", "F", cli_parse_text, FIELD(inputs[RUN_MASK]),
+     "booleans [batch, heads, queries, keys], true where visible"},
+    {"--block", "Q,KV", parse_block, FIELD(block), "the mask's block size; by default 128,128"},
+    {"--json", NULL, cli_parse_switch, FIELD(json), "print the report as JSON"},
+    {"--verbose", NULL, cli_parse_switch, FIELD(device.verbose), CLI_VERBOSE_HELP},
+    /* Reserved. */
+    {"--alibi"},
+    {"--bias"},
+    {"--sinks"},
+    {"--mask"},
+    {"--score"},
+    {"--tensor"},
+    {"--scalar"},
+    {"--dropout"},
+    {"--seed"},
+    {"--dout"},
+    {"--dlse"},
+    {"--dq"},
+    {"--dk"},
+    {"--dv"},
+    {"--grad"},
+    {0},
+};
+_Static_assert(CLI_COUNT(option_table) <= CLI_MAX_OPTIONS, "raise CLI_MAX_OPTIONS");
+
+static const char *const input_options[RUN_INPUTS] = {"--q", "--k", "--v", "--kv-lens",
+                                                      "--mask-file"};
+static const char *const output_options[RUN_OUTPUTS] = {"--out", "--lse", "--row-max"};
+
+typedef struct run_state {
+    run_options options;
+    cli_input_file inputs[RUN_INPUTS];
+    cli_output_file outputs[RUN_OUTPUTS];
+    run_problem problem;
+    cli_device device;
+} run_state;
+
+static oa_status open_files(run_state *state, oa_error *error) {
+    const run_options *options = &state->options;
+    for (int i = 0; i < RUN_INPUTS; i++) {
+        CLI_TRY(cli_input_read(&state->inputs[i], input_options[i], options->inputs[i], error));
+    }
+    for (int i = 0; i < RUN_OUTPUTS; i++) {
+        state->outputs[i] = (cli_output_file){output_options[i], options->outputs[i]};
+    }
+    return cli_outputs_prepare(state->outputs, RUN_OUTPUTS, state->inputs, RUN_INPUTS, error);
+}
+
+/* Results lack the leading axes that Q's file lacks. */
+static void shape_outputs(run_state *state) {
+    const npy_array *q = &state->inputs[RUN_Q].array;
+    for (int i = 0; i < RUN_OUTPUTS; i++) {
+        cli_output_file *output = &state->outputs[i];
+        const int missing_dim = i != RUN_OUT;
+        output->rank = (q->rank > 0 ? q->rank : 1) - missing_dim;
+        output->shape[0] = 1;
+        output->shape[RUN_DIM] = state->inputs[RUN_V].array.shape[RUN_DIM];
+        for (int axis = RUN_BATCH; axis < RUN_DIM; axis++) {
+            output->shape[axis + missing_dim] = q->shape[axis];
+        }
+    }
+}
+
+static void note_idle_options(const run_options *options) {
+    if (options->block.q > 0 && !options->inputs[RUN_MASK]) {
+        fputs("omniattn: note: --block has no effect without a mask\n", stderr);
+    }
+    if (options->q_offset.given && !options->causal && !options->window.given) {
+        fputs("omniattn: note: --q-offset has no effect without --causal or --window\n", stderr);
+    }
+}
+
+static oa_status run_steps(run_state *state, char **arguments, oa_error *error) {
+    run_options *options = &state->options;
+    CLI_TRY(cli_parse_options(option_table, arguments, options, error));
+    CLI_TRY(open_files(state, error));
+    CLI_TRY(run_problem_load(&state->problem, options, state->inputs, error));
+    shape_outputs(state);
+    note_idle_options(options);
+
+    run_summary summary = {0};
+    CLI_TRY(cli_device_open(&options->device, &state->device, error));
+    cli_device_note_software(&state->device);
+    CLI_TRY(run_compute(state->device.handle, options, &state->problem, state->outputs, &summary,
+                        error));
+    CLI_TRY(cli_outputs_write(state->outputs, RUN_OUTPUTS, error));
+    run_report(options, &state->device, &state->problem, &summary);
+    return OA_OK;
+}
+
+static oa_status run_attention(char **arguments, oa_error *error) {
+    run_state state = {0};
+    const oa_status status = run_steps(&state, arguments, error);
+    oa_device_close(state.device.handle);
+    run_problem_destroy(&state.problem);
+    cli_outputs_release(state.outputs, RUN_OUTPUTS);
+    for (int i = 0; i < RUN_INPUTS; i++) {
+        cli_input_release(&state.inputs[i]);
+    }
+    return status;
+}
+
+const cli_command cli_run_command = {"run", "--q F --k F --v F --out F [OPTION]...",
+                                     "Compute attention from .npy files.", option_table,
+                                     run_attention};

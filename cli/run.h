@@ -1,0 +1,81 @@
+/* omniattn run: files become a problem on the host, which a device turns into results. */
+#ifndef CLI_RUN_H
+#define CLI_RUN_H
+
+#include "device.h"
+#include "output_files.h"
+
+enum { RUN_Q, RUN_K, RUN_V, RUN_KV_LENS, RUN_MASK, RUN_INPUTS };
+enum { RUN_OUT, RUN_LSE, RUN_ROW_MAX, RUN_OUTPUTS };
+enum { RUN_OPERANDS = RUN_V + 1 };
+
+/* The axes of Q, K, V and the output. A mask has keys in place of dim. */
+enum { RUN_BATCH, RUN_HEADS, RUN_TOKENS, RUN_DIM };
+
+typedef struct run_window {
+    bool given;
+    oa_optional_i32 left;
+    oa_optional_i32 right;
+} run_window;
+
+/* All zero if not given. */
+typedef struct run_block {
+    int32_t q;
+    int32_t kv;
+} run_block;
+
+typedef struct run_options {
+    const char *inputs[RUN_INPUTS];
+    const char *outputs[RUN_OUTPUTS];
+    cli_device_choice device;
+    const char *kernel;
+    oa_dtype dtype;
+    oa_dtype kv_dtype;
+    oa_optional_f32 scale;
+    oa_optional_f32 softcap;
+    oa_optional_i32 q_offset;
+    bool causal;
+    run_window window;
+    run_block block;
+    bool json;
+} run_options;
+
+/* Q, K or V, contiguous and rounded. */
+typedef struct run_operand {
+    oa_dtype dtype;
+    int64_t shape[NPY_MAX_RANK];
+    void *data;
+    size_t bytes;
+} run_operand;
+
+typedef struct run_problem {
+    run_operand operands[RUN_OPERANDS];
+    int32_t *kv_lens;     /* NULL if not given */
+    int64_t kv_len_count; /* the batch, or 1 for a length that all share */
+    oa_mask *mask;        /* NULL if not given or empty */
+} run_problem;
+
+/* Checks the files against each other and converts them, releasing each one's data when done.
+ * Destroy the problem after a failure too. */
+oa_status run_problem_load(run_problem *problem, const run_options *options, cli_input_file *files,
+                           oa_error *error);
+void run_problem_destroy(run_problem *problem);
+
+/* What ran. It outlasts the plan. */
+typedef struct run_summary {
+    char kernel[64];
+    char settings[512];
+    char passed_over[4096];
+    run_block plan_block;
+    double plan_seconds;
+    double seconds;
+} run_summary;
+
+/* Fills the values of the outputs that have a path, whose shapes must be set. */
+oa_status run_compute(oa_device *device, const run_options *options, const run_problem *problem,
+                      cli_output_file *outputs, run_summary *summary, oa_error *error);
+
+void run_report(const run_options *options, const cli_device *device, const run_problem *problem,
+                const run_summary *summary);
+
+#endif

@@ -1,0 +1,223 @@
+/* Plans and runs the call of `omniattn run`. */
+#include <math.h>
+#include <string.h>
+#include <time.h>
+
+#include "run.h"
+
+/* Every kernel takes this mask block. */
+static const run_block default_block = {128, 128};
+enum { LEAST_PLAN_BLOCK = 16 };
+
+typedef struct run_call {
+    oa_device *device;
+    const run_options *options;
+    const run_problem *problem;
+    oa_plan *plan;
+    oa_buffer *inputs[RUN_INPUTS];
+    oa_buffer *outputs[RUN_OUTPUTS];
+    oa_recording *recording;
+    oa_mask_view mask;
+    oa_forward_args args;
+} run_call;
+
+static double wall_seconds(void) {
+    struct timespec now = {0};
+    timespec_get(&now, TIME_UTC);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static oa_status upload(oa_device *device, const void *data, size_t bytes, oa_buffer **buffer,
+                        oa_error *error) {
+    CLI_TRY(oa_buffer_create(device, bytes, buffer, error));
+    return oa_buffer_upload(*buffer, 0, data, bytes, error);
+}
+
+static oa_status upload_inputs(run_call *call, oa_error *error) {
+    const run_problem *problem = call->problem;
+    oa_tensor *const tensors[RUN_OPERANDS] = {&call->args.q, &call->args.k, &call->args.v};
+    for (int i = 0; i < RUN_OPERANDS; i++) {
+        const run_operand *operand = &problem->operands[i];
+        const int64_t *shape = operand->shape;
+        CLI_TRY(upload(call->device, operand->data, operand->bytes, &call->inputs[i], error));
+        *tensors[i] = oa_tensor_4d(oa_buffer_range(call->inputs[i]), operand->dtype, shape[0],
+                                   shape[1], shape[2], shape[3]);
+    }
+    if (problem->kv_len_count == 1) {
+        call->args.kv_len = (oa_optional_i32)OA_GIVEN(problem->kv_lens[0]);
+    } else if (problem->kv_len_count > 1) {
+        oa_buffer **buffer = &call->inputs[RUN_KV_LENS];
+        const size_t bytes = (size_t)problem->kv_len_count * sizeof *problem->kv_lens;
+        CLI_TRY(upload(call->device, problem->kv_lens, bytes, buffer, error));
+        call->args.kv_lens = oa_tensor_1d(oa_buffer_range(*buffer), OA_I32, problem->kv_len_count);
+    }
+    return OA_OK;
+}
+
+/* They start as NaN, so that an element which a faulty driver skips cannot pass for a result. */
+static oa_status create_outputs(run_call *call, cli_output_file *outputs, oa_error *error) {
+    const int64_t *shape = outputs[RUN_OUT].shape;
+    oa_tensor *const tensors[RUN_OUTPUTS] = {&call->args.out, &call->args.lse, &call->args.row_max};
+    for (int i = 0; i < RUN_OUTPUTS; i++) {
+        if (!outputs[i].path) {
+            continue;
+        }
+        const uint64_t count = cli_output_count(&outputs[i]);
+        outputs[i].values = cli_allocate(count, sizeof(float), error);
+        if (!outputs[i].values) {
+            return OA_ERROR_OUT_OF_HOST_MEMORY;
+        }
+        const size_t bytes = (size_t)count * sizeof(float);
+        memset(outputs[i].values, 0xFF, bytes);
+        CLI_TRY(upload(call->device, outputs[i].values, bytes, &call->outputs[i], error));
+        const oa_range memory = oa_buffer_range(call->outputs[i]);
+        *tensors[i] = i == RUN_OUT
+                          ? oa_tensor_4d(memory, OA_F32, shape[0], shape[1], shape[2], shape[3])
+                          : oa_tensor_3d(memory, OA_F32, shape[0], shape[1], shape[2]);
+    }
+    return OA_OK;
+}
+
+/* The output's rows are f32, so they are aligned whenever V's are. */
+static int32_t row_alignment(const run_problem *problem) {
+    uint64_t alignment = 16;
+    for (int i = 0; i < RUN_OPERANDS; i++) {
+        const run_operand *operand = &problem->operands[i];
+        while (oa_dtype_bytes(operand->dtype, (uint64_t)operand->shape[RUN_DIM]) % alignment != 0) {
+            alignment /= 2;
+        }
+    }
+    return (int32_t)alignment;
+}
+
+static oa_plan_desc describe_plan(const run_options *options, const run_problem *problem) {
+    const run_operand *q = &problem->operands[RUN_Q];
+    const run_operand *k = &problem->operands[RUN_K];
+    const run_operand *v = &problem->operands[RUN_V];
+    oa_plan_desc desc = OA_PLAN_DESC(.dtype = q->dtype, .k_dtype = k->dtype, .v_dtype = v->dtype,
+                                     .out_dtype = OA_F32);
+    desc.q_heads = (int32_t)q->shape[RUN_HEADS];
+    desc.kv_heads = (int32_t)k->shape[RUN_HEADS];
+    desc.qk_dim = (int32_t)q->shape[RUN_DIM];
+    desc.v_dim = (int32_t)v->shape[RUN_DIM];
+    desc.causal = options->causal;
+    desc.window = options->window.given;
+    desc.softcap = options->softcap.given;
+    desc.mask = problem->mask != NULL;
+    desc.alignment = row_alignment(problem);
+    desc.typical_batch = q->shape[RUN_BATCH];
+    desc.typical_q_len = q->shape[RUN_TOKENS];
+    desc.typical_kv_len = k->shape[RUN_TOKENS];
+    desc.kernel = options->kernel;
+    return desc;
+}
+
+/* Replaces the plan, and the mask that was packed for it. */
+static oa_status make_plan(run_call *call, run_block block, run_summary *summary, oa_error *error) {
+    oa_plan_destroy(call->plan);
+    oa_buffer_destroy(call->inputs[RUN_MASK]);
+    call->inputs[RUN_MASK] = NULL;
+
+    const oa_mask *mask = call->problem->mask;
+    oa_plan_desc desc = describe_plan(call->options, call->problem);
+    if (mask) {
+        desc.mask_block_q = block.q;
+        desc.mask_block_kv = block.kv;
+    }
+    CLI_TRY(oa_plan_create(call->device, &desc, &call->plan, error));
+    if (mask) {
+        CLI_TRY(oa_mask_upload(mask, call->plan, &call->inputs[RUN_MASK], &call->mask, error));
+        call->args.mask = &call->mask;
+    }
+    oa_call_info info = OA_CALL_INFO();
+    CLI_TRY(oa_forward_query(call->plan, &call->args, &info, error));
+    snprintf(summary->kernel, sizeof summary->kernel, "%s", info.kernel);
+    snprintf(summary->settings, sizeof summary->settings, "%s", info.kernel_settings);
+    snprintf(summary->passed_over, sizeof summary->passed_over, "%s", info.passed_over);
+    summary->plan_block = block;
+    return OA_OK;
+}
+
+static bool is_plan_block(int32_t size) {
+    return size >= LEAST_PLAN_BLOCK && (size & (size - 1)) == 0;
+}
+
+/* The plan takes the mask's own block size if that costs no faster kernel. Otherwise the mask is
+ * re-blocked, which changes no result. */
+static oa_status choose_plan(run_call *call, run_summary *summary, oa_error *error) {
+    const run_block wanted = call->options->block;
+    run_summary own = {0};
+    const bool usable = call->problem->mask && is_plan_block(wanted.q) &&
+                        is_plan_block(wanted.kv) && make_plan(call, wanted, &own, error) == OA_OK;
+    if (usable && (call->options->kernel || own.passed_over[0] == '\0')) {
+        *summary = own;
+        return OA_OK;
+    }
+    CLI_TRY(make_plan(call, default_block, summary, error));
+    const bool same_kernel = usable && strcmp(own.kernel, summary->kernel) == 0;
+    return same_kernel ? make_plan(call, wanted, summary, error) : OA_OK;
+}
+
+static oa_status download_output(const oa_buffer *buffer, cli_output_file *output,
+                                 bool must_be_finite, oa_error *error) {
+    const size_t count = (size_t)cli_output_count(output);
+    CLI_TRY(oa_buffer_download(buffer, 0, output->values, count * sizeof(float), error));
+    size_t faults = 0;
+    for (size_t i = 0; i < count; i++) {
+        const float value = output->values[i];
+        if (isnan(value) || (must_be_finite && isinf(value))) {
+            faults++;
+        }
+    }
+    if (faults > 0) {
+        return CLI_OTHER_FAILURE(error,
+                                 "%s: %zu of %zu results are not finite although the inputs are: "
+                                 "either scores or sums overflow f32, or the device is faulty",
+                                 output->option, faults, count);
+    }
+    return OA_OK;
+}
+
+static oa_status compute(run_call *call, cli_output_file *outputs, run_summary *summary,
+                         oa_error *error) {
+    CLI_TRY(upload_inputs(call, error));
+    CLI_TRY(create_outputs(call, outputs, error));
+    const double start = wall_seconds();
+    CLI_TRY(choose_plan(call, summary, error));
+    summary->plan_seconds = wall_seconds() - start;
+
+    CLI_TRY(oa_recording_create(call->device, &call->recording, error));
+    const oa_target target = oa_recording_target(call->recording);
+    CLI_TRY(oa_forward(call->plan, &call->args, &target, error));
+    CLI_TRY(oa_recording_run(call->recording, &summary->seconds, error));
+    for (int i = 0; i < RUN_OUTPUTS; i++) {
+        if (outputs[i].path) {
+            CLI_TRY(download_output(call->outputs[i], &outputs[i], i == RUN_OUT, error));
+        }
+    }
+    return OA_OK;
+}
+
+oa_status run_compute(oa_device *device, const run_options *options, const run_problem *problem,
+                      cli_output_file *outputs, run_summary *summary, oa_error *error) {
+    run_call call = {
+        .device = device,
+        .options = options,
+        .problem = problem,
+        .mask = OA_MASK_VIEW(),
+        .args =
+            OA_FORWARD_ARGS(.scale = options->scale, .softcap = options->softcap,
+                            .window_left = options->window.left,
+                            .window_right = options->window.right, .q_offset = options->q_offset),
+    };
+    const oa_status status = compute(&call, outputs, summary, error);
+    oa_recording_destroy(call.recording);
+    for (int i = 0; i < RUN_INPUTS; i++) {
+        oa_buffer_destroy(call.inputs[i]);
+    }
+    for (int i = 0; i < RUN_OUTPUTS; i++) {
+        oa_buffer_destroy(call.outputs[i]);
+    }
+    oa_plan_destroy(call.plan);
+    return status;
+}

@@ -1,0 +1,92 @@
+/* What `omniattn run` prints when it has succeeded. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "run.h"
+
+enum { JSON_FORMAT = 1 };
+
+static oa_mask_info info_of(const oa_mask *mask) {
+    oa_mask_info info = OA_MASK_INFO();
+    oa_mask_get_info(mask, &info, NULL);
+    return info;
+}
+
+static void write_block(cli_json *json, const char *key, run_block block) {
+    cli_json_begin_array(json, key);
+    cli_json_integer(json, NULL, block.q);
+    cli_json_integer(json, NULL, block.kv);
+    cli_json_end_array(json);
+}
+
+static void write_mask(cli_json *json, const oa_mask *mask, const run_summary *summary) {
+    const oa_mask_info info = info_of(mask);
+    cli_json_begin_object(json, "mask");
+    write_block(json, "block", (run_block){info.block_q, info.block_kv});
+    write_block(json, "plan_block", summary->plan_block);
+    cli_json_integer(json, "full_blocks", (int64_t)info.full_blocks);
+    cli_json_integer(json, "partial_blocks", (int64_t)info.partial_blocks);
+    cli_json_integer(json, "bytes", (int64_t)info.bytes);
+    cli_json_end_object(json);
+}
+
+static void write_json(const cli_device *device, const run_problem *problem,
+                       const run_summary *summary) {
+    const run_operand *q = &problem->operands[RUN_Q];
+    const run_operand *v = &problem->operands[RUN_V];
+    cli_json json = cli_json_begin_report(JSON_FORMAT);
+    cli_device_write_json(device, &json, "device");
+    cli_json_text(&json, "kernel", summary->kernel);
+    cli_json_text(&json, "settings", summary->settings);
+    cli_json_lines(&json, "passed_over", summary->passed_over);
+    cli_json_text(&json, "dtype", oa_dtype_name(q->dtype));
+    cli_json_text(&json, "kv_dtype", oa_dtype_name(v->dtype));
+    cli_json_integer(&json, "batch", q->shape[RUN_BATCH]);
+    cli_json_integer(&json, "q_heads", q->shape[RUN_HEADS]);
+    cli_json_integer(&json, "kv_heads", v->shape[RUN_HEADS]);
+    cli_json_integer(&json, "q_len", q->shape[RUN_TOKENS]);
+    cli_json_integer(&json, "kv_len", v->shape[RUN_TOKENS]);
+    cli_json_integer(&json, "qk_dim", q->shape[RUN_DIM]);
+    cli_json_integer(&json, "v_dim", v->shape[RUN_DIM]);
+    if (problem->mask) {
+        write_mask(&json, problem->mask, summary);
+    }
+    cli_json_number(&json, "seconds", summary->seconds);
+    cli_json_number(&json, "plan_seconds", summary->plan_seconds);
+    cli_json_end_object(&json);
+}
+
+static void print_text(const cli_device *device, const run_problem *problem,
+                       const run_summary *summary) {
+    printf("device:       %s, %s\n", device->id, device->info.name);
+    printf("kernel:       %s (%s)\n", summary->kernel, summary->settings);
+    for (const char *line = summary->passed_over; *line;) {
+        const size_t length = strcspn(line, "\n");
+        printf("passed over:  %.*s\n", (int)length, line);
+        line += length + (line[length] == '\n');
+    }
+    printf("inputs:      ");
+    for (int i = 0; i < RUN_OPERANDS; i++) {
+        const run_operand *operand = &problem->operands[i];
+        printf(" %c %s %s%c", "QKV"[i], oa_dtype_name(operand->dtype),
+               npy_format_shape(operand->shape, NPY_MAX_RANK).text, i == RUN_V ? '\n' : ',');
+    }
+    if (problem->mask) {
+        const oa_mask_info info = info_of(problem->mask);
+        printf("mask:         %" PRIu64 " full and %" PRIu64
+               " partial blocks of %dx%d, run at %dx%d\n",
+               info.full_blocks, info.partial_blocks, info.block_q, info.block_kv,
+               summary->plan_block.q, summary->plan_block.kv);
+    }
+    printf("time:         %.3f ms on the device, after %.0f ms of planning\n",
+           summary->seconds * 1e3, summary->plan_seconds * 1e3);
+}
+
+void run_report(const run_options *options, const cli_device *device, const run_problem *problem,
+                const run_summary *summary) {
+    if (options->json) {
+        write_json(device, problem, summary);
+    } else {
+        print_text(device, problem, summary);
+    }
+}
