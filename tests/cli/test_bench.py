@@ -1,0 +1,131 @@
+"""`omniattn bench` and bench/compare.py, on tiny shapes."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import BOUNDS, assert_fails, devices, omniattn, strict_json, succeed
+
+TINY = "1,2,1,20,40,32"
+DOCUMENTS = [3000, 517, 4099, 1200, 77, 2500, 3991, 1000]
+
+
+def triangle(length: int) -> int:
+    return length * (length + 1) // 2
+
+
+def test_standard_workloads_count_visible_scores() -> None:
+    scores_times_dim = {
+        "dense-d128": 64 * 4096**2 * 128,
+        "causal-d128": 64 * triangle(4096) * 128,
+        "dense-d64": 128 * 4096**2 * 64,
+        "dense-d256": 32 * 4096**2 * 256,
+        "causal-gqa-8k": 32 * triangle(8192) * 128,
+        "append": 32 * (triangle(1664) - triangle(1664 - 512)) * 128,
+        "window": 16 * (triangle(16384) - triangle(16384 - 1024)) * 128,
+        "documents": 16 * sum(map(triangle, DOCUMENTS)) * 128,
+        "softcap": 64 * triangle(4096) * 128,
+        "decode-b1-32k": 32 * 32768 * 128,
+        "decode-b32-4k": 32 * 32 * 4096 * 128,
+    }
+    listed = strict_json(succeed("bench", "--list", "--json"))["workloads"]
+    assert {each["name"]: each["flops"] / 4 for each in listed} == scores_times_dim
+    assert [each["documents"] for each in listed if each["documents"]] == [DOCUMENTS]
+    assert [each["caches"] for each in listed] == [1] * 9 + [5] * 2
+
+
+def test_each_variant_is_checked_and_timed(device: str) -> None:
+    variants = ["", ",causal", ",window=7", ",documents", ",softcap=2"]
+    shapes = [f"2,2,1,70,90,32{variant}" for variant in variants]
+    shapes += ["2,4,2,1,50,32", "1,1,1,40,20,32,causal"]
+    flags = [f"--shape={shape}" for shape in shapes]
+    report = strict_json(succeed("bench", "--json", "--device", device, *flags))
+    assert (report["format"], report["dtype"]) == (1, "f16")
+    assert [result["workload"] for result in report["results"]] == shapes
+    for result in report["results"]:
+        assert result["status"] == "ok"
+        assert 0 < result["min_seconds"] <= result["seconds"] <= result["max_seconds"]
+        assert 0 < result["out_error"] <= BOUNDS["f16"]
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f32"])
+def test_other_dtypes(dtype: str) -> None:
+    flags = ["--device", "reference", "--shape", "1,1,1,9,9,5", "--dtype", dtype]
+    (result,) = strict_json(succeed("bench", "--json", *flags))["results"]
+    assert result["out_error"] <= BOUNDS[dtype]
+    assert result["tflops"] == pytest.approx(4 * 5 * 81 / result["seconds"] / 1e12)
+
+
+def test_a_refused_configuration_stops_no_other() -> None:
+    awkward = os.fsdecode(b'a"\\\n\xff\xc3\xa9=1')
+    flags = ["--device=reference", "--kernel=reference", "--shape", TINY]
+    flags += ["--settings", awkward, "--settings", ""]
+    process = omniattn("bench", "--json", *flags)
+    assert_fails(process, 1, "1 of 2")
+    refused, timed = strict_json(process.stdout)["results"]
+    assert (refused["status"], timed["status"]) == ("refused", "ok")
+    assert refused["settings"] == 'a"\\\n\ufffd\xe9=1'
+    assert "seconds" not in refused
+    assert "refused" in omniattn("bench", *flags).stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("dense-d129", "no such workload"),
+        ("--shape 1,2,3", "6 integers"),
+        ("--shape 1,3,2,8,8,8", "multiple"),
+        ("--shape 1,1,1,8,8,577", "576"),
+        ("--shape 99999,99999,1,99999,8,8", "elements"),
+        (f"--shape {TINY},sparse", "variants"),
+        ("--settings tile_q=64", "--kernel"),
+        ("--device reference dense-d128", "too long"),
+    ],
+)
+def test_bad_requests(flags: str, cause: str) -> None:
+    assert_fails(omniattn("bench", *flags.split()), 2, cause)
+
+
+def test_a_software_device_defaults_to_small_shapes() -> None:
+    if not devices()[0]["software"] or devices()[0]["backend"] == "reference":
+        pytest.skip("the default device is not a software one")
+    process = omniattn("bench")
+    assert process.returncode == 0, process.stderr
+    assert "too long" in process.stderr
+    assert "1,4,4,256,256,64" in process.stdout
+
+
+# Its KHR path crashes at once. The others print one result and then crash.
+FAKE_GGML = """#!/bin/sh
+seconds=0.002
+[ -n "$GGML_VK_DISABLE_COOPMAT2" ] && seconds=
+[ -n "$GGML_VK_DISABLE_COOPMAT" ] && seconds=0.1
+echo '{"device": {"name": "fake"}, "results": ['
+[ -n "$seconds" ] && echo '{"workload": "'"$1"'", "status": "ok", "seconds": '$seconds'},'
+echo 'out of luck' >&2
+exit 3
+"""
+
+
+def test_compare_keeps_results_beside_failing_peers(tmp_path: Path) -> None:
+    ggml = tmp_path / "ggml"
+    ggml.write_text(FAKE_GGML)
+    ggml.chmod(0o755)
+    script = Path(__file__).parents[2] / "bench" / "compare.py"
+    peers = [f"--peer=ggml-{path}" for path in ("coopmat2", "khr", "scalar")]
+    flags = ["--kernel=reference", *peers, f"--ggml={ggml}", "--json=report.json"]
+    command = [sys.executable, "-B", str(script), TINY, f"{TINY},causal", *flags]
+    process = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert process.returncode == 1
+    assert "out of luck" in process.stdout
+
+    report = strict_json((tmp_path / "report.json").read_text())
+    figures = {each["contender"]: each for each in report["figures"] if each["workload"] == TINY}
+    rounds = {name: len(figure["round_seconds"]) for name, figure in figures.items()}
+    assert rounds == {"reference": 3, "ggml-coopmat2": 3, "ggml-khr": 1, "ggml-scalar": 1}
+    timed, untimed = report["ratios"]
+    assert (timed["peer"], timed["peers_without_time"]) == ("ggml-coopmat2", ["ggml-khr"])
+    assert timed["speedup"] == pytest.approx(0.002 / min(figures["reference"]["round_seconds"]))
+    assert untimed["speedup"] is None

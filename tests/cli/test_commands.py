@@ -1,0 +1,45 @@
+"""Help, version and `omniattn devices`."""
+
+import os
+import re
+
+import pytest
+from harness import assert_fails, devices, omniattn, strict_json, succeed
+
+
+def test_version() -> None:
+    assert re.fullmatch(r"omniattn \d+\.\d+\.\d+\n", succeed("--version"))
+
+
+@pytest.mark.parametrize("command", ["devices", "run", "bench"])
+def test_help(command: str) -> None:
+    assert command in succeed("--help")
+    assert "--json" in succeed(command, "--help")
+
+
+def test_unknown_commands() -> None:
+    assert_fails(omniattn(), 2, "usage")
+    assert_fails(omniattn("walk"), 2, "'walk'")
+    assert_fails(omniattn("devices", "--all"), 2, "--all")
+
+
+@pytest.mark.parametrize("command", ["mask", "check", "tune"])
+def test_reserved_commands_are_refused_by_name(command: str) -> None:
+    assert_fails(omniattn(command), 2, f"'{command}' is not supported")
+
+
+def test_text_and_json_list_the_same_devices() -> None:
+    text = succeed("devices")
+    assert devices()[-1]["id"] == "reference"
+    for device in devices():
+        assert device["kernels"]
+        for fact in (device["id"], device["name"], *device["kernels"]):
+            assert fact in text
+
+
+def test_a_missing_driver_is_listed_with_its_reason() -> None:
+    no_driver = dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), "absent.json")
+    process = omniattn("devices", "--json", env=os.environ | no_driver)
+    assert process.returncode == 0
+    reasons = {each["id"]: each["reason"] for each in strict_json(process.stdout)["unavailable"]}
+    assert reasons["vulkan:0"]
