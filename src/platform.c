@@ -1,6 +1,6 @@
 #include "platform.h"
 
-#include <stddef.h>
+#include <string.h>
 
 #ifdef _WIN32
 
@@ -34,7 +34,6 @@ double oa_host_seconds(void) {
 #else
 
 #include <dlfcn.h>
-#include <string.h>
 #include <time.h>
 
 void oa_mutex_init(oa_mutex *mutex) { pthread_mutex_init(mutex, NULL); }
@@ -74,4 +73,15 @@ void *oa_library_open(const char *const *names) {
         library = open_one(*names);
     }
     return library;
+}
+
+const char *oa_library_import(void *library, const oa_import *imports, size_t count, void *table) {
+    for (size_t i = 0; i < count; i++) {
+        const oa_function function = oa_library_function(library, imports[i].name);
+        if (function == NULL) {
+            return imports[i].name;
+        }
+        memcpy((char *)table + imports[i].offset, &function, sizeof function);
+    }
+    return NULL;
 }

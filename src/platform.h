@@ -2,6 +2,8 @@
 #ifndef OA_PLATFORM_H
 #define OA_PLATFORM_H
 
+#include <stddef.h>
+
 #ifdef _WIN32
 typedef struct oa_mutex {
     void *slim_lock;
@@ -22,6 +24,14 @@ typedef void (*oa_function)(void);
 void *oa_library_open(const char *const *names);
 oa_function oa_library_function(void *library, const char *name);
 void oa_library_close(void *library);
+
+typedef struct oa_import {
+    const char *name;
+    size_t offset; /* of the function pointer in the table */
+} oa_import;
+
+/* Fills a table of function pointers. Returns the first name that is missing, or NULL. */
+const char *oa_library_import(void *library, const oa_import *imports, size_t count, void *table);
 
 /* Monotonic, from an arbitrary start. */
 double oa_host_seconds(void);

@@ -50,3 +50,12 @@ foreach(shard RANGE ${last_shard})
 endforeach()
 
 add_subdirectory(interface)
+
+if(OMNIATTN_CUDA)
+  add_executable(cuda_compile_test cuda_compile_test.c)
+  target_include_directories(cuda_compile_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(cuda_compile_test PRIVATE omniattn::static)
+  add_test(NAME cuda_compile COMMAND cuda_compile_test)
+  # A cached kernel comes without the assembler's report.
+  set_tests_properties(cuda_compile PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT CUDA_CACHE_DISABLE=1)
+endif()

@@ -1,0 +1,13 @@
+target_compile_definitions(omniattn_objects PRIVATE OA_WITH_CUDA)
+target_sources(omniattn_objects PRIVATE
+  compiler.c
+  device.c
+  driver.c
+  hopper.c
+  kernel.c
+  launch.c
+  portable.c)
+
+# Kernels ship as source: each plan compiles the one instantiation that it needs.
+file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cu kernels/*.cuh)
+omniattn_embed(oa_cuda_sources ${kernel_sources} ${PROJECT_SOURCE_DIR}/src/arguments.def)

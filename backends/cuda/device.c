@@ -1,0 +1,182 @@
+/* Opening a device, its memory, and the backend's table. */
+#include "device.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "error.h"
+#include "kernel.h"
+#include "launch.h"
+
+oa_status oa_cuda_enter(const oa_cuda_device *cuda, oa_error *error) {
+    return OA_CU(&cuda->driver, cuCtxPushCurrent, cuda->context);
+}
+
+void oa_cuda_leave(const oa_cuda_device *cuda) {
+    oa_cu_handle popped = NULL;
+    cuda->driver.cuCtxPopCurrent(&popped);
+}
+
+static oa_status describe(oa_device *device, oa_error *error) {
+    oa_cuda_device *cuda = oa_cuda(device);
+    const oa_cu_driver *driver = &cuda->driver;
+    int major = 0;
+    int minor = 0;
+    int cache_bytes = 0;
+    int shared_bytes = 0;
+    const struct {
+        int attribute;
+        int *value;
+    } wanted[] = {
+        {OA_CU_DEVICE_MAJOR, &major},
+        {OA_CU_DEVICE_MINOR, &minor},
+        {OA_CU_DEVICE_L2_BYTES, &cache_bytes},
+        {OA_CU_DEVICE_SHARED_BYTES_OPT_IN, &shared_bytes},
+        {OA_CU_DEVICE_MULTIPROCESSORS, &cuda->multiprocessors},
+    };
+    for (size_t i = 0; i < sizeof wanted / sizeof *wanted; i++) {
+        OA_TRY(OA_CU(driver, cuDeviceGetAttribute, wanted[i].value, wanted[i].attribute,
+                     cuda->ordinal));
+    }
+    size_t memory_bytes = 0;
+    OA_TRY(OA_CU(driver, cuDeviceTotalMem, &memory_bytes, cuda->ordinal));
+    OA_TRY(OA_CU(driver, cuDeviceGetName, device->name, sizeof device->name, cuda->ordinal));
+    cuda->architecture = 10 * major + minor;
+    device->memory_bytes = memory_bytes;
+    device->cache_bytes = (uint64_t)cache_bytes;
+    device->shared_bytes = (uint32_t)shared_bytes;
+    snprintf(device->driver, sizeof device->driver, "CUDA %d.%d, NVRTC %d.%d, sm_%d",
+             driver->version / 1000, driver->version % 1000 / 10, cuda->nvrtc.major,
+             cuda->nvrtc.minor, cuda->architecture);
+    const int least_architecture = cuda->nvrtc.major >= 13 ? 75 : 70;
+    if (cuda->architecture < least_architecture) {
+        return OA_UNSUPPORTED(error, "%s is sm_%d, but with NVRTC %d the least is sm_%d",
+                              device->name, cuda->architecture, cuda->nvrtc.major,
+                              least_architecture);
+    }
+    return OA_OK;
+}
+
+static oa_status create_queue(oa_cuda_device *cuda, oa_error *error) {
+    OA_TRY(OA_CU(&cuda->driver, cuStreamCreate, &cuda->stream, OA_CU_STREAM_NON_BLOCKING));
+    OA_TRY(OA_CU(&cuda->driver, cuEventCreate, &cuda->started, 0));
+    return OA_CU(&cuda->driver, cuEventCreate, &cuda->finished, 0);
+}
+
+static oa_status open_device(oa_device *device, oa_error *error) {
+    oa_cuda_device *cuda = calloc(1, sizeof *cuda);
+    if (cuda == NULL) {
+        return OA_NO_MEMORY(error, "a device");
+    }
+    device->native = cuda;
+    oa_cu_driver *driver = &cuda->driver;
+    OA_TRY(oa_cu_driver_open(driver, error));
+    int count = 0;
+    OA_TRY(OA_CU(driver, cuDeviceGetCount, &count));
+    if (device->desc.index >= count) {
+        return OA_FAIL(error, OA_ERROR_NO_DEVICE, "index is %d, but CUDA has %d device%s",
+                       device->desc.index, count, count == 1 ? "" : "s");
+    }
+    OA_TRY(OA_CU(driver, cuDeviceGet, &cuda->ordinal, device->desc.index));
+    OA_TRY(oa_nvrtc_open(&cuda->nvrtc, driver->version / 1000, error));
+    OA_TRY(describe(device, error));
+    OA_TRY(OA_CU(driver, cuDevicePrimaryCtxRetain, &cuda->context, cuda->ordinal));
+    OA_TRY(oa_cuda_enter(cuda, error));
+    const oa_status status = create_queue(cuda, error);
+    oa_cuda_leave(cuda);
+    return status;
+}
+
+static void destroy_queue(const oa_cuda_device *cuda) {
+    if (cuda->stream != NULL) {
+        cuda->driver.cuStreamDestroy(cuda->stream);
+    }
+    if (cuda->started != NULL) {
+        cuda->driver.cuEventDestroy(cuda->started);
+    }
+    if (cuda->finished != NULL) {
+        cuda->driver.cuEventDestroy(cuda->finished);
+    }
+}
+
+static void close_device(oa_device *device) {
+    oa_cuda_device *cuda = oa_cuda(device);
+    if (cuda == NULL) {
+        return;
+    }
+    if (cuda->context != NULL) {
+        if (oa_cuda_enter(cuda, NULL) == OA_OK) {
+            destroy_queue(cuda);
+            oa_cuda_leave(cuda);
+        }
+        cuda->driver.cuDevicePrimaryCtxRelease(cuda->ordinal);
+    }
+    oa_nvrtc_close(&cuda->nvrtc);
+    oa_cu_driver_close(&cuda->driver);
+    free(cuda);
+}
+
+static oa_status allocate(oa_buffer *buffer, oa_error *error) {
+    const oa_cuda_device *cuda = oa_cuda(buffer->device);
+    OA_TRY(oa_cuda_enter(cuda, error));
+    const oa_status status =
+        OA_CU(&cuda->driver, cuMemAlloc, &buffer->memory.address, (size_t)buffer->memory.bytes);
+    oa_cuda_leave(cuda);
+    if (status == OA_ERROR_OUT_OF_DEVICE_MEMORY) {
+        return OA_FAIL(error, status, "out of device memory for a buffer of %" PRIu64 " bytes",
+                       buffer->memory.bytes);
+    }
+    return status;
+}
+
+static void release_buffer(oa_buffer *buffer) {
+    const oa_cuda_device *cuda = oa_cuda(buffer->device);
+    if (oa_cuda_enter(cuda, NULL) == OA_OK) {
+        cuda->driver.cuMemFree(buffer->memory.address);
+        oa_cuda_leave(cuda);
+    }
+}
+
+static oa_status finish_copy(const oa_cuda_device *cuda, oa_status status, oa_error *error) {
+    if (status == OA_OK) {
+        status = OA_CU(&cuda->driver, cuStreamSynchronize, cuda->stream);
+    }
+    oa_cuda_leave(cuda);
+    return status;
+}
+
+static oa_status upload(oa_buffer *buffer, uint64_t offset, const void *from, size_t bytes,
+                        oa_error *error) {
+    const oa_cuda_device *cuda = oa_cuda(buffer->device);
+    OA_TRY(oa_cuda_enter(cuda, error));
+    const uint64_t to = buffer->memory.address + offset;
+    return finish_copy(cuda, OA_CU(&cuda->driver, cuMemcpyHtoDAsync, to, from, bytes, cuda->stream),
+                       error);
+}
+
+static oa_status download(const oa_buffer *buffer, uint64_t offset, void *to, size_t bytes,
+                          oa_error *error) {
+    const oa_cuda_device *cuda = oa_cuda(buffer->device);
+    OA_TRY(oa_cuda_enter(cuda, error));
+    const uint64_t from = buffer->memory.address + offset;
+    return finish_copy(cuda, OA_CU(&cuda->driver, cuMemcpyDtoHAsync, to, from, bytes, cuda->stream),
+                       error);
+}
+
+static const oa_kernel *const kernels[] = {&oa_cuda_hopper.base, &oa_cuda_portable.base, NULL};
+
+const oa_backend_table oa_cuda_backend = {
+    .id = OA_BACKEND_CUDA,
+    .native_target = OA_TARGET_CUDA_STREAM,
+    .kernels = kernels,
+    .open = open_device,
+    .close = close_device,
+    .release_program = oa_cuda_release_program,
+    .allocate = allocate,
+    .release_buffer = release_buffer,
+    .upload = upload,
+    .download = download,
+    .submit = oa_cuda_submit,
+    .record = oa_cuda_record,
+};

@@ -1,0 +1,203 @@
+/* What kernels/hopper.cu accepts, its settings, and its tensor maps. */
+#include "device.h"
+#include "error.h"
+#include "kernel.h"
+#include "tensor.h"
+
+enum { STAGES = OA_FIRST_OWN_SETTING, Q_STAGES, OVERLAP, TAKE_TURNS };
+static const char *const own_settings[] = {"stages", "q_stages", "overlap", "take_turns", NULL};
+
+enum {
+    ARCHITECTURE = 90,
+    LARGEST_DIM = 256,
+    CONSUMER_ROWS = 64,
+    WARPGROUP = 128,
+    PANEL_COLUMNS = 64,
+    PANEL_ROW_BYTES = 128,
+    CONTROL_BYTES = 1024
+};
+
+static oa_status available(const oa_device *device, oa_error *reason) {
+    if (device->desc.no_matrix_units) {
+        return OA_UNSUPPORTED(reason, "the device was opened with no_matrix_units");
+    }
+    if (oa_cuda(device)->architecture != ARCHITECTURE) {
+        return OA_UNSUPPORTED(reason, "it needs sm_90, and the device is sm_%d",
+                              oa_cuda(device)->architecture);
+    }
+    return OA_OK;
+}
+
+static int32_t row_bytes(int32_t dim) {
+    return (dim + PANEL_COLUMNS - 1) / PANEL_COLUMNS * PANEL_ROW_BYTES;
+}
+
+static oa_cuda_block block(const oa_structure *structure, const oa_settings *settings) {
+    const int32_t *value = settings->value;
+    const int32_t query_bytes = value[OA_TILE_Q] * row_bytes(structure->qk_dim);
+    const int32_t stage_bytes =
+        value[OA_TILE_KV] * (row_bytes(structure->qk_dim) + row_bytes(structure->v_dim));
+    return (oa_cuda_block){
+        (uint32_t)(WARPGROUP * (1 + value[OA_TILE_Q] / CONSUMER_ROWS)),
+        (uint32_t)(value[Q_STAGES] * query_bytes + value[STAGES] * stage_bytes + CONTROL_BYTES),
+    };
+}
+
+static oa_status check_multiple(int32_t value, int32_t step, int32_t least, int32_t most,
+                                const char *name, oa_error *reason) {
+    if (value % step != 0 || value < least || value > most) {
+        return step == 1
+                   ? OA_UNSUPPORTED(reason, "%s is %d; it must be %d to %d", name, value, least,
+                                    most)
+                   : OA_UNSUPPORTED(reason, "%s is %d; it must be a multiple of %d from %d to %d",
+                                    name, value, step, least, most);
+    }
+    return OA_OK;
+}
+
+static oa_status check_structure(const oa_structure *structure, oa_error *reason) {
+    const oa_dtype compute = structure->compute_dtype;
+    if (compute == OA_F32) {
+        return OA_UNSUPPORTED(reason, "compute_dtype is f32; it must be f16 or bf16");
+    }
+    if (structure->k_dtype != compute || structure->v_dtype != compute) {
+        return OA_UNSUPPORTED(reason,
+                              "k_dtype and v_dtype are %s and %s; both must be compute_dtype, %s",
+                              oa_dtype_name(structure->k_dtype), oa_dtype_name(structure->v_dtype),
+                              oa_dtype_name(compute));
+    }
+    OA_TRY(check_multiple(structure->qk_dim, 8, 8, LARGEST_DIM, "qk_dim", reason));
+    OA_TRY(check_multiple(structure->v_dim, 8, 8, LARGEST_DIM, "v_dim", reason));
+    if (structure->alignment != 16) {
+        return OA_UNSUPPORTED(reason, "alignment is %d; it must be 16", structure->alignment);
+    }
+    if (structure->mask_block_q != 0) {
+        OA_TRY(check_multiple(structure->mask_block_q, 64, 64, 1024, "mask_block_q", reason));
+        OA_TRY(check_multiple(structure->mask_block_kv, 64, 64, 1024, "mask_block_kv", reason));
+    }
+    return OA_OK;
+}
+
+static oa_status check_settings(const oa_device *device, const oa_structure *structure,
+                                const oa_settings *settings, oa_error *reason) {
+    const int32_t *value = settings->value;
+    OA_TRY(check_multiple(value[OA_TILE_Q], CONSUMER_ROWS, CONSUMER_ROWS, 3 * CONSUMER_ROWS,
+                          "tile_q", reason));
+    OA_TRY(check_multiple(value[OA_TILE_KV], 16, 32, 256, "tile_kv", reason));
+    OA_TRY(check_multiple(value[STAGES], 1, 2, 4, "stages", reason));
+    OA_TRY(check_multiple(value[Q_STAGES], 1, 1, 2, "q_stages", reason));
+    OA_TRY(check_multiple(value[TAKE_TURNS], 1, 0, 1, "take_turns", reason));
+    if (structure->mask_block_q % value[OA_TILE_Q] != 0 ||
+        structure->mask_block_kv % value[OA_TILE_KV] != 0) {
+        return OA_UNSUPPORTED(
+            reason, "tile_q and tile_kv, %d and %d, must divide the mask's blocks, %d and %d",
+            value[OA_TILE_Q], value[OA_TILE_KV], structure->mask_block_q, structure->mask_block_kv);
+    }
+    return oa_cuda_check_shared(device, block(structure, settings), reason);
+}
+
+typedef struct tuning {
+    int32_t most_qk_dim;
+    int32_t most_v_dim;
+    oa_settings settings;
+} tuning;
+
+/* Fastest first. The first row that suits the head sizes, the mask and shared memory is taken. */
+static const tuning tunings[] = {
+    /* qk_dim, v_dim, {tile_q, tile_kv, stages, q_stages, take_turns} */
+    {64, 64, {{192, 128, 2, 2, 1, 1}}},   {128, 128, {{128, 128, 2, 2, 1, 1}}},
+    {192, 128, {{128, 128, 2, 1, 1, 1}}}, {256, 256, {{128, 80, 2, 1, 1, 1}}},
+    {256, 256, {{128, 64, 2, 2, 1, 1}}},  {256, 256, {{128, 64, 2, 1, 1, 1}}},
+    {128, 128, {{64, 128, 2, 2, 1, 0}}},  {256, 256, {{64, 64, 2, 2, 1, 0}}},
+    {256, 256, {{64, 32, 2, 1, 1, 0}}},
+};
+
+static bool suits(const tuning *row, const oa_problem *problem) {
+    const int64_t rows = problem->typical_q_len;
+    const bool idles_a_consumer =
+        rows != 0 && rows + CONSUMER_ROWS <= row->settings.value[OA_TILE_Q];
+    return problem->structure.qk_dim <= row->most_qk_dim &&
+           problem->structure.v_dim <= row->most_v_dim && !idles_a_consumer;
+}
+
+static oa_status configure(const oa_device *device, const oa_problem *problem,
+                           oa_settings *settings, oa_error *reason) {
+    OA_TRY(check_structure(&problem->structure, reason));
+    for (size_t i = 0; i < sizeof tunings / sizeof *tunings; i++) {
+        oa_settings candidate = *settings;
+        for (int setting = 0; setting <= TAKE_TURNS; setting++) {
+            oa_setting_default(&candidate, setting, tunings[i].settings.value[setting]);
+        }
+        if (suits(&tunings[i], problem) &&
+            check_settings(device, &problem->structure, &candidate, reason) == OA_OK) {
+            *settings = candidate;
+            return OA_OK;
+        }
+    }
+    return OA_ERROR_UNSUPPORTED; /* the last row suits every problem, so it has given the reason */
+}
+
+typedef struct mapped_tensor {
+    uint64_t address;
+    int32_t dim;
+    int32_t box_tokens;
+    uint64_t sizes[3]; /* tokens, heads, sequences */
+    uint64_t strides[3];
+} mapped_tensor;
+
+static oa_status encode(const oa_cu_driver *driver, mapped_tensor tensor, oa_cu_tensor_map *map,
+                        oa_error *error) {
+    /* A map has no empty axis. With no keys, the kernel asks only for a tile far outside it. */
+    const uint64_t sizes[] = {
+        (uint64_t)tensor.dim,
+        tensor.sizes[0] != 0 ? tensor.sizes[0] : 1,
+        tensor.strides[1] != 0 ? tensor.sizes[1] : 1,
+        tensor.strides[2] != 0 ? tensor.sizes[2] : 1,
+    };
+    const uint32_t box[] = {PANEL_COLUMNS, (uint32_t)tensor.box_tokens, 1, 1};
+    const uint32_t steps[] = {1, 1, 1, 1};
+    return OA_CU(driver, cuTensorMapEncodeTiled, map, OA_CU_MAP_UINT16, 4,
+                 oa_host_pointer(tensor.address), sizes, tensor.strides, box, steps,
+                 OA_CU_MAP_NO_INTERLEAVE, OA_CU_MAP_SWIZZLE_128, OA_CU_MAP_L2_PROMOTION_128,
+                 OA_CU_MAP_FILL_ZERO);
+}
+
+static oa_status map_tensors(const oa_cu_driver *driver, const oa_dispatch *dispatch,
+                             oa_cuda_tensor_maps *maps, oa_error *error) {
+    const oa_arguments *args = &dispatch->arguments;
+    const oa_structure *structure = &dispatch->program->structure;
+    const int32_t *settings = dispatch->program->settings.value;
+    const uint64_t batch = args->lanes / args->q_heads;
+    const uint64_t kv_heads = args->q_heads / args->heads_per_kv_head;
+    const uint64_t keys = (uint64_t)args->kv_len;
+    const mapped_tensor q = {args->q_base,
+                             structure->qk_dim,
+                             settings[OA_TILE_Q],
+                             {(uint64_t)args->q_len, args->q_heads, batch},
+                             {args->q_token_stride, args->q_head_stride, args->q_batch_stride}};
+    const mapped_tensor k = {keys != 0 ? args->k_base : args->q_base,
+                             structure->qk_dim,
+                             settings[OA_TILE_KV],
+                             {keys, kv_heads, batch},
+                             {args->k_token_stride, args->k_head_stride, args->k_batch_stride}};
+    const mapped_tensor v = {keys != 0 ? args->v_base : args->q_base,
+                             structure->v_dim,
+                             settings[OA_TILE_KV],
+                             {keys, kv_heads, batch},
+                             {args->v_token_stride, args->v_head_stride, args->v_batch_stride}};
+    OA_TRY(encode(driver, q, &maps->q, error));
+    OA_TRY(encode(driver, k, &maps->k, error));
+    return encode(driver, v, &maps->v, error);
+}
+
+const oa_cuda_kernel oa_cuda_hopper = {
+    .base = {.name = "hopper",
+             .own_settings = own_settings,
+             .available = available,
+             .configure = configure,
+             .compile = oa_cuda_compile_program},
+    .architecture_suffix = "a",
+    .is_resident = true,
+    .block = block,
+    .map_tensors = map_tensors,
+};

@@ -1,0 +1,75 @@
+/* Compiles a program and loads it into the device. */
+#include "kernel.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "device.h"
+#include "error.h"
+
+oa_status oa_cuda_check_shared(const oa_device *device, oa_cuda_block block, oa_error *reason) {
+    if (block.shared_bytes > device->shared_bytes) {
+        return OA_UNSUPPORTED(reason, "it needs %u bytes of shared memory, and the limit is %u",
+                              block.shared_bytes, device->shared_bytes);
+    }
+    return OA_OK;
+}
+
+static oa_status load(const oa_device *device, const oa_program *program, const oa_cubin *cubin,
+                      oa_error *error) {
+    const oa_cu_driver *driver = &oa_cuda(device)->driver;
+    oa_cuda_program *native = program->native;
+    char entry[64];
+    snprintf(entry, sizeof entry, "omniattn_%s", program->kernel->name);
+    OA_TRY(OA_CU(driver, cuModuleLoadData, &native->module, cubin->code));
+    OA_TRY(OA_CU(driver, cuModuleGetFunction, &native->function, native->module, entry));
+    OA_TRY(OA_CU(driver, cuFuncSetAttribute, native->function,
+                 OA_CU_FUNCTION_MAX_DYNAMIC_SHARED_BYTES, (int)native->block.shared_bytes));
+    int registers = 0;
+    int local_bytes = 0;
+    OA_TRY(
+        OA_CU(driver, cuFuncGetAttribute, &registers, OA_CU_FUNCTION_REGISTERS, native->function));
+    OA_TRY(OA_CU(driver, cuFuncGetAttribute, &local_bytes, OA_CU_FUNCTION_LOCAL_BYTES,
+                 native->function));
+    oa_log(device, OA_LOG_INFO, "%s: %u threads, %d registers, %d bytes spilled, %u bytes shared",
+           program->kernel->name, native->block.threads, registers, local_bytes,
+           native->block.shared_bytes);
+    return OA_OK;
+}
+
+oa_status oa_cuda_compile_program(oa_device *device, oa_program *program, oa_error *error) {
+    const oa_cuda_device *cuda = oa_cuda(device);
+    const oa_cuda_kernel *kernel = oa_cuda_kernel_of(program);
+    oa_cuda_program *native = calloc(1, sizeof *native);
+    if (native == NULL) {
+        return OA_NO_MEMORY(error, "a kernel");
+    }
+    native->block = kernel->block(&program->structure, &program->settings);
+    program->native = native;
+    program->resident_groups = kernel->is_resident ? (uint32_t)cuda->multiprocessors : 0;
+
+    oa_cubin cubin;
+    oa_status status = oa_nvrtc_compile(&cuda->nvrtc, program, cuda->architecture, &cubin, error);
+    if (status == OA_OK) {
+        status = oa_cuda_enter(cuda, error);
+    }
+    if (status == OA_OK) {
+        status = load(device, program, &cubin, error);
+        oa_cuda_leave(cuda);
+    }
+    oa_cubin_free(&cubin);
+    if (status != OA_OK) {
+        oa_cuda_release_program(device, program);
+    }
+    return status;
+}
+
+void oa_cuda_release_program(oa_device *device, oa_program *program) {
+    const oa_cuda_device *cuda = oa_cuda(device);
+    oa_cuda_program *native = program->native;
+    if (native->module != NULL && oa_cuda_enter(cuda, NULL) == OA_OK) {
+        cuda->driver.cuModuleUnload(native->module);
+        oa_cuda_leave(cuda);
+    }
+    free(native);
+}

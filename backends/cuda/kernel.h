@@ -1,0 +1,47 @@
+/* The host's side of a CUDA kernel. Kernel NAME is omniattn_NAME in kernels/NAME.cu. */
+#ifndef OA_CUDA_KERNEL_H
+#define OA_CUDA_KERNEL_H
+
+#include "backend.h"
+#include "driver.h"
+
+typedef struct oa_cuda_block {
+    uint32_t threads;
+    uint32_t shared_bytes; /* each kernel asserts that its own layout agrees */
+} oa_cuda_block;
+
+typedef struct oa_cuda_tensor_maps {
+    oa_cu_tensor_map q;
+    oa_cu_tensor_map k;
+    oa_cu_tensor_map v;
+} oa_cuda_tensor_maps;
+
+typedef struct oa_cuda_kernel {
+    oa_kernel base;
+    const char *architecture_suffix; /* "a" if it uses instructions of one architecture alone */
+    bool is_resident;                /* one block a multiprocessor loops over the items */
+    oa_cuda_block (*block)(const oa_structure *structure, const oa_settings *settings);
+    /* NULL, or fills the kernel's second parameter. */
+    oa_status (*map_tensors)(const oa_cu_driver *driver, const oa_dispatch *dispatch,
+                             oa_cuda_tensor_maps *maps, oa_error *error);
+} oa_cuda_kernel;
+
+extern const oa_cuda_kernel oa_cuda_hopper;
+extern const oa_cuda_kernel oa_cuda_portable;
+
+static inline const oa_cuda_kernel *oa_cuda_kernel_of(const oa_program *program) {
+    return (const oa_cuda_kernel *)program->kernel;
+}
+
+/* A program's `native`. */
+typedef struct oa_cuda_program {
+    oa_cu_handle module;
+    oa_cu_handle function;
+    oa_cuda_block block;
+} oa_cuda_program;
+
+oa_status oa_cuda_check_shared(const oa_device *device, oa_cuda_block block, oa_error *reason);
+oa_status oa_cuda_compile_program(oa_device *device, oa_program *program, oa_error *error);
+void oa_cuda_release_program(oa_device *device, oa_program *program);
+
+#endif

@@ -1,0 +1,192 @@
+// A warpgroup that owns 64 rows of each item. While the tensor cores multiply one tile's weights by
+// its values, it computes the softmax of the next tile.
+#pragma once
+
+#include "fragments.cuh"
+#include "hopper_pipeline.cuh"
+
+class Consumer {
+public:
+    DEVICE Consumer(Pipeline &pipeline, const Arguments &args, int index)
+        : pipeline_(pipeline), args_(args), scoring_(args), index_(index) {}
+
+    DEVICE void run() {
+        if (index_ == CONSUMERS - 1) {
+            pass_turn();
+        }
+        u32 flags = await_keys();
+        await_queries();
+        start_scores();
+        products_wait<0>();
+        weigh(flags);
+        pack_weights(weights_, levels_);
+        clear_output();
+
+        NO_UNROLL for (at_.count++; (flags = await_keys()) != ENDS_STREAM; at_.count++) {
+            if (flags & STARTS_ITEM) {
+                pipeline_.query_ring.release(query_at_);
+                query_at_.count++;
+                await_queries();
+            }
+            await_turn();
+            start_scores();
+            start_previous_output();
+            pass_turn();
+
+            products_wait<1>();
+            if (flags & STARTS_ITEM) {
+                finish_rows(softmax_, normalisers_, args_, scoring_, previous_rows(), row());
+            }
+            weigh(flags);
+            if constexpr (OA_OVERLAP) {
+                // This wait ended long ago. Its loop stops the assembler from moving the wait for
+                // the product, below, ahead of the exponentials.
+                pipeline_.value_ring.wait_filled(at_.previous());
+            }
+
+            finish_previous_output();
+            pack_weights(weights_, levels_);
+            if (flags & STARTS_ITEM) {
+                store_output(output_, normalisers_, args_, previous_rows(), row());
+                clear_output();
+            } else if (__any_sync(ALL_LANES, factors_[0] != 1 || factors_[1] != 1)) {
+                scale_rows(output_, factors_);
+            }
+        }
+
+        start_previous_output();
+        finish_rows(softmax_, normalisers_, args_, scoring_, previous_rows(), row());
+        finish_previous_output();
+        store_output(output_, normalisers_, args_, previous_rows(), row());
+    }
+
+private:
+    static constexpr bool TAKES_TURNS = OA_TAKE_TURNS && CONSUMERS > 1;
+    static constexpr int TURN_BARRIERS = 1;
+    static constexpr int QUERY_BARRIERS = TURN_BARRIERS + CONSUMERS;
+
+    // The first of this thread's two rows, within the tile.
+    DEVICE static int row() {
+        const u32 thread = thread_index_here() - WARPGROUP;
+        return thread / WARP * 16 + thread % WARP / 4;
+    }
+
+    DEVICE const Rows &previous_rows() { return pipeline_.step(at_.previous()).rows; }
+
+    // Starting products in turn keeps one warpgroup's softmax beside another's products.
+    DEVICE void await_turn() {
+        if constexpr (TAKES_TURNS) {
+            named_barrier_sync(TURN_BARRIERS + index_, 2 * WARPGROUP);
+        }
+    }
+
+    DEVICE void pass_turn() {
+        if constexpr (TAKES_TURNS) {
+            named_barrier_arrive(TURN_BARRIERS + (index_ + 1) % CONSUMERS, 2 * WARPGROUP);
+        }
+    }
+
+    DEVICE u32 await_keys() {
+        pipeline_.key_ring.wait_filled(at_);
+        // The shuffle tells the compiler that branches on the flags do not diverge.
+        return __shfl_sync(ALL_LANES, pipeline_.step(at_).flags, 0);
+    }
+
+    DEVICE u32 own_queries() const {
+        return shared_address(&pipeline_.queries[query_at_.slot()]) +
+               index_ * CONSUMER_ROWS * PANEL_ROW_BYTES;
+    }
+
+    DEVICE void await_queries() {
+        if (consumers_load_queries(args_)) {
+            load_queries();
+        } else {
+            pipeline_.query_ring.wait_filled(query_at_);
+        }
+    }
+
+    DEVICE void load_queries() {
+        constexpr int OCTETS = QK_PADDED / 8;
+        constexpr int LOADS_IN_FLIGHT = OA_Q_DTYPE != OA_COMPUTE_DTYPE ? 4 : 1;
+        const Rows &rows = pipeline_.step(at_).rows;
+        const i32 first_token = rows.first + index_ * CONSUMER_ROWS;
+        const u64 first_row = ROW_ADDRESS(args_, q, rows.sequence, rows.head, first_token);
+        const u32 thread = thread_index_here() % WARPGROUP;
+        named_barrier_sync(QUERY_BARRIERS + index_, WARPGROUP);  // all have read the old queries
+#pragma unroll LOADS_IN_FLIGHT
+        for (u32 pass = 0; pass < CONSUMER_ROWS * OCTETS / WARPGROUP; pass++) {
+            const u32 place = pass * WARPGROUP + thread;
+            const u32 own_row = place / OCTETS;
+            const u32 octet = place % OCTETS;
+            uint4 packed = {};
+            if (first_token + i32(own_row) < args_.q_len && octet < QK_DIM / 8) {
+                const u64 from = first_row + own_row * args_.q_token_stride +
+                                 octet * 8 * ELEMENT_BYTES<OA_Q_DTYPE>;
+                packed = load_eight_packed<OA_Q_DTYPE>(from, query_sign(args_));
+            }
+            const u32 swizzled = own_row * PANEL_ROW_BYTES + (octet ^ own_row) % 8 * 16;
+            store_shared(own_queries() + octet / 8 * QueryPanels::PANEL_BYTES + swizzled, packed);
+        }
+        fence_async_proxy();
+        named_barrier_sync(QUERY_BARRIERS + index_, WARPGROUP);
+    }
+
+    DEVICE void start_scores() {
+        const SharedOperand queries(own_queries(), QueryPanels::PANEL_BYTES);
+        const SharedOperand keys(shared_address(&pipeline_.keys[at_.slot()]),
+                                 KeyPanels::PANEL_BYTES);
+        products_begin();
+        product_set(levels_, queries.at(0, 0), keys.at(0, 0));
+        UNROLL for (int dim = 16; dim < QK_PADDED; dim += 16) {
+            product_add(levels_, queries.at(0, dim), keys.at(0, dim));
+        }
+        products_commit();
+    }
+
+    DEVICE void weigh(u32 flags) {
+        pin(levels_);
+        pipeline_.key_ring.release(at_);
+        scoring_.apply(levels_);
+        if (flags & HIDES_KEYS) {
+            hide_invisible(levels_, pipeline_.step(at_).tile, row());
+        }
+        softmax_step(levels_, softmax_, factors_, scoring_);
+        pin(levels_);
+    }
+
+    DEVICE void start_previous_output() {
+        const Cursor<STAGES> previous = at_.previous();
+        pipeline_.value_ring.wait_filled(previous);
+        const SharedOperand values(shared_address(&pipeline_.values[previous.slot()]),
+                                   ValuePanels::PANEL_BYTES);
+        pin(output_);
+        products_begin();
+        UNROLL for (int key = 0; key < TILE_KV; key += 16) {
+            product_add_registers(output_, &weights_[key / 4], values.at(key, 0));
+        }
+        products_commit();
+    }
+
+    DEVICE void finish_previous_output() {
+        products_wait<0>();
+        pin(output_);
+        pipeline_.value_ring.release(at_.previous());
+    }
+
+    DEVICE void clear_output() {
+        UNROLL for (int i = 0; i < V_PADDED / 2; i++) { output_[i] = 0; }
+    }
+
+    Pipeline &pipeline_;
+    const Arguments &args_;
+    const Scoring scoring_;
+    const int index_;
+    Cursor<STAGES> at_;
+    Cursor<Q_STAGES> query_at_;
+    RowSoftmax softmax_[2];
+    f32 factors_[2];
+    f32 normalisers_[2];
+    f32 levels_[SCORES];
+    u32 weights_[SCORES / 2];
+    f32 output_[V_PADDED / 2];
+};

@@ -1,0 +1,116 @@
+// Barriers, bulk tensor copies and register budgets of sm_90a. Shared addresses are 32-bit offsets.
+#pragma once
+
+#include "prelude.cuh"
+
+constexpr int WARPGROUP = 128;
+
+DEVICE u32 shared_address(const void *pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+struct Barrier {
+    u64 state;
+
+    DEVICE void init(int arrivals) {
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)),
+                     "r"(arrivals)
+                     : "memory");
+    }
+
+    DEVICE void arrive() {
+        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this))
+                     : "memory");
+    }
+
+    // The phase ends once copies have also delivered this many bytes.
+    DEVICE void arrive_expecting(u32 bytes) {
+        asm volatile(
+            "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+            "r"(bytes)
+            : "memory");
+    }
+
+    // Until the phase of this parity has ended. On a new barrier, parity 1 counts as ended.
+    DEVICE void wait(u32 parity) {
+        asm volatile(
+            "{\n"
+            ".reg .pred ended;\n"
+            "again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
+            "@!ended bra again;\n"
+            "}" ::"r"(shared_address(this)),
+            "r"(parity)
+            : "memory");
+    }
+};
+
+// Orders this thread's ordinary shared-memory writes before later copies and matrix products.
+DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Barrier 0 is __syncthreads.
+DEVICE void named_barrier_sync(int id, int threads) {
+    asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+DEVICE void named_barrier_arrive(int id, int threads) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+// True in one lane of a converged warp, the same one every time.
+DEVICE bool elect_one() {
+    u32 elected;
+    asm volatile(
+        "{\n"
+        ".reg .pred chosen;\n"
+        "elect.sync _|chosen, 0xffffffff;\n"
+        "selp.u32 %0, 1, 0, chosen;\n"
+        "}"
+        : "=r"(elected));
+    return elected;
+}
+
+DEVICE void store_shared(u32 address, uint4 value) {
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(value.x),
+                 "r"(value.y), "r"(value.z), "r"(value.w)
+                 : "memory");
+}
+
+// A CUtensorMap over [sequence, head, token, dim].
+struct __align__(64) TensorMap {
+    u64 opaque[16];
+};
+
+struct BoxOrigin {
+    i32 dim;
+    i32 token;
+    i32 head;
+    i32 sequence;
+};
+
+DEVICE void prefetch_map(const TensorMap &map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+// What lies outside the tensor arrives as zeros.
+DEVICE void copy_box(u32 to, const TensorMap &map, BoxOrigin at, Barrier &done) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to),
+        "l"(&map), "r"(at.dim), "r"(at.token), "r"(at.head), "r"(at.sequence),
+        "r"(shared_address(&done))
+        : "memory");
+}
+
+DEVICE void prefetch_box(const TensorMap &map, BoxOrigin at) {
+    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+                 "r"(at.dim), "r"(at.token), "r"(at.head), "r"(at.sequence)
+                 : "memory");
+}
+
+template <int REGISTERS>
+DEVICE void shrink_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+
+template <int REGISTERS>
+DEVICE void grow_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}

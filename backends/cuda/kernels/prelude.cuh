@@ -1,0 +1,68 @@
+// Types and the plan's structure. The host defines the OA_ macros in front of each kernel.
+#pragma once
+
+using u16 = unsigned short;
+using i32 = int;
+using u32 = unsigned;
+using i64 = long long;
+using u64 = unsigned long long;
+using f32 = float;
+
+#define DEVICE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+
+struct Arguments {
+#define OA_ARGUMENT(type, name) type name;
+#include "arguments.def"
+#undef OA_ARGUMENT
+};
+
+// The values of oa_dtype. Macros, because instruction names are chosen by the preprocessor.
+#define F32 1
+#define F16 2
+#define BF16 3
+
+constexpr int QK_DIM = OA_QK_DIM;
+constexpr int V_DIM = OA_V_DIM;
+constexpr int TILE_Q = OA_TILE_Q;
+constexpr int TILE_KV = OA_TILE_KV;
+
+constexpr int WARP = 32;
+constexpr u32 ALL_LANES = 0xffffffffu;
+constexpr f32 LOG2_E = 1.44269504088896341f;
+constexpr f32 LARGEST_F32 = 3.40282347e38f;
+
+__device__ constexpr int divide_up(int value, int divisor) {
+    return (value + divisor - 1) / divisor;
+}
+
+// threadIdx.x for rare paths. The compiler would compute all that follows from that one before the
+// main loop, and hold it in registers that the loop needs.
+DEVICE u32 thread_index_here() {
+    u32 index;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+    return index;
+}
+
+DEVICE f32 minus_infinity() { return __uint_as_float(0xff800000u); }
+
+DEVICE f32 fast_exp2(f32 x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+DEVICE f32 fast_reciprocal(f32 x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+template <typename T>
+DEVICE T read_global(u64 address) {
+    return __ldg(reinterpret_cast<const T *>(address));
+}
+
+template <typename T>
+DEVICE void write_global(u64 address, T value) {
+    __stwb(reinterpret_cast<T *>(address), value);
+}

@@ -1,0 +1,70 @@
+// What a work item covers. arguments.def gives the order of items.
+#pragma once
+
+#include "prelude.cuh"
+
+// Beyond any difference of a row and a key, and small enough to add to either.
+constexpr i32 UNBOUNDED = 1 << 30;
+
+struct Rows {
+    u32 sequence;
+    u32 head;
+    i32 first;
+};
+
+struct WorkItem {
+    Rows rows;
+    i32 kv_len;
+    // Row i may see the keys from i + lowest_shift to i + highest_shift.
+    i32 lowest_shift;
+    i32 highest_shift;
+    // The keys that some row may see.
+    i32 key_begin;
+    i32 key_end;
+};
+
+// The address of a row of the tensor `name`.
+#define ROW_ADDRESS(args, name, sequence, head, token)              \
+    ((args).name##_base + (sequence) * (args).name##_batch_stride + \
+     (head) * (args).name##_head_stride + u32(token) * (args).name##_token_stride)
+
+DEVICE i32 per_sequence(u64 values, u64 stride, u32 sequence, i32 otherwise) {
+    return values != 0 ? read_global<i32>(values + sequence * stride) : otherwise;
+}
+
+DEVICE i32 bounded_shift(i64 shift) {
+    return i32(max(min(shift, i64(UNBOUNDED)), i64(-UNBOUNDED)));
+}
+
+DEVICE Rows item_rows(const Arguments &args, u32 index) {
+    const u32 first_lane = index / (args.group_lanes * args.row_tiles) * args.group_lanes;
+    const u32 width = min(args.group_lanes, args.lanes - first_lane);
+    const u32 rest = index - first_lane * args.row_tiles;
+    const u32 lane = first_lane + rest % width;
+    const u32 row_tile = args.row_tiles - 1 - rest / width;
+    return {lane / args.q_heads, lane % args.q_heads, i32(row_tile * TILE_Q)};
+}
+
+DEVICE WorkItem work_item(const Arguments &args, u32 index) {
+    WorkItem item;
+    item.rows = item_rows(args, index);
+    const u32 sequence = item.rows.sequence;
+    const i32 length = per_sequence(args.kv_lens, args.kv_lens_stride, sequence, args.kv_len);
+    item.kv_len = max(0, min(length, args.kv_len));
+
+    i64 diagonal = item.kv_len - args.q_len;  // the key at the position of row 0
+    if (!args.bottom_right) {
+        diagonal =
+            i64(per_sequence(args.q_offsets, args.q_offsets_stride, sequence, args.q_offset)) -
+            per_sequence(args.kv_offsets, args.kv_offsets_stride, sequence, args.kv_offset);
+    }
+    item.lowest_shift =
+        args.window_left < 0 ? -UNBOUNDED : bounded_shift(diagonal - args.window_left);
+    item.highest_shift =
+        args.window_right < 0 ? UNBOUNDED : bounded_shift(diagonal + args.window_right);
+
+    const i32 row_end = min(item.rows.first + TILE_Q, args.q_len);
+    item.key_begin = max(item.rows.first + item.lowest_shift, 0);
+    item.key_end = min(row_end + item.highest_shift, item.kv_len);
+    return item;
+}

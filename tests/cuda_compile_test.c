@@ -1,0 +1,130 @@
+/* Compiles the CUDA kernels with NVRTC, which needs no GPU, and reads the assembler's report: a
+ * tuned kernel must not spill or have its matrix products serialised.
+ *
+ * usage: cuda_compile_test [CASE CUBIN]   compiles one case, and saves it for a disassembler */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../backends/cuda/device.h"
+#include "../backends/cuda/kernel.h"
+#include "problem.h"
+#include "settings.h"
+
+enum { SKIPPED = 77, NEWEST_DRIVER = 13, HOPPER_SHARED_BYTES = 232448 };
+
+typedef struct test_case {
+    const char *name;
+    const oa_cuda_kernel *kernel;
+    int architecture;
+    oa_plan_desc desc;
+} test_case;
+
+/* clang-format off */
+#define HOPPER(name, ...) {name, &oa_cuda_hopper, 90, {.q_heads = 1, __VA_ARGS__}}
+#define PORTABLE(name, sm, ...) {name, &oa_cuda_portable, sm, {.q_heads = 1, __VA_ARGS__}}
+/* clang-format on */
+
+/* Each row of hopper's tuning table, and each feature at the head sizes that leave least room. */
+static const test_case cases[] = {
+    HOPPER("d64", .dtype = OA_F16, .qk_dim = 64),
+    HOPPER("d128", .dtype = OA_F16, .qk_dim = 128),
+    HOPPER("d256", .dtype = OA_BF16, .qk_dim = 256),
+    HOPPER("d192-v128", .dtype = OA_BF16, .qk_dim = 192, .v_dim = 128),
+    HOPPER("d40-mask", .dtype = OA_F16, .qk_dim = 40, .mask = true),
+    HOPPER("d128-mask", .dtype = OA_F16, .qk_dim = 128, .mask = true),
+    HOPPER("d128-softcap", .dtype = OA_F16, .qk_dim = 128, .softcap = true),
+    HOPPER("d128-one-row", .dtype = OA_F16, .qk_dim = 128, .typical_q_len = 1),
+    HOPPER("d64-f32-softcap", .dtype = OA_F32, .k_dtype = OA_F16, .v_dtype = OA_F16,
+           .compute_dtype = OA_F16, .qk_dim = 64, .softcap = true),
+    HOPPER("d256-f32-softcap", .dtype = OA_F32, .k_dtype = OA_F16, .v_dtype = OA_F16,
+           .compute_dtype = OA_F16, .qk_dim = 256, .softcap = true),
+    HOPPER("d256-mask-softcap", .dtype = OA_F16, .qk_dim = 256, .softcap = true, .mask = true),
+    HOPPER("d256-mask64", .dtype = OA_F16, .qk_dim = 256, .mask = true, .mask_block_q = 64),
+    PORTABLE("f32-d128", 90, .dtype = OA_F32, .qk_dim = 128),
+    PORTABLE("bf16-d576-softcap", 120, .dtype = OA_BF16, .qk_dim = 576, .softcap = true),
+    PORTABLE("mixed-d5-mask16", 75, .dtype = OA_F32, .k_dtype = OA_F16, .compute_dtype = OA_BF16,
+             .qk_dim = 5, .mask = true, .mask_block_q = 16, .mask_block_kv = 16, .alignment = 2),
+};
+
+static oa_status choose_program(const test_case *test, oa_program *program, oa_error *error) {
+    oa_cuda_device cuda = {.architecture = test->architecture};
+    const oa_device device = {.native = &cuda, .shared_bytes = HOPPER_SHARED_BYTES};
+    oa_problem problem;
+    oa_status status = oa_problem_from_desc(&test->desc, &problem, error);
+    *program = (oa_program){.kernel = &test->kernel->base, .structure = problem.structure};
+    if (status == OA_OK) {
+        status = oa_settings_parse(program->kernel, NULL, &program->settings, error);
+    }
+    if (status == OA_OK) {
+        status = program->kernel->configure(&device, &problem, &program->settings, error);
+    }
+    return status;
+}
+
+/* NULL if there is none. */
+static const char *fault_in_report(const char *log) {
+    if (strstr(log, " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads") == NULL) {
+        return "it spills";
+    }
+    if (strstr(log, "serialized") != NULL) {
+        return "its products are serialised";
+    }
+    if (strstr(log, "Performance Loss") != NULL || strstr(log, "warning") != NULL) {
+        return "the compiler warns";
+    }
+    return NULL;
+}
+
+static bool save(const oa_cubin *cubin, const char *path) {
+    FILE *file = fopen(path, "wb");
+    if (file == NULL) {
+        return false;
+    }
+    const bool written = fwrite(cubin->code, 1, cubin->bytes, file) == cubin->bytes;
+    return fclose(file) == 0 && written;
+}
+
+static bool passes(const oa_nvrtc *nvrtc, const test_case *test, const char *cubin_path) {
+    oa_error error = {0};
+    oa_program program;
+    oa_cubin cubin = {0};
+    const char *fault = NULL;
+    if (choose_program(test, &program, &error) != OA_OK ||
+        oa_nvrtc_compile(nvrtc, &program, test->architecture, &cubin, &error) != OA_OK) {
+        fault = error.message;
+    } else if (cubin_path != NULL && !save(&cubin, cubin_path)) {
+        fault = "the cubin cannot be saved";
+    } else if (test->kernel != &oa_cuda_portable) {
+        fault = fault_in_report(cubin.log);
+    }
+    printf("%s %s, sm_%d: %s\n", test->kernel->base.name, test->name, test->architecture,
+           fault != NULL ? fault : "ok");
+    if (cubin.log != NULL && (fault != NULL || cubin_path != NULL)) {
+        puts(cubin.log);
+    }
+    oa_cubin_free(&cubin);
+    return fault == NULL;
+}
+
+int main(int argc, char **argv) {
+    oa_error error = {0};
+    oa_nvrtc nvrtc = {0};
+    if (oa_nvrtc_open(&nvrtc, NEWEST_DRIVER, &error) != OA_OK) {
+        const char *required = getenv("OMNIATTN_REQUIRE");
+        puts(error.message);
+        return required != NULL && strstr(required, "nvrtc") != NULL ? EXIT_FAILURE : SKIPPED;
+    }
+    int passed = 0;
+    int failed = 0;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        if (argc != 3 || strcmp(argv[1], cases[i].name) == 0) {
+            const bool ok = passes(&nvrtc, &cases[i], argc == 3 ? argv[2] : NULL);
+            passed += ok;
+            failed += !ok;
+        }
+    }
+    oa_nvrtc_close(&nvrtc);
+    printf("%d passed, %d failed\n", passed, failed);
+    return passed > 0 && failed == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
