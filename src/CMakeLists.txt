@@ -8,6 +8,7 @@ target_sources(omniattn_objects PRIVATE
   forward.c
   forward_check.c
   forward_lower.c
+  known_answer.c
   overlap.c
   plan.c
   platform.c

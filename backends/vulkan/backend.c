@@ -1,10 +1,11 @@
 #include "allocation.h"
+#include "matrix.h"
 #include "pipeline.h"
 #include "portable.h"
 #include "queue.h"
 #include "record.h"
 
-static const oa_kernel *const kernels[] = {&oa_vk_portable_kernel, NULL};
+static const oa_kernel *const kernels[] = {&oa_vk_matrix_kernel, &oa_vk_portable_kernel, NULL};
 
 static void release_program(oa_device *device, oa_program *program) {
     oa_vk_pipeline_destroy(device, program->native);

@@ -52,7 +52,9 @@ typedef struct oa_vk_device {
     void *matrix_state; /* the matrix kernel's, from malloc; freed with the device */
 } oa_vk_device;
 
-static inline oa_vk_device *oa_vk(const oa_device *device) { return device->native; }
+static inline oa_vk_device *oa_vk(const oa_device *device) {
+    return (oa_vk_device *)device->native;
+}
 
 static inline const oa_vk_capabilities *oa_vk_capabilities_of(const oa_device *device) {
     return &oa_vk(device)->capabilities;

@@ -1,0 +1,338 @@
+/* Learns how a device's matrices behave, confirms it with a known answer, and compiles the kernel.
+ * Everything here runs under the device's compile lock. */
+#include "matrix.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "known_answer.h"
+#include "matrix_settings.h"
+#include "pipeline.h"
+
+enum { COMPUTE_DTYPES = 2, SHAPES = 8, ROUTES = 2 };
+
+typedef enum outcome { UNTESTED, CONFIRMED, REJECTED } outcome;
+
+typedef struct verdict {
+    outcome outcome;
+    char reason[160]; /* if rejected */
+} verdict;
+
+/* What is known about one type and shape. */
+typedef struct findings {
+    bool probed;
+    oa_matrix_layout layouts[OA_MATRIX_ORIENTATIONS]; /* of the register route, unless rejected */
+    verdict verdicts[ROUTES][OA_MATRIX_ORIENTATIONS];
+} findings;
+
+typedef struct dtype_state {
+    findings shapes[SHAPES];
+    bool chosen;
+    oa_matrix_method method; /* the default */
+} dtype_state;
+
+static oa_status create_state(oa_device *device, oa_error *error) {
+    oa_vk_device *vk = oa_vk(device);
+    if (vk->matrix_state == NULL) {
+        vk->matrix_state = calloc(COMPUTE_DTYPES, sizeof(dtype_state));
+    }
+    return vk->matrix_state != NULL ? OA_OK : OA_NO_MEMORY(error, "the matrix kernel");
+}
+
+static dtype_state *state_of(const oa_device *device, oa_dtype dtype) {
+    return (dtype_state *)oa_vk(device)->matrix_state + (dtype == OA_BF16);
+}
+
+static findings *findings_of(const oa_device *device, oa_dtype dtype, oa_matrix_shape shape) {
+    const uint32_t side = OA_MATRIX_MAX_SIDE;
+    const uint32_t index = shape.m / side * 4 + shape.n / side * 2 + shape.k / side;
+    return &state_of(device, dtype)->shapes[index];
+}
+
+static verdict *verdict_of(const oa_device *device, oa_dtype dtype, oa_matrix_method method) {
+    return &findings_of(device, dtype, method.shape)
+                ->verdicts[method.shared_route][method.orientation];
+}
+
+static void reject(verdict *to, const oa_error *reason) {
+    to->outcome = REJECTED;
+    (void)snprintf(to->reason, sizeof to->reason, "%.*s", (int)sizeof to->reason - 1,
+                   reason->message);
+}
+
+/* These two say that the driver cannot do it. Any other failure may pass, so it is not remembered.
+ */
+static bool is_refusal(oa_status status) {
+    return status == OA_ERROR_UNSUPPORTED || status == OA_ERROR_COMPILE;
+}
+
+/* ---- Pipelines ---- */
+
+/* The probe and the kernel take the same constants, and so the same subgroup size. */
+static oa_status create_pipeline(oa_device *device, const char *shader, const oa_program *program,
+                                 oa_vk_pipeline **pipeline, oa_error *error) {
+    const oa_vk_capabilities *capabilities = oa_vk_capabilities_of(device);
+    const oa_dtype dtype = program->structure.compute_dtype;
+    const oa_matrix_method method = oa_matrix_method_of(&program->settings);
+    const oa_matrix_geometry geometry =
+        oa_matrix_geometry_of(capabilities, &program->structure, &program->settings);
+    const uint32_t lanes = (uint32_t)geometry.lanes;
+    const oa_matrix_layout layout =
+        method.shared_route ? oa_matrix_shared_layout(method.shape, lanes, method.orientation)
+                            : findings_of(device, dtype, method.shape)->layouts[method.orientation];
+
+    int32_t derived[(sizeof geometry + sizeof layout) / sizeof(int32_t)];
+    memcpy(derived, &geometry, sizeof geometry);
+    memcpy(derived + sizeof geometry / sizeof(int32_t), &layout, sizeof layout);
+    char name[64];
+    (void)snprintf(name, sizeof name, "%s_%s", shader, oa_dtype_name(dtype));
+    const oa_vk_pipeline_desc desc = {
+        .shader = name,
+        .program = program,
+        .derived = derived,
+        .derived_count = sizeof derived / sizeof derived[0],
+        .subgroup_size = capabilities->subgroup_size_control ? lanes : 0,
+        .full_subgroups = true,
+    };
+    return oa_vk_pipeline_create(device, &desc, pipeline, error);
+}
+
+static oa_status create_kernel(oa_device *device, oa_program *program, oa_error *error) {
+    const bool direct = oa_matrix_method_of(&program->settings).orientation == OA_MATRIX_DIRECT;
+    oa_vk_pipeline *pipeline = NULL;
+    OA_TRY(create_pipeline(device, direct ? "matrix_direct" : "matrix_transposed", program,
+                           &pipeline, error));
+    program->native = pipeline;
+    return OA_OK;
+}
+
+/* The kernel with this method and default tiles, for the known-answer problem. */
+static oa_status small_program(const oa_device *device, oa_dtype dtype, oa_matrix_method method,
+                               oa_program *program, oa_error *error) {
+    const oa_problem problem = oa_known_answer_problem(dtype);
+    *program = (oa_program){.kernel = &oa_vk_matrix_kernel, .structure = problem.structure};
+    for (int i = 0; i < OA_MAX_SETTINGS; i++) {
+        program->settings.value[i] = OA_UNSET;
+    }
+    return oa_matrix_configure(oa_vk_capabilities_of(device), device->shared_bytes, &problem,
+                               method, &program->settings, error);
+}
+
+/* ---- The probe ---- */
+
+static oa_status run_probe_in(oa_buffer *buffer, const oa_vk_pipeline *pipeline,
+                              oa_matrix_probe *probe, oa_error *error) {
+    const uint64_t address = oa_buffer_range(buffer).address;
+    OA_TRY(oa_buffer_upload(buffer, 0, probe, sizeof *probe, error));
+    OA_TRY(oa_vk_pipeline_run(buffer->device, pipeline, &address, sizeof address, 1, error));
+    return oa_buffer_download(buffer, 0, probe, sizeof *probe, error);
+}
+
+/* `probe` starts as zeros, which stay wherever the shader writes nothing. */
+static oa_status run_probe(oa_device *device, oa_dtype dtype, oa_matrix_shape shape,
+                           oa_matrix_probe *probe, oa_error *error) {
+    oa_program program;
+    oa_vk_pipeline *pipeline = NULL;
+    OA_TRY(small_program(device, dtype, (oa_matrix_method){.shape = shape}, &program, error));
+    OA_TRY(create_pipeline(device, "matrix_probe", &program, &pipeline, error));
+    oa_buffer *buffer = NULL;
+    oa_status status = oa_buffer_create(device, sizeof *probe, &buffer, error);
+    if (status == OA_OK) {
+        status = run_probe_in(buffer, pipeline, probe, error);
+    }
+    oa_buffer_destroy(buffer);
+    oa_vk_pipeline_destroy(device, pipeline);
+    return status;
+}
+
+/* `probe` is NULL if there is none, and then `absence` says why. */
+static void record_probe(oa_device *device, oa_dtype dtype, oa_matrix_shape shape,
+                         const oa_matrix_probe *probe, const oa_error *absence) {
+    findings *found = findings_of(device, dtype, shape);
+    const uint32_t lanes = oa_matrix_lanes(oa_vk_capabilities_of(device), shape);
+    found->probed = true;
+    for (int orientation = 0; orientation < OA_MATRIX_ORIENTATIONS; orientation++) {
+        oa_error reason = {0};
+        if (probe == NULL) {
+            reject(&found->verdicts[0][orientation], absence);
+        } else if (oa_matrix_classify(probe, shape, lanes, (oa_matrix_orientation)orientation,
+                                      &found->layouts[orientation], &reason) != OA_OK) {
+            reject(&found->verdicts[0][orientation], &reason);
+        }
+    }
+}
+
+static oa_status probe_once(oa_device *device, oa_dtype dtype, oa_matrix_shape shape,
+                            oa_error *error) {
+    if (findings_of(device, dtype, shape)->probed) {
+        return OA_OK;
+    }
+    oa_matrix_probe *probe = calloc(1, sizeof *probe);
+    if (probe == NULL) {
+        return OA_NO_MEMORY(error, "the matrix probe");
+    }
+    oa_error failure = {0};
+    const oa_status status = run_probe(device, dtype, shape, probe, &failure);
+    if (status == OA_OK || is_refusal(status)) {
+        record_probe(device, dtype, shape, status == OA_OK ? probe : NULL, &failure);
+    }
+    free(probe);
+    if (status != OA_OK && !is_refusal(status)) {
+        return OA_FAIL(error, status, "the matrix probe: %s", failure.message);
+    }
+    return OA_OK;
+}
+
+oa_status oa_matrix_assume(oa_device *device, oa_dtype compute_dtype, oa_matrix_shape shape,
+                           const oa_matrix_probe *probe, bool trusted, oa_error *error) {
+    OA_TRY(create_state(device, error));
+    record_probe(device, compute_dtype, shape, probe, NULL);
+    findings *found = findings_of(device, compute_dtype, shape);
+    for (int index = 0; trusted && index < ROUTES * OA_MATRIX_ORIENTATIONS; index++) {
+        verdict *known = &found->verdicts[index % ROUTES][index / ROUTES];
+        if (known->outcome == UNTESTED) {
+            known->outcome = CONFIRMED;
+        }
+    }
+    return OA_OK;
+}
+
+/* ---- The known-answer test ---- */
+
+static oa_status run_known_answer(oa_device *device, oa_dtype dtype, oa_matrix_method method,
+                                  oa_error *error) {
+    oa_program program;
+    OA_TRY(small_program(device, dtype, method, &program, error));
+    OA_TRY(create_kernel(device, &program, error));
+    const oa_status status = oa_known_answer_check(device, &program, error);
+    oa_vk_pipeline_destroy(device, program.native);
+    return status;
+}
+
+static const char *route_name(oa_matrix_method method) {
+    return method.shared_route ? "shared" : "register";
+}
+
+/* OA_ERROR_UNSUPPORTED and the reason unless the method gives right answers on this device. */
+static oa_status confirm(oa_device *device, oa_dtype dtype, oa_matrix_method method,
+                         oa_error *error) {
+    if (!method.shared_route) {
+        OA_TRY(probe_once(device, dtype, method.shape, error));
+    }
+    verdict *known = verdict_of(device, dtype, method);
+    if (known->outcome == UNTESTED) {
+        oa_error failure = {0};
+        const oa_status status = run_known_answer(device, dtype, method, &failure);
+        if (status == OA_OK) {
+            known->outcome = CONFIRMED;
+        } else if (is_refusal(status)) {
+            reject(known, &failure);
+        } else {
+            return OA_FAIL(error, status, "the known-answer test: %s", failure.message);
+        }
+    }
+    if (known->outcome == REJECTED) {
+        return OA_UNSUPPORTED(error, "the %s route fails with %s matrices of %ux%ux%u: %s",
+                              route_name(method), oa_dtype_name(dtype), method.shape.m,
+                              method.shape.n, method.shape.k, known->reason);
+    }
+    return OA_OK;
+}
+
+/* ---- The default method ---- */
+
+/* Each query that a lane holds costs it a maximum, a sum and their shuffles. */
+static oa_matrix_orientation better_orientation(const findings *found) {
+    const verdict *verdicts = found->verdicts[0];
+    if (verdicts[OA_MATRIX_TRANSPOSED].outcome == REJECTED) {
+        return OA_MATRIX_DIRECT;
+    }
+    if (verdicts[OA_MATRIX_DIRECT].outcome == REJECTED ||
+        found->layouts[OA_MATRIX_TRANSPOSED].slots < found->layouts[OA_MATRIX_DIRECT].slots) {
+        return OA_MATRIX_TRANSPOSED;
+    }
+    return OA_MATRIX_DIRECT;
+}
+
+static oa_status choose_method(oa_device *device, oa_dtype dtype, oa_matrix_method *method,
+                               oa_error *error) {
+    OA_TRY(probe_once(device, dtype, method->shape, error));
+    method->orientation = better_orientation(findings_of(device, dtype, method->shape));
+    oa_error failure = {0};
+    oa_status status = confirm(device, dtype, *method, &failure);
+    if (status == OA_ERROR_UNSUPPORTED) {
+        oa_log(device, OA_LOG_WARNING, "matrix: %s; trying the shared route", failure.message);
+        *method = (oa_matrix_method){.shape = method->shape, .shared_route = true};
+        status = confirm(device, dtype, *method, &failure);
+    }
+    if (status == OA_ERROR_UNSUPPORTED) {
+        oa_log(device, OA_LOG_WARNING, "matrix: %s; the kernel is off", failure.message);
+        return OA_OK; /* the verdict stays, and is the reason that every plan gets */
+    }
+    if (status != OA_OK) {
+        return OA_FAIL(error, status, "%s", failure.message);
+    }
+    oa_log(device, OA_LOG_INFO, "matrix: %s uses %ux%ux%u on the %s route, with %s scores",
+           oa_dtype_name(dtype), method->shape.m, method->shape.n, method->shape.k,
+           route_name(*method), method->orientation == OA_MATRIX_DIRECT ? "direct" : "transposed");
+    return OA_OK;
+}
+
+/* ---- The kernel ---- */
+
+static oa_status available(const oa_device *device, oa_error *reason) {
+    const oa_vk_capabilities *capabilities = oa_vk_capabilities_of(device);
+    const VkSubgroupFeatureFlags needed =
+        VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_VOTE_BIT;
+    if (device->desc.no_matrix_units) {
+        return OA_UNSUPPORTED(reason, "the device was opened with no_matrix_units");
+    }
+    if (capabilities->matrix_shape_count == 0) {
+        return OA_UNSUPPORTED(reason, "the device has no cooperative matrices of f16 or bf16");
+    }
+    if (!capabilities->full_subgroups) {
+        return OA_UNSUPPORTED(reason, "the device lacks computeFullSubgroups");
+    }
+    if ((capabilities->subgroup_operations & needed) != needed) {
+        return OA_UNSUPPORTED(reason, "the device lacks subgroup shuffles or votes");
+    }
+    return OA_OK;
+}
+
+static oa_status prepare(oa_device *device, const oa_structure *structure, oa_error *error) {
+    const oa_dtype dtype = structure->compute_dtype;
+    oa_matrix_method method = {0};
+    OA_TRY(oa_matrix_best_shape(oa_vk_capabilities_of(device), dtype, &method.shape, error));
+    OA_TRY(create_state(device, error));
+    dtype_state *state = state_of(device, dtype);
+    if (!state->chosen) {
+        OA_TRY(choose_method(device, dtype, &method, error));
+        state->method = method;
+        state->chosen = true;
+    }
+    return confirm(device, dtype, state->method, error);
+}
+
+static oa_status configure(const oa_device *device, const oa_problem *problem,
+                           oa_settings *settings, oa_error *reason) {
+    const dtype_state *state = state_of(device, problem->structure.compute_dtype);
+    return oa_matrix_configure(oa_vk_capabilities_of(device), device->shared_bytes, problem,
+                               state->method, settings, reason);
+}
+
+/* Settings may force another method than the default, which must then pass the same test. */
+static oa_status compile(oa_device *device, oa_program *program, oa_error *error) {
+    OA_TRY(confirm(device, program->structure.compute_dtype,
+                   oa_matrix_method_of(&program->settings), error));
+    return create_kernel(device, program, error);
+}
+
+const oa_kernel oa_vk_matrix_kernel = {
+    .name = "matrix",
+    .own_settings = oa_matrix_setting_names,
+    .available = available,
+    .prepare = prepare,
+    .configure = configure,
+    .compile = compile,
+};

@@ -1,0 +1,311 @@
+#include "matrix_settings.h"
+
+#include "error.h"
+
+const char *const oa_matrix_setting_names[] = {
+    "matrix_m", "matrix_n", "matrix_k", "shared_route", "transposed", "subgroup_rows",
+    "v_splits", "shared_q", "prefetch", "lazy",         "compact",    NULL};
+
+enum {
+    VECTOR_BYTES = 16,
+    DIM_STEP = 16,         /* head sizes are padded to a multiple */
+    MAX_QUERY_CHUNK = 128, /* so that staging Q takes no more room than K and V do */
+    MAX_TILE = 256,
+    MAX_SUBGROUP_ROWS = 32,
+    MAX_V_SPLITS = 16,
+    ANY_VENDOR = 0,
+    SOFTWARE = 1
+};
+
+/* The first row that matches gives the defaults. */
+typedef struct tuning {
+    uint32_t vendor;
+    int32_t max_dim; /* of K and V */
+    int32_t tile_q;
+    int32_t tile_kv;
+    int32_t subgroup_rows; /* 0 for one tile of scores */
+    int32_t v_splits;
+    bool shared_q;
+    bool prefetch;
+} tuning;
+
+static const tuning tunings[] = {
+    /* clang-format off */
+    /* vendor              max_dim          tile_q tile_kv rows splits shared_q prefetch */
+    {SOFTWARE,             OA_MAX_HEAD_DIM, 32,    8,      0,   1,     false,   false},
+    {OA_VK_VENDOR_NVIDIA,  64,              128,   64,     32,  1,     false,   true},
+    {OA_VK_VENDOR_NVIDIA,  128,             128,   64,     0,   1,     false,   true},
+    {OA_VK_VENDOR_NVIDIA,  256,             128,   32,     0,   1,     false,   true},
+    {OA_VK_VENDOR_INTEL,   64,              64,    16,     0,   2,     true,    false},
+    {OA_VK_VENDOR_INTEL,   128,             64,    16,     0,   4,     true,    false},
+    {OA_VK_VENDOR_INTEL,   256,             32,    16,     0,   8,     true,    false},
+    {OA_VK_VENDOR_INTEL,   OA_MAX_HEAD_DIM, 16,    16,     0,   16,    true,    false},
+    {ANY_VENDOR,           128,             128,   32,     0,   1,     false,   true},
+    {ANY_VENDOR,           256,             64,    16,     0,   2,     true,    true},
+    {ANY_VENDOR,           OA_MAX_HEAD_DIM, 32,    16,     0,   4,     false,   false},
+    /* clang-format on */
+};
+
+static int32_t smaller(int32_t a, int32_t b) { return a < b ? a : b; }
+
+static int32_t larger(int32_t a, int32_t b) { return a > b ? a : b; }
+
+static int32_t round_up(int32_t value, int32_t step) { return (value + step - 1) / step * step; }
+
+oa_matrix_method oa_matrix_method_of(const oa_settings *settings) {
+    const int32_t *value = settings->value;
+    return (oa_matrix_method){
+        .shape = {(uint32_t)value[OA_MATRIX_M], (uint32_t)value[OA_MATRIX_N],
+                  (uint32_t)value[OA_MATRIX_K]},
+        .shared_route = value[OA_MATRIX_SHARED_ROUTE] != 0,
+        .orientation = value[OA_MATRIX_ORIENTATION] != 0 ? OA_MATRIX_TRANSPOSED : OA_MATRIX_DIRECT,
+    };
+}
+
+/* A lane for each column is the hardware's own width, at which weights need the fewest shuffles. */
+uint32_t oa_matrix_lanes(const oa_vk_capabilities *capabilities, oa_matrix_shape shape) {
+    if (!capabilities->subgroup_size_control) {
+        return capabilities->subgroup_size;
+    }
+    const int32_t lanes = larger((int32_t)shape.n, (int32_t)capabilities->min_subgroup_size);
+    return (uint32_t)smaller(lanes, (int32_t)capabilities->max_subgroup_size);
+}
+
+static bool is_usable(const oa_vk_capabilities *capabilities, oa_matrix_shape shape) {
+    return oa_matrix_shape_suits(shape, oa_matrix_lanes(capabilities, shape));
+}
+
+oa_status oa_matrix_best_shape(const oa_vk_capabilities *capabilities, oa_dtype compute_dtype,
+                               oa_matrix_shape *shape, oa_error *reason) {
+    if (compute_dtype != OA_F16 && compute_dtype != OA_BF16) {
+        return OA_UNSUPPORTED(reason, "compute_dtype is %s; matrix units take f16 or bf16",
+                              oa_dtype_name(compute_dtype));
+    }
+    if (compute_dtype == OA_BF16 && !capabilities->int16) {
+        return OA_UNSUPPORTED(reason, "compute_dtype is bf16, which needs shaderInt16");
+    }
+    *shape = (oa_matrix_shape){0};
+    for (uint32_t i = 0; i < capabilities->matrix_shape_count; i++) {
+        const oa_vk_matrix_shape *listed = &capabilities->matrix_shapes[i];
+        const oa_matrix_shape candidate = {listed->m, listed->n, listed->k};
+        if (listed->dtype == compute_dtype && is_usable(capabilities, candidate) &&
+            candidate.m * candidate.n * candidate.k > shape->m * shape->n * shape->k) {
+            *shape = candidate;
+        }
+    }
+    if (shape->m == 0) {
+        return OA_UNSUPPORTED(
+            reason, "compute_dtype is %s, and the device lists no such matrices with sides 8 or 16",
+            oa_dtype_name(compute_dtype));
+    }
+    return OA_OK;
+}
+
+static bool is_offered(const oa_vk_capabilities *capabilities, oa_dtype dtype,
+                       oa_matrix_shape shape) {
+    for (uint32_t i = 0; i < capabilities->matrix_shape_count; i++) {
+        const oa_vk_matrix_shape *listed = &capabilities->matrix_shapes[i];
+        if (listed->dtype == dtype && listed->m == shape.m && listed->n == shape.n &&
+            listed->k == shape.k) {
+            return true;
+        }
+    }
+    for (uint32_t i = 0; i < capabilities->flexible_shape_count; i++) {
+        const oa_vk_matrix_shape *unit = &capabilities->flexible_shapes[i];
+        if (unit->dtype == dtype && shape.m % unit->m == 0 && shape.n % unit->n == 0 &&
+            shape.k % unit->k == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Rows are padded by one vector, which spreads a column over the banks. Memory that is needed only
+ * before or after the walk over keys lies on top of K and V. */
+oa_matrix_geometry oa_matrix_geometry_of(const oa_vk_capabilities *capabilities,
+                                         const oa_structure *structure,
+                                         const oa_settings *settings) {
+    const int32_t *value = settings->value;
+    const oa_matrix_method method = oa_matrix_method_of(settings);
+    const bool shared_q = value[OA_MATRIX_SHARED_Q] != 0;
+    const int32_t subgroups =
+        value[OA_TILE_Q] / value[OA_MATRIX_SUBGROUP_ROWS] * value[OA_MATRIX_V_SPLITS];
+    oa_matrix_geometry to = {
+        .lanes = (int32_t)oa_matrix_lanes(capabilities, method.shape),
+        .qk_padded = round_up(structure->qk_dim, DIM_STEP),
+        .v_padded = round_up(structure->v_dim, DIM_STEP * value[OA_MATRIX_V_SPLITS]),
+        .scratch_pitch = (int32_t)oa_matrix_keys(method.shape, method.orientation) / 4 + 1,
+    };
+    to.threads = subgroups * to.lanes;
+    to.query_chunk = shared_q ? to.qk_padded : smaller(to.qk_padded, MAX_QUERY_CHUNK);
+    to.query_pitch = to.query_chunk / 8 + 1;
+    to.key_pitch = to.qk_padded / 8 + 1;
+    to.value_pitch = to.v_padded / 8 + 1;
+    to.value_start = value[OA_TILE_KV] * to.key_pitch;
+
+    const int32_t value_end = to.value_start + value[OA_TILE_KV] * to.value_pitch;
+    to.query_start = shared_q ? value_end : 0;
+    const int32_t query_end = to.query_start + value[OA_TILE_Q] * to.query_pitch;
+    if (method.shared_route) {
+        to.scratch_start = shared_q ? query_end : value_end;
+    }
+    const int32_t queries = (int32_t)oa_matrix_queries(method.shape, method.orientation);
+    const int32_t scratch_end = to.scratch_start + subgroups * queries * to.scratch_pitch;
+    to.shared_vectors = larger(larger(value_end, query_end), scratch_end);
+    return to;
+}
+
+static oa_status check_setting(const oa_settings *settings, int index, int32_t least, int32_t most,
+                               oa_error *reason) {
+    static const char *const tile_names[] = {"tile_q", "tile_kv"};
+    const char *name = index < OA_FIRST_OWN_SETTING
+                           ? tile_names[index]
+                           : oa_matrix_setting_names[index - OA_FIRST_OWN_SETTING];
+    const int32_t value = settings->value[index];
+    if (most == 1 && value > 1) {
+        return OA_UNSUPPORTED(reason, "%s is %d; it must be 0 or 1", name, value);
+    }
+    if (value < least || value > most || (value & (value - 1)) != 0) {
+        return OA_UNSUPPORTED(reason, "%s is %d; here it must be a power of two from %d to %d",
+                              name, value, least, most);
+    }
+    return OA_OK;
+}
+
+static oa_status settle_method(const oa_vk_capabilities *capabilities, oa_dtype dtype,
+                               oa_matrix_method method, oa_settings *settings, oa_error *reason) {
+    oa_setting_default(settings, OA_MATRIX_M, (int32_t)method.shape.m);
+    oa_setting_default(settings, OA_MATRIX_N, (int32_t)method.shape.n);
+    oa_setting_default(settings, OA_MATRIX_K, (int32_t)method.shape.k);
+    oa_setting_default(settings, OA_MATRIX_SHARED_ROUTE, method.shared_route);
+    oa_setting_default(settings, OA_MATRIX_ORIENTATION, (int32_t)method.orientation);
+    OA_TRY(check_setting(settings, OA_MATRIX_SHARED_ROUTE, 0, 1, reason));
+    OA_TRY(check_setting(settings, OA_MATRIX_ORIENTATION, 0, 1, reason));
+    const oa_matrix_shape shape = oa_matrix_method_of(settings).shape;
+    if (!is_offered(capabilities, dtype, shape)) {
+        return OA_UNSUPPORTED(reason, "the device has no %s matrices of %ux%ux%u",
+                              oa_dtype_name(dtype), shape.m, shape.n, shape.k);
+    }
+    if (!is_usable(capabilities, shape)) {
+        return OA_UNSUPPORTED(reason,
+                              "the matrices are %ux%ux%u; sides must be 8 or 16, with matrix_k the "
+                              "largest, and a lane must hold 2 to %d elements of a product",
+                              shape.m, shape.n, shape.k, OA_MATRIX_MAX_ELEMENTS);
+    }
+    if (settings->value[OA_MATRIX_SHARED_ROUTE] == 0 && !capabilities->subgroup_size_control) {
+        return OA_UNSUPPORTED(reason, "shared_route is 0, which needs control of subgroup size");
+    }
+    return OA_OK;
+}
+
+static const tuning *find_tuning(const oa_vk_capabilities *capabilities,
+                                 const oa_structure *structure) {
+    const uint32_t vendor = capabilities->is_software ? SOFTWARE : capabilities->vendor_id;
+    const tuning *row = tunings;
+    while ((row->vendor != vendor && row->vendor != ANY_VENDOR) ||
+           row->max_dim < larger(structure->qk_dim, structure->v_dim)) {
+        row++;
+    }
+    return row;
+}
+
+static int32_t largest_tile(int32_t mask_block) {
+    return mask_block != 0 ? smaller(mask_block, MAX_TILE) : MAX_TILE;
+}
+
+static oa_status settle_tiles(const tuning *tuned, const oa_problem *problem, oa_settings *settings,
+                              oa_error *reason) {
+    const int32_t *value = settings->value;
+    const oa_matrix_method method = oa_matrix_method_of(settings);
+    const int32_t queries = (int32_t)oa_matrix_queries(method.shape, method.orientation);
+    const int32_t most_rows = largest_tile(problem->structure.mask_block_q);
+    const int32_t most_keys = largest_tile(problem->structure.mask_block_kv);
+
+    int32_t tile_q = smaller(larger(tuned->tile_q, value[OA_MATRIX_SUBGROUP_ROWS]), most_rows);
+    /* Short calls keep four subgroups, since every one of them helps to load K and V. */
+    while (problem->typical_q_len != 0 && tile_q / 2 >= problem->typical_q_len &&
+           tile_q / 2 >= 4 * queries) {
+        tile_q /= 2;
+    }
+    oa_setting_default(settings, OA_TILE_Q, tile_q);
+    oa_setting_default(settings, OA_TILE_KV,
+                       larger((int32_t)method.shape.k, smaller(tuned->tile_kv, most_keys)));
+    oa_setting_default(settings, OA_MATRIX_SUBGROUP_ROWS,
+                       larger(queries, smaller(tuned->subgroup_rows, value[OA_TILE_Q] / 4)));
+    oa_setting_default(settings, OA_MATRIX_V_SPLITS, tuned->v_splits);
+    oa_setting_default(settings, OA_MATRIX_SHARED_Q, tuned->shared_q);
+    oa_setting_default(settings, OA_MATRIX_PREFETCH, tuned->prefetch);
+    oa_setting_default(settings, OA_MATRIX_LAZY, 0);
+    oa_setting_default(settings, OA_MATRIX_COMPACT, tuned->vendor == SOFTWARE);
+
+    OA_TRY(check_setting(settings, OA_TILE_Q, queries, most_rows, reason));
+    OA_TRY(check_setting(settings, OA_TILE_KV, (int32_t)method.shape.k, most_keys, reason));
+    OA_TRY(check_setting(settings, OA_MATRIX_SUBGROUP_ROWS, queries,
+                         smaller(value[OA_TILE_Q], MAX_SUBGROUP_ROWS), reason));
+    OA_TRY(check_setting(settings, OA_MATRIX_V_SPLITS, 1, MAX_V_SPLITS, reason));
+    OA_TRY(check_setting(settings, OA_MATRIX_SHARED_Q, 0, 1, reason));
+    OA_TRY(check_setting(settings, OA_MATRIX_COMPACT, 0, 1, reason));
+    return check_setting(settings, OA_MATRIX_PREFETCH, 0, 1, reason);
+}
+
+static bool has_too_many_threads(const oa_vk_capabilities *capabilities,
+                                 const oa_matrix_geometry *geometry) {
+    return (uint32_t)geometry->threads > capabilities->max_invocations ||
+           (capabilities->subgroup_size_control &&
+            (uint32_t)(geometry->threads / geometry->lanes) > capabilities->max_subgroups);
+}
+
+static bool halve(const oa_settings *given, int index, int32_t least, oa_settings *settings) {
+    if (given->value[index] != OA_UNSET || settings->value[index] <= least) {
+        return false;
+    }
+    settings->value[index] /= 2;
+    return true;
+}
+
+/* Gives up one step of whatever the caller has not fixed. False if nothing is left. */
+static bool shrink_memory(const oa_settings *given, const oa_matrix_geometry *geometry,
+                          oa_settings *settings) {
+    const int32_t *value = settings->value;
+    const int32_t rows = value[OA_MATRIX_SUBGROUP_ROWS];
+    const int32_t cached = value[OA_TILE_KV] * (geometry->key_pitch + geometry->value_pitch);
+    const bool queries_are_larger = value[OA_TILE_Q] * geometry->query_pitch > cached;
+    return (queries_are_larger && halve(given, OA_TILE_Q, rows, settings)) ||
+           halve(given, OA_TILE_KV, value[OA_MATRIX_K], settings) ||
+           halve(given, OA_TILE_Q, rows, settings) ||
+           halve(given, OA_MATRIX_SHARED_Q, 0, settings) ||
+           halve(given, OA_MATRIX_V_SPLITS, 1, settings);
+}
+
+oa_status oa_matrix_configure(const oa_vk_capabilities *capabilities, uint32_t shared_bytes,
+                              const oa_problem *problem, oa_matrix_method method,
+                              oa_settings *settings, oa_error *reason) {
+    const oa_structure *structure = &problem->structure;
+    const oa_settings given = *settings;
+    OA_TRY(settle_method(capabilities, structure->compute_dtype, method, settings, reason));
+    OA_TRY(settle_tiles(find_tuning(capabilities, structure), problem, settings, reason));
+    for (;;) {
+        const oa_matrix_geometry geometry =
+            oa_matrix_geometry_of(capabilities, structure, settings);
+        const uint32_t bytes = (uint32_t)geometry.shared_vectors * VECTOR_BYTES;
+        if (has_too_many_threads(capabilities, &geometry)) {
+            if (!halve(&given, OA_TILE_Q, settings->value[OA_MATRIX_SUBGROUP_ROWS], settings) &&
+                !halve(&given, OA_MATRIX_V_SPLITS, 1, settings)) {
+                return OA_UNSUPPORTED(reason,
+                                      "tile_q, subgroup_rows and v_splits make %d subgroups of %d; "
+                                      "the device allows %u subgroups and %u invocations",
+                                      geometry.threads / geometry.lanes, geometry.lanes,
+                                      capabilities->max_subgroups, capabilities->max_invocations);
+            }
+        } else if (bytes <= shared_bytes) {
+            return OA_OK;
+        } else if (!shrink_memory(&given, &geometry, settings)) {
+            return OA_UNSUPPORTED(reason,
+                                  "qk_dim %d and v_dim %d need %u bytes of shared memory with "
+                                  "tile_q %d and tile_kv %d; the limit is %u",
+                                  structure->qk_dim, structure->v_dim, bytes,
+                                  settings->value[OA_TILE_Q], settings->value[OA_TILE_KV],
+                                  shared_bytes);
+        }
+    }
+}

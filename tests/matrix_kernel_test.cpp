@@ -1,0 +1,115 @@
+// The matrix kernel under every setting. The other suites run it with its defaults.
+#include "support/fixture.hpp"
+#include "support/masks.hpp"
+
+namespace oa_test {
+namespace {
+
+class MatrixKernelTest : public KernelTest {
+protected:
+    // The refusal, or nothing if a plan can be made.
+    [[nodiscard]] std::string refusal(const Problem &problem) const {
+        const oa_plan_desc desc = plan_desc_of(problem, "matrix");
+        oa_plan *plan = nullptr;
+        oa_error error{};
+        const oa_status status = oa_plan_create(device(), &desc, &plan, &error);
+        oa_plan_destroy(plan);
+        EXPECT_TRUE(status == OA_OK || status == OA_ERROR_UNSUPPORTED) << error.message;
+        return error.message;
+    }
+
+    void check_accepted(const Problem &problem) {
+        EXPECT_EQ(refusal(problem), "") << context(problem);
+        check(problem);
+    }
+
+    // Whole, partial and absent tiles, a row with no key, and padded heads, in little work.
+    static Problem varied(const std::string &settings, oa_dtype dtype = OA_F16) {
+        return {.shape = {2, 2, 1, 140, 400, 24, 40},
+                .types = {dtype},
+                .causal = true,
+                .scale = -0.4F,
+                .kv_lens = {397, 131},
+                .mask = patchwork(5),
+                .settings = settings};
+    }
+
+    // With each type and shape that the device has.
+    void check_method(const std::string &method) {
+        int ran = 0;
+        for (const oa_dtype dtype : {OA_F16, OA_BF16}) {
+            for (const char *shape :
+                 {"matrix_m=8,matrix_n=8,matrix_k=8,", "matrix_m=8,matrix_n=8,matrix_k=16,",
+                  "matrix_m=8,matrix_n=16,matrix_k=16,", "matrix_m=16,matrix_n=8,matrix_k=16,",
+                  "matrix_m=16,matrix_n=16,matrix_k=16,"}) {
+                const Problem problem = varied(shape + method, dtype);
+                const std::string reason = refusal(problem);
+                if (reason.find("the device has no") == std::string::npos &&
+                    reason.find("the device lists no") == std::string::npos) {
+                    check_accepted(problem);
+                    ran++;
+                }
+            }
+        }
+        EXPECT_GT(ran, 0);
+    }
+};
+
+class MatrixKernel : public MatrixKernelTest {};
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(MatrixKernel);
+INSTANTIATE_TEST_SUITE_P(, MatrixKernel, testing::ValuesIn(kernels_named("matrix")), name_of_test);
+
+TEST_P(MatrixKernel, RegistersDirect) { check_method("shared_route=0,transposed=0"); }
+
+TEST_P(MatrixKernel, RegistersTransposed) { check_method("shared_route=0,transposed=1"); }
+
+TEST_P(MatrixKernel, SharedDirect) { check_method("shared_route=1,transposed=0"); }
+
+TEST_P(MatrixKernel, SharedTransposed) { check_method("shared_route=1,transposed=1"); }
+
+TEST_P(MatrixKernel, Tiles) {
+    for (const char *settings :
+         {"tile_q=16,tile_kv=16", "tile_q=128,tile_kv=64", "tile_q=64,subgroup_rows=32",
+          "v_splits=2,prefetch=1", "v_splits=4,shared_q=1,prefetch=0",
+          "v_splits=2,shared_q=1,shared_route=1"}) {
+        check_accepted(varied(settings));
+    }
+}
+
+TEST_P(MatrixKernel, ConvertsAndPadsWhileLoading) {
+    check_accepted(
+        {.shape = {1, 2, 1, 70, 150, 5, 19},
+         .types = {.q = OA_BF16, .k = OA_F32, .v = OA_BF16, .out = OA_F32, .compute = OA_F16},
+         .causal = true});
+    check_accepted({.shape = {1, 1, 1, 70, 150, 32},
+                    .q_layout = {.shift = 2},
+                    .k_layout = {.row_gap = 2},
+                    .v_layout = {.shift = 6},
+                    .out_layout = {.shift = 2}});
+}
+
+TEST_P(MatrixKernel, StagesWideQueriesInChunks) {
+    check_accepted({.shape = {1, 1, 1, 40, 70, 136, 16}});
+}
+
+TEST_P(MatrixKernel, SmallestMaskBlocks) {
+    check_accepted(
+        {.shape = {1, 1, 1, 70, 150, 32}, .mask = with_blocks(patchwork(2, 16), 16, 16)});
+}
+
+TEST_P(MatrixKernel, DeclinesByName) {
+    const auto expect_refusal = [&](const Problem &problem, const std::string &part) {
+        const std::string reason = refusal(problem);
+        EXPECT_NE(reason.find(part), std::string::npos) << reason;
+    };
+    expect_refusal(varied("", OA_F32), "compute_dtype is f32");
+    expect_refusal(varied("tile_kv=48"), "tile_kv is 48");
+    expect_refusal(varied("tile_q=256"), "tile_q is 256");  // larger than the mask's blocks
+    expect_refusal(varied("transposed=2"), "transposed is 2; it must be 0 or 1");
+    expect_refusal(varied("matrix_m=0"), "0x");
+    expect_refusal(varied("v_splits=0"), "v_splits is 0");
+    expect_refusal({.shape = {1, 1, 1, 1, 1, 256}, .settings = "tile_kv=256"}, "shared memory");
+}
+
+}  // namespace
+}  // namespace oa_test

@@ -1,0 +1,88 @@
+// The matrix kernel's default settings on chips that need not be present.
+#include "support/common.hpp"
+
+extern "C" {
+#include "matrix_drivers.h"
+#include "matrix_settings.h"
+}
+
+namespace oa_test {
+namespace {
+
+struct Chip {
+    const char *driver;
+    uint32_t vendor;
+    uint32_t shared_bytes;
+    uint32_t max_lanes;
+    oa_matrix_orientation orientation;
+};
+
+constexpr Chip chips[] = {
+    {"nvidia", OA_VK_VENDOR_NVIDIA, 48 << 10, 32, OA_MATRIX_DIRECT},
+    {"rdna3", OA_VK_VENDOR_AMD, 64 << 10, 64, OA_MATRIX_TRANSPOSED},
+    {"xe-hpg", OA_VK_VENDOR_INTEL, 48 << 10, 32, OA_MATRIX_TRANSPOSED},
+    {"xe2", OA_VK_VENDOR_INTEL, 48 << 10, 32, OA_MATRIX_TRANSPOSED},
+};
+
+oa_vk_capabilities capabilities_of(const Chip &chip) {
+    const matrix_driver &driver = *matrix_driver_named(chip.driver);
+    oa_vk_capabilities capabilities{};
+    capabilities.vendor_id = chip.vendor;
+    capabilities.max_invocations = 1024;
+    capabilities.subgroup_size = capabilities.max_subgroup_size = chip.max_lanes;
+    capabilities.min_subgroup_size = driver.lanes;
+    capabilities.max_subgroups = 32;
+    capabilities.subgroup_size_control = true;
+    capabilities.matrix_shape_count = 2;
+    capabilities.matrix_shapes[0] = {OA_F16, 64, 64, 16};  // a side that the kernel cannot use
+    capabilities.matrix_shapes[1] = {OA_F16, driver.shape.m, driver.shape.n, driver.shape.k};
+    return capabilities;
+}
+
+// The refusal, or nothing.
+std::string check_defaults(const Chip &chip, int32_t dim, int32_t mask_block, bool shared_route) {
+    const oa_vk_capabilities capabilities = capabilities_of(chip);
+    oa_problem problem{};
+    problem.structure.compute_dtype = OA_F16;
+    problem.structure.qk_dim = problem.structure.v_dim = dim;
+    problem.structure.mask_block_q = problem.structure.mask_block_kv = mask_block;
+    oa_matrix_method method{{}, shared_route, chip.orientation};
+    MUST(oa_matrix_best_shape(&capabilities, OA_F16, &method.shape, &error));
+    oa_settings settings;
+    std::fill(std::begin(settings.value), std::end(settings.value), OA_UNSET);
+    oa_error reason{};
+    if (oa_matrix_configure(&capabilities, chip.shared_bytes, &problem, method, &settings,
+                            &reason) != OA_OK) {
+        return reason.message;
+    }
+    const auto geometry = oa_matrix_geometry_of(&capabilities, &problem.structure, &settings);
+    EXPECT_EQ(geometry.lanes, static_cast<int32_t>(matrix_driver_named(chip.driver)->lanes));
+    EXPECT_LE(geometry.shared_vectors * 16, static_cast<int32_t>(chip.shared_bytes));
+    EXPECT_LE(geometry.threads, 32 * geometry.lanes);
+    EXPECT_EQ(mask_block % settings.value[OA_TILE_Q], 0);
+    EXPECT_EQ(mask_block % settings.value[OA_TILE_KV], 0);
+    return "";
+}
+
+TEST(MatrixSettings, EveryHeadSizeAndMaskBlockFitsEveryChip) {
+    for (const Chip &chip : chips) {
+        for (int32_t dim = 1; dim <= OA_MAX_HEAD_DIM; dim++) {
+            for (const int32_t block : {0, 16, 64, 1024}) {
+                ASSERT_EQ(check_defaults(chip, dim, block, false), "") << chip.driver;
+                ASSERT_EQ(check_defaults(chip, dim, block, true), "") << chip.driver;
+            }
+        }
+    }
+}
+
+TEST(MatrixSettings, LittleSharedMemoryShrinksTilesAndThenDeclines) {
+    Chip small = chips[0];
+    small.shared_bytes = 16 << 10;
+    EXPECT_EQ(check_defaults(small, 128, 0, false), "");
+    const std::string reason = check_defaults(small, 256, 0, false);
+    EXPECT_TRUE(reason.starts_with("qk_dim 256 and v_dim 256 need 16896 bytes")) << reason;
+    EXPECT_TRUE(reason.ends_with("the limit is 16384")) << reason;
+}
+
+}  // namespace
+}  // namespace oa_test
