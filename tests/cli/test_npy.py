@@ -115,7 +115,7 @@ def test_mutated_files_never_crash(folder: Folder) -> None:
     for _ in range(150):
         mutated = bytearray(intact)
         mutated[random.integers(80)] = random.choice(list(b"\0\xff'(),:{}09-L "))
-        length = random.choice([len(intact), random.integers(140)], p=[0.8, 0.2])
+        length = len(intact) if random.random() < 0.8 else int(random.integers(140))
         (folder.path / "k.npy").write_bytes(mutated[:length])
         process = folder.run()
         assert process.returncode == 0 or (process.returncode == 2 and "--k" in process.stderr)
