@@ -58,6 +58,8 @@ if(OMNIATTN_CUDA)
   add_test(NAME cuda_compile COMMAND cuda_compile_test)
   # A cached kernel comes without the assembler's report.
   set_tests_properties(cuda_compile PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT CUDA_CACHE_DISABLE=1)
+endif()
+
 if(OMNIATTN_VULKAN)
   include(matrix.cmake)
 endif()
