@@ -18,9 +18,10 @@ target_sources(omniattn_tests PRIVATE
   comparison_test.cpp
   convert_test.cpp
   device_test.cpp
+  far_apart_test.cpp
   forward_errors_test.cpp
-  large_test.cpp
   layouts_test.cpp
+  many_items_test.cpp
   mask_views_test.cpp
   masked_test.cpp
   numerics_test.cpp

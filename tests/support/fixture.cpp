@@ -1,5 +1,7 @@
 #include "fixture.hpp"
 
+#include <cstdlib>
+
 #include "formula.hpp"
 #include "promises.hpp"
 
@@ -26,6 +28,11 @@ void KernelTest::TearDown() {
     if (accepted_ == 0 && !declined_.empty() && !HasFailure()) {
         GTEST_SKIP() << declined_;
     }
+}
+
+bool KernelTest::on_gpu() const {
+    return !open_device(kernel.device).info.is_software ||
+           std::getenv("OMNIATTN_GPU_SIZES") != nullptr;
 }
 
 std::string KernelTest::context(const Problem &problem) const {

@@ -17,7 +17,9 @@ protected:
     Kernel kernel;
 
     [[nodiscard]] oa_device *device() const { return require_device(kernel.device); }
-    [[nodiscard]] bool on_gpu() const { return !open_device(kernel.device).info.is_software; }
+
+    // Whether to use sizes that suit a GPU. OMNIATTN_GPU_SIZES asks for them on any device.
+    [[nodiscard]] bool on_gpu() const;
 
     // Null if the kernel declines. That fails the test if it promises to take the problem.
     Plan plan_for(const Problem &problem);

@@ -1,4 +1,4 @@
-// Many work items and distant addresses.
+// Calls with many work items.
 #include "support/fixture.hpp"
 #include "support/masks.hpp"
 
@@ -98,93 +98,6 @@ TEST_P(ManyItems, BatchOf65536) {
         GTEST_SKIP() << "too large for a software device";
     }
     check_repeating({65536, 8, 8, 4, 4, 64}, {4, 1, 2, 3, 4, 2, 1});
-}
-
-// Each index of one axis has a slab of the buffer, which holds its part of every tensor.
-class FarApart : public KernelTest {
-protected:
-    void check_axis(const Shape &shape, const char *order, int axis, int64_t stride) {
-        const Layout layout{order};
-        const Problem problem{.shape = shape,
-                              .q_layout = layout,
-                              .k_layout = layout,
-                              .v_layout = layout,
-                              .out_layout = layout,
-                              .summary_layout = layout};
-        const Plan plan = plan_for(problem);
-        if (!plan) {
-            return;
-        }
-        // The reference device's memory is the host's.
-        const Plan host_plan = make_plan(reference_device(), plan_desc_of(problem, nullptr));
-        Call host(reference_device(), host_plan.get(), problem);
-        oa_forward_args args = host.args;
-        const int64_t count = args.q.shape[axis];
-        const Buffer buffer = allocate((count - 1) * stride + (1 << 20));
-        if (!buffer) {
-            return;
-        }
-        const oa_range range = oa_buffer_range(buffer.get());
-        std::vector<Part> parts;
-        int64_t slab_bytes = 0;
-        for (oa_tensor *tensor : {&args.q, &args.k, &args.v, &args.out, &args.lse, &args.row_max}) {
-            parts.push_back({host_pointer(tensor->address), tensor->strides[axis], slab_bytes});
-            tensor->address = range.address + slab_bytes;
-            tensor->bytes = range.bytes - slab_bytes;
-            slab_bytes += round_up(tensor->strides[axis], 16);
-            tensor->strides[axis] = stride;
-        }
-
-        std::vector<uint8_t> slab(slab_bytes);
-        for (int64_t index = 0; index < count; index++) {
-            for (const Part &part : parts) {
-                std::copy_n(part.host + index * part.bytes, part.bytes, &slab[part.offset]);
-            }
-            MUST(oa_buffer_upload(buffer.get(), index * stride, slab.data(), slab.size(), &error));
-        }
-        MUST(oa_forward(plan.get(), &args, nullptr, &error));
-        for (int64_t index = 0; index < count; index++) {
-            MUST(
-                oa_buffer_download(buffer.get(), index * stride, slab.data(), slab.size(), &error));
-            for (const Part &part : parts) {
-                std::copy_n(&slab[part.offset], part.bytes, part.host + index * part.bytes);
-            }
-        }
-        EXPECT_TRUE(within_bounds(problem, host.collect(), expected(problem)))
-            << "with a stride of " << stride << " on axis " << axis << " of " << context(problem);
-    }
-
-private:
-    struct Part {
-        uint8_t *host;
-        int64_t bytes;   // for each index
-        int64_t offset;  // in a slab
-    };
-
-    Buffer allocate(int64_t bytes) {
-        oa_buffer *buffer = nullptr;
-        oa_error error{};
-        const oa_status status = oa_buffer_create(device(), bytes, &buffer, &error);
-        if (status != OA_OK) {
-            EXPECT_EQ(status, OA_ERROR_OUT_OF_DEVICE_MEMORY) << error.message;
-            [&] { GTEST_SKIP() << error.message; }();
-        }
-        return Buffer(buffer);
-    }
-};
-OA_INSTANTIATE(FarApart, all_kernels());
-
-constexpr int64_t past_4_gib = (int64_t{1} << 32) + (1 << 20);
-
-TEST_P(FarApart, SequencesAndHeads) {
-    check_axis({2, 2, 2, 70, 70, 64}, "bht", 0, past_4_gib);
-    check_axis({3, 2, 2, 70, 70, 64}, "bht", 0, past_4_gib / 2);
-    check_axis({2, 2, 2, 70, 70, 64}, "hbt", 1, past_4_gib);
-}
-
-TEST_P(FarApart, Tokens) {
-    check_axis({1, 2, 2, 2, 2, 64}, "tbh", 2, past_4_gib);
-    check_axis({1, 2, 2, 130, 130, 64}, "tbh", 2, past_4_gib / 128);
 }
 
 }  // namespace
