@@ -13,7 +13,7 @@ layout(constant_id = 34) const int ROWS = 4;
 layout(constant_id = 35) const int COLUMNS = 16;
 layout(constant_id = 36) const int SLICE_DIM = 32;
 layout(constant_id = 37) const int SLICE_KEYS = 16;
-layout(constant_id = 38) const int UNROLLED_QUADS = 1;
+layout(constant_id = 38) const int UNROLLED_TERMS = 4;
 layout(local_size_x_id = 48) in;
 
 #define DIVIDE_UP(count, divisor) (((count) + (divisor)-1) / (divisor))
@@ -29,7 +29,8 @@ const int V_OCTETS = DIVIDE_UP(V_DIM, 8);
 const int V_QUADS = 2 * V_OCTETS;
 const int OUTPUT_QUADS = DIVIDE_UP(V_QUADS, COLUMNS);
 const int SLICE_OCTETS = SLICE_DIM / 8;
-const int UNROLLED_KEYS = SMALLER(4 * UNROLLED_QUADS, SLICE_KEYS);
+const int UNROLLED_QUADS = DIVIDE_UP(SMALLER(UNROLLED_TERMS, SLICE_DIM), 4);
+const int UNROLLED_KEYS = SMALLER(UNROLLED_TERMS, SLICE_KEYS);
 const int Q_LOADS = DIVIDE_UP(TILE_Q * SLICE_OCTETS, THREADS);
 const int K_LOADS = DIVIDE_UP(TILE_KV * SLICE_OCTETS, THREADS);
 const int V_LOADS = DIVIDE_UP(SLICE_KEYS * V_OCTETS, THREADS);

@@ -32,6 +32,11 @@ target_sources(omniattn_tests PRIVATE
   reuse_test.cpp
   shapes_test.cpp
   mask_test.cpp)
+if(OMNIATTN_VULKAN)
+  target_sources(omniattn_tests PRIVATE vulkan_portable_test.cpp vulkan_target_test.cpp)
+  target_include_directories(omniattn_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(omniattn_tests PRIVATE omniattn_vulkan_headers)
+endif()
 
 target_compile_features(omniattn_tests PRIVATE cxx_std_20)
 target_include_directories(omniattn_tests PRIVATE .)

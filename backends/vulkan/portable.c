@@ -7,7 +7,7 @@ enum {
     COLUMNS,                     /* invocations that share a row */
     SLICE_DIM,                   /* elements of Q and K in shared memory at a time */
     SLICE_KEYS,                  /* keys of V in shared memory at a time */
-    UNROLL,                      /* steps of four elements or keys in one turn of an inner loop */
+    UNROLL,                      /* terms of a product in one turn of an inner loop */
     SETTING_END
 };
 
@@ -29,9 +29,9 @@ typedef struct profile {
 /* A device starts at its own row, and goes down until the tiles fit its shared memory. */
 enum { LARGE_REGISTER_FILE, ANY_GPU, SMALL_SHARED_MEMORY, SOFTWARE, SMALLEST, PROFILE_COUNT };
 static const profile profiles[PROFILE_COUNT] = {
-    [LARGE_REGISTER_FILE] = {128, 8, 8, 32, 2048, 2},
-    [ANY_GPU] = {256, 4, 4, 32, 2048, 1},
-    [SMALL_SHARED_MEMORY] = {128, 4, 4, 16, 1024, 1},
+    [LARGE_REGISTER_FILE] = {128, 8, 8, 32, 2048, 8},
+    [ANY_GPU] = {256, 4, 4, 32, 2048, 4},
+    [SMALL_SHARED_MEMORY] = {128, 4, 4, 16, 1024, 2},
     [SOFTWARE] = {64, 4, 2, 16, 512, 1}, /* little code, since compiling it takes the time */
     [SMALLEST] = {32, 4, 1, 8, 128, 1},
 };
@@ -108,7 +108,7 @@ static void fill_defaults(const profile *from, const oa_problem *problem, int32_
                        power_of_two_for(structure->qk_dim, 8, from->slice_dim));
     const int32_t slice_keys = from->slice_values / power_of_two_for(quads, 2, 128) / 4;
     oa_setting_default(settings, SLICE_KEYS, smaller(larger(slice_keys, 1), value[OA_TILE_KV]));
-    oa_setting_default(settings, UNROLL, smaller(from->unroll, value[SLICE_DIM] / 4));
+    oa_setting_default(settings, UNROLL, from->unroll);
 }
 
 static oa_status check_ranges(const oa_settings *settings, oa_error *reason) {
@@ -123,7 +123,7 @@ static oa_status check_ranges(const oa_settings *settings, oa_error *reason) {
         [COLUMNS] = {"columns", 8, MAX_COLUMNS},
         [SLICE_DIM] = {"slice_dim", 8, 128},
         [SLICE_KEYS] = {"slice_keys", 1, 128},
-        [UNROLL] = {"unroll", 1, 8},
+        [UNROLL] = {"unroll", 1, 32},
     };
     for (int i = 0; i < SETTING_END; i++) {
         const int32_t value = settings->value[i];
@@ -157,7 +157,6 @@ static oa_status check_fit(const oa_device *device, const oa_structure *structur
     }
     OA_TRY(check_at_most("rows", value[ROWS], "tile_q / 2", value[OA_TILE_Q] / 2, reason));
     OA_TRY(check_at_most("slice_keys", value[SLICE_KEYS], "tile_kv", value[OA_TILE_KV], reason));
-    OA_TRY(check_at_most("unroll", value[UNROLL], "slice_dim / 4", value[SLICE_DIM] / 4, reason));
     OA_TRY(check_at_most("the number of accumulators", (int64_t)value[ROWS] * (outputs + scores),
                          "an invocation may hold", MAX_ACCUMULATORS, reason));
     OA_TRY(check_at_most("tile_q / rows * columns", invocations(value), "a workgroup's invocations",
