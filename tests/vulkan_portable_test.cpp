@@ -18,6 +18,7 @@ struct Chip {
 
 constexpr Chip nvidia{OA_VK_VENDOR_NVIDIA, 1024, 48 << 10};
 constexpr Chip amd{OA_VK_VENDOR_AMD, 1024, 64 << 10};
+constexpr Chip intel{OA_VK_VENDOR_INTEL, 1024, 48 << 10};
 constexpr Chip least_that_vulkan_allows{0, 128, 16 << 10};
 
 oa_status configure(const Chip &chip, const oa_problem &problem, oa_settings &settings,
@@ -71,7 +72,7 @@ void expect_tiles_for_every_head_size(const Chip &chip, int32_t block_q, int32_t
 }
 
 TEST(VulkanPortableTiles, ExistForEveryChipHeadSizeAndBlock) {
-    for (const Chip &chip : {nvidia, amd, least_that_vulkan_allows}) {
+    for (const Chip &chip : {nvidia, amd, intel, least_that_vulkan_allows}) {
         expect_tiles_for_every_head_size(chip, 0, 0);
         for (const int32_t block_q : {16, 32, 128, 1024}) {
             for (const int32_t block_kv : {16, 32, 128, 1024}) {
@@ -103,6 +104,7 @@ TEST_P(VulkanPortable, RunsTheTilesOfOtherChips) {
                       .causal = true,
                       .mask = with_blocks(patchwork(1, 64), 64, 64)});
     check_as(amd, {.shape = {1, 1, 1, 150, 210, 72}, .types = {OA_F32}, .window_left = 70});
+    check_as(intel, {.shape = {1, 1, 1, 70, 150, 64}, .softcap = 2.0F});
     check_as(least_that_vulkan_allows, {.shape = {1, 1, 1, 40, 210, 64}, .types = {OA_BF16}});
 }
 

@@ -20,20 +20,20 @@ enum { MAX_COLUMNS = 32, MAX_ACCUMULATORS = 512 };
 typedef struct profile {
     int32_t invocations;
     int32_t rows;
-    int32_t keys; /* that one invocation scores */
+    int32_t keys;    /* that one invocation scores */
+    int32_t outputs; /* of a row in one invocation, unless V is too wide for that */
     int32_t slice_dim;
     int32_t slice_values; /* elements of V in shared memory at a time */
     int32_t unroll;
 } profile;
 
 /* A device starts at its own row, and goes down until the tiles fit its shared memory. */
-enum { LARGE_REGISTER_FILE, ANY_GPU, SMALL_SHARED_MEMORY, SOFTWARE, SMALLEST, PROFILE_COUNT };
+enum { MANY_REGISTERS, ANY_GPU, LITTLE_SHARED, FEW_REGISTERS, SOFTWARE, SMALLEST, PROFILE_COUNT };
 static const profile profiles[PROFILE_COUNT] = {
-    [LARGE_REGISTER_FILE] = {128, 8, 8, 32, 2048, 8},
-    [ANY_GPU] = {256, 4, 4, 32, 2048, 4},
-    [SMALL_SHARED_MEMORY] = {128, 4, 4, 16, 1024, 2},
-    [SOFTWARE] = {64, 4, 2, 16, 512, 1}, /* little code, since compiling it takes the time */
-    [SMALLEST] = {32, 4, 1, 8, 128, 1},
+    [MANY_REGISTERS] = {128, 8, 8, 8, 32, 2048, 8}, [ANY_GPU] = {256, 4, 4, 8, 32, 2048, 4},
+    [LITTLE_SHARED] = {128, 4, 4, 8, 16, 1024, 4},  [FEW_REGISTERS] = {256, 4, 4, 4, 16, 1024, 2},
+    [SOFTWARE] = {64, 4, 2, 8, 16, 512, 1}, /* little code, since compiling it takes the time */
+    [SMALLEST] = {32, 4, 1, 8, 8, 128, 1},
 };
 
 static int32_t smaller(int32_t a, int32_t b) { return a < b ? a : b; }
@@ -73,11 +73,13 @@ static int first_profile(const oa_vk_capabilities *capabilities, const oa_struct
     if (capabilities->is_software) {
         return SOFTWARE;
     }
+    if (capabilities->vendor_id == OA_VK_VENDOR_INTEL) {
+        return FEW_REGISTERS;
+    }
     /* f32 keeps a residue beside each output, and a wide V has more outputs. */
     const bool needs_few_registers = structure->compute_dtype != OA_F32 && structure->v_dim <= 256;
-    return capabilities->vendor_id == OA_VK_VENDOR_NVIDIA && needs_few_registers
-               ? LARGE_REGISTER_FILE
-               : ANY_GPU;
+    return capabilities->vendor_id == OA_VK_VENDOR_NVIDIA && needs_few_registers ? MANY_REGISTERS
+                                                                                 : ANY_GPU;
 }
 
 static int32_t default_tile_q(const profile *from, const oa_problem *problem, int32_t limit,
@@ -99,7 +101,8 @@ static void fill_defaults(const profile *from, const oa_problem *problem, int32_
     const int32_t *value = settings->value;
     const int32_t quads = value_quads(structure);
     oa_setting_default(settings, ROWS, from->rows);
-    oa_setting_default(settings, COLUMNS, power_of_two_for(quads / 2, 8, MAX_COLUMNS));
+    oa_setting_default(settings, COLUMNS,
+                       power_of_two_for(divide_up(4 * quads, from->outputs), 8, MAX_COLUMNS));
     oa_setting_default(settings, OA_TILE_Q, default_tile_q(from, problem, max_invocations, value));
     const int32_t keys = from->keys * value[COLUMNS];
     const int32_t block = structure->mask_block_kv;
