@@ -11,7 +11,7 @@ protected:
     // Lays out a valid call for the test to spoil.
     void start(const Problem &problem = {.shape = {2, 4, 2, 10, 20, 64}}) {
         plan = make_plan(device(), plan_desc_of(problem, nullptr));
-        call.emplace(device(), plan.get(), problem);
+        call = std::make_unique<Call>(device(), plan.get(), problem);
         recording = make_recording(device());
         restore();
     }
@@ -41,7 +41,7 @@ protected:
     }
 
     Plan plan;
-    std::optional<Call> call;
+    std::unique_ptr<Call> call;
     Recording recording;
     oa_forward_args args{};
     oa_mask_view mask{};

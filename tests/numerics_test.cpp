@@ -110,7 +110,7 @@ TEST_P(Numerics, F32MatchesUnfusedArithmetic) {
     for (size_t i = 0; i < wanted.out.size(); i++) {
         ASSERT_NEAR(first->out[i], wanted.out[i], 1e-5 + 1e-4 * std::abs(wanted.out[i])) << i;
     }
-    EXPECT_TRUE(same_bits(*first, check(problem, &wanted).value()));
+    EXPECT_TRUE(same_bits(*first, check(problem, &wanted).value_or(Results{})));
 }
 
 // V's mean makes the sums grow. One running f32 sum over a million keys misses the bound.

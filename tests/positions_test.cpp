@@ -70,7 +70,7 @@ TEST_P(Positions, SumsPassThirtyTwoBits) {
              {.shape = shape, .window_right = most, .q_offset = least, .kv_offset = -40},
              {.shape = shape, .window_right = most - 3, .q_offset = 20, .kv_offset = most}}) {
         check(problem);
-        problem.kv_offsets = {problem.kv_offset.value()};
+        problem.kv_offsets = {problem.kv_offset.value_or(0)};
         if (problem.q_offset) {
             problem.q_offsets = {*problem.q_offset};
         }
