@@ -29,6 +29,10 @@ oa_tensor oa_tensor_1d(oa_range memory, oa_dtype dtype, int64_t count) {
     return contiguous(memory, dtype, 1, &count);
 }
 
+oa_tensor oa_tensor_2d(oa_range memory, oa_dtype dtype, int64_t rows, int64_t columns) {
+    return contiguous(memory, dtype, 2, (const int64_t[]){rows, columns});
+}
+
 oa_tensor oa_tensor_3d(oa_range memory, oa_dtype dtype, int64_t batch, int64_t heads,
                        int64_t tokens) {
     return contiguous(memory, dtype, 3, (const int64_t[]){batch, heads, tokens});

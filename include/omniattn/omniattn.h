@@ -117,6 +117,7 @@ OA_API oa_range oa_host_range(const void *pointer, size_t bytes);
 
 /* Contiguous row-major tensors at the start of `memory`. They are checked where they are used. */
 OA_API oa_tensor oa_tensor_1d(oa_range memory, oa_dtype dtype, int64_t count);
+OA_API oa_tensor oa_tensor_2d(oa_range memory, oa_dtype dtype, int64_t rows, int64_t columns);
 OA_API oa_tensor oa_tensor_3d(oa_range memory, oa_dtype dtype, int64_t batch, int64_t heads,
                               int64_t tokens);
 OA_API oa_tensor oa_tensor_4d(oa_range memory, oa_dtype dtype, int64_t batch, int64_t heads,
@@ -247,6 +248,24 @@ OA_API oa_target oa_recording_target(oa_recording *recording);
  */
 OA_API oa_status oa_recording_run(oa_recording *recording, double *seconds, oa_error *error);
 
+/* ---- Expressions: docs/expressions.md defines the language ---- */
+
+#define OA_MAX_EXPR_BYTES 65536
+#define OA_MAX_EXPR_NESTING 256
+
+/* A name that an expression may use, for a scalar or for a tensor. This struct never grows.
+ *     {.name = "width", .scalar_dtype = OA_I32, .scalar = 1024}
+ *     {.name = "doc", .tensor = oa_tensor_1d(ids, OA_I64, tokens)}
+ * An expression's meaning depends only on the name, the dtypes and the rank; the rest is data. */
+typedef struct oa_expr_input {
+    const char *name;
+    oa_dtype scalar_dtype; /* OA_BOOL, OA_I32 or OA_F32; OA_DTYPE_NONE for a tensor */
+    double scalar;         /* for OA_I32, a whole number that fits */
+    /* Of rank 0 to 4, with any strides, and not empty. OA_BOOL reads as bool, OA_F16, OA_BF16,
+     * OA_F32 and OA_F64 as f32, and integers as int32: a value that does not fit is an error. */
+    oa_tensor tensor;
+} oa_expr_input;
+
 /* ---- Plans ---- */
 
 /* A plan fixes structure, and never a length, an address, a stride or a parameter's value. */
@@ -335,6 +354,8 @@ typedef struct oa_mask_view {
 /* An immutable mask on the host. It belongs to no device. */
 typedef struct oa_mask oa_mask;
 
+#define OA_MASK_DEFAULT_MAX_BYTES (UINT64_C(1) << 30)
+
 typedef struct oa_mask_desc {
     uint64_t size;
     int64_t batch; /* 1 by default */
@@ -343,6 +364,10 @@ typedef struct oa_mask_desc {
     int64_t kv_len;
     int32_t block_q; /* 1 to 1024; 128 by default */
     int32_t block_kv;
+    /* For builders that use positions: q_pos = q + q_offset and kv_pos = kv + kv_offset. */
+    oa_optional_i32 q_offset;  /* by default the last row has the position of the last key */
+    oa_optional_i32 kv_offset; /* 0 by default */
+    uint64_t max_bytes; /* a larger mask is refused; OA_MASK_DEFAULT_MAX_BYTES (1 GiB) by default */
 } oa_mask_desc;
 #define OA_MASK_DESC(...) OA_SIZED(oa_mask_desc, __VA_ARGS__)
 
@@ -376,6 +401,12 @@ OA_API oa_status oa_mask_from_callback(const oa_mask_desc *desc, oa_mask_fn visi
  * union of its n key ranges [begin, end), clipped to the keys; one with end <= begin is empty. */
 OA_API oa_status oa_mask_from_ranges(const oa_mask_desc *desc, const oa_tensor *ranges,
                                      oa_mask **mask, oa_error *error);
+
+/* `text` is a bool expression, such as "q_pos >= kv_pos && doc[q] == doc[kv]". The inputs' tensors
+ * are on the host. An error in the text gives its column. */
+OA_API oa_status oa_mask_from_expr(const oa_mask_desc *desc, const char *text,
+                                   const oa_expr_input *inputs, size_t input_count, oa_mask **mask,
+                                   oa_error *error);
 
 OA_API void oa_mask_destroy(oa_mask *mask);
 OA_API oa_status oa_mask_get_info(const oa_mask *mask, oa_mask_info *info, oa_error *error);
