@@ -43,20 +43,29 @@ QueryOperand staged_query(int query_tile, int step) {
     return query;
 }
 
+const int CHUNK_STEPS = QUERY_CHUNK / MATRIX_K;
+
+void take_query_step(int chunk, int step) {
+    if (chunk * CHUNK_STEPS + step < QK_STEPS) {
+        UNROLL for (int q = 0; q < QUERY_TILES; q++) {
+            queries[q][chunk * CHUNK_STEPS + step] = staged_query(q, step);
+        }
+    }
+}
+
+void load_query_chunk(WorkItem item, Scoring scoring, int chunk) {
+    stage_queries(item, scoring, chunk * QUERY_CHUNK);
+    barrier();
+    ALONG_HEAD(step, CHUNK_STEPS, take_query_step(chunk, step));
+    barrier();  // the next chunk, or the first keys, take this memory
+}
+
 void load_queries(WorkItem item, Scoring scoring) {
     if (SHARED_Q != 0) {
         stage_queries(item, scoring, 0);
-        return;
-    }
-    const int CHUNK_STEPS = QUERY_CHUNK / MATRIX_K;
-    UNROLL for (int first = 0; first < QK_STEPS; first += CHUNK_STEPS) {
-        stage_queries(item, scoring, first * MATRIX_K);
-        barrier();
-        UNROLL for (int q = 0; q < QUERY_TILES; q++) {
-            ALONG_HEAD(step, min(CHUNK_STEPS, QK_STEPS - first),
-                       queries[q][first + step] = staged_query(q, step));
-        }
-        barrier();  // the next chunk, or the first keys, take this memory
+    } else {
+        const int CHUNKS = (QK_STEPS + CHUNK_STEPS - 1) / CHUNK_STEPS;
+        ALONG_HEAD(chunk, CHUNKS, load_query_chunk(item, scoring, chunk));
     }
 }
 
@@ -82,7 +91,7 @@ void add_key_step(int step) {
     UNROLL for (int tile = 0; tile < KEY_TILES; tile++) {
         KeyOperand keys;
         int first = tile * KEYS * KEY_PITCH + step * STEP_VECTORS;
-        coopMatLoad(keys, vectors, first, KEY_PITCH, K_BY_KEY);
+        coopMatLoad(keys, vectors, first, KEY_PITCH, BY_OUTER);
         UNROLL for (int q = 0; q < QUERY_TILES; q++) {
             products[q][tile] = MULTIPLY_ADD(rows[q], keys, products[q][tile]);
         }
@@ -164,14 +173,15 @@ void apply_factors(int q) {
     ALONG_HEAD(tile, OUTPUT_TILES, outputs[q][tile] = outputs[q][tile] * repeated);
 }
 
-// Late in a walk most tiles raise no peak. Skipping factors of 1 changes no bit.
+// Late in a walk most tiles raise no peak. Skipping factors of 1 changes no bit. The shared route
+// may not skip its barriers: lavapipe takes a subgroup's barrier for the workgroup's.
 void shrink_outputs() {
     UNROLL for (int q = 0; q < QUERY_TILES; q++) {
         float smallest = factors[q][0];
         UNROLL for (int slot = 1; slot < SLOTS; slot++) {
             smallest = min(smallest, factors[q][slot]);
         }
-        if (LAZY == 0 || subgroupAny(smallest < 1.0)) {
+        if (LAZY == 0 || SHARED_ROUTE != 0 || subgroupAny(smallest < 1.0)) {
             apply_factors(q);
         }
     }
@@ -179,8 +189,14 @@ void shrink_outputs() {
 
 void add_value_step(int step, int tile) {
     KeyOperand values;
-    int first = VALUE_START + step * MATRIX_K * VALUE_PITCH + tile * KEYS / 8;
-    coopMatLoad(values, vectors, first + first_output_dim() / 8, VALUE_PITCH, V_BY_KEY);
+    int key = step * MATRIX_K;
+    if (V_BY_DIM != 0) {
+        int first = VALUE_START + (first_output_dim() + tile * KEYS) * VALUE_PITCH + key / 8;
+        coopMatLoad(values, vectors, first, VALUE_PITCH, BY_OUTER);
+    } else {
+        int first = VALUE_START + key * VALUE_PITCH + first_output_dim() / 8 + tile * KEYS / 8;
+        coopMatLoad(values, vectors, first, VALUE_PITCH, BY_INNER);
+    }
     UNROLL for (int q = 0; q < QUERY_TILES; q++) {
         outputs[q][tile] = MULTIPLY_ADD(weights[q], values, outputs[q][tile]);
     }

@@ -11,8 +11,8 @@
 const int QUERIES = MATRIX_N;
 const int KEYS = MATRIX_M;
 const int BY_QUERY = COLUMN_MAJOR;  // for memory in which a row is a query
-const int K_BY_KEY = ROW_MAJOR;
-const int V_BY_KEY = COLUMN_MAJOR;
+const int BY_OUTER = ROW_MAJOR;     // a row is the side of a KeyOperand that the product keeps
+const int BY_INNER = COLUMN_MAJOR;  // a row is the side that it sums over
 #define QueryOperand MatrixB
 #define KeyOperand MatrixA
 #define MULTIPLY_ADD(queries, keys, sum) coopMatMulAdd(keys, queries, sum)
@@ -20,8 +20,8 @@ const int V_BY_KEY = COLUMN_MAJOR;
 const int QUERIES = MATRIX_M;
 const int KEYS = MATRIX_N;
 const int BY_QUERY = ROW_MAJOR;
-const int K_BY_KEY = COLUMN_MAJOR;
-const int V_BY_KEY = ROW_MAJOR;
+const int BY_OUTER = COLUMN_MAJOR;
+const int BY_INNER = ROW_MAJOR;
 #define QueryOperand MatrixA
 #define KeyOperand MatrixB
 #define MULTIPLY_ADD(queries, keys, sum) coopMatMulAdd(queries, keys, sum)
@@ -29,12 +29,12 @@ const int V_BY_KEY = ROW_MAJOR;
 
 // oa_matrix_layout, in its order. backends/vulkan/matrix_layout.h explains each.
 layout(constant_id = 61) const int ELEMENTS = 8;
-layout(constant_id = 62) const uint QUERY_OF_LANE = 0;
-layout(constant_id = 63) const uint QUERY_OF_ELEMENT = 0;
-layout(constant_id = 64) const uint KEY_OF_LANE = 0;
-layout(constant_id = 65) const uint KEY_OF_ELEMENT = 0;
-layout(constant_id = 66) const int SLOTS = 1;
-layout(constant_id = 67) const int SLOT_STEP = 1;
+layout(constant_id = 62) const int SLOTS = 1;
+layout(constant_id = 63) const uint SLOT_OF_ELEMENT = 0;
+layout(constant_id = 64) const uint QUERY_OF_LANE = 0;
+layout(constant_id = 65) const uint QUERY_OF_SLOT = 0;
+layout(constant_id = 66) const uint KEY_OF_LANE = 0;
+layout(constant_id = 67) const uint KEY_OF_ELEMENT = 0;
 layout(constant_id = 68) const uint KEY_LANES = 0;
 layout(constant_id = 69) const uint SOURCE_LANE_OF_LANE = 0;
 layout(constant_id = 70) const uint SOURCE_LANE_OF_ELEMENT = 0;
@@ -52,17 +52,16 @@ float scores[QUERY_TILES][KEY_TILES * ELEMENTS];
 // oa_bit_map_apply, for indices below 64. With a constant index it folds to a constant.
 #define MOVED_BIT(bit) ((index >> bit & 1u) << (map >> 4 * bit & 15u))
 int apply(uint map, uint index) {
-    return int(
-        (MOVED_BIT(0) | MOVED_BIT(1) | MOVED_BIT(2) | MOVED_BIT(3) | MOVED_BIT(4) | MOVED_BIT(5)) >>
-        1);
+    uint moved = MOVED_BIT(0) | MOVED_BIT(1) | MOVED_BIT(2);
+    moved |= MOVED_BIT(3) | MOVED_BIT(4) | MOVED_BIT(5);
+    return int(moved >> 1);
 }
 
-int slot_of(int score) { return score / SLOT_STEP % SLOTS; }
+int slot_of(int score) { return apply(SLOT_OF_ELEMENT, score % ELEMENTS); }
 
 // Within a tile of scores.
 int query_of(int slot) {
-    return apply(QUERY_OF_LANE, gl_SubgroupInvocationID) +
-           apply(QUERY_OF_ELEMENT, slot * SLOT_STEP);
+    return apply(QUERY_OF_LANE, gl_SubgroupInvocationID) + apply(QUERY_OF_SLOT, slot);
 }
 
 // A score's key within the tile of keys is the sum of these two, which share no bit.

@@ -48,6 +48,7 @@ void stage_queries(WorkItem item, Scoring scoring, int first_dim) {
 // K or V. Every field is a constant.
 struct Cached {
     bool is_value;
+    bool by_dim;  // a row of shared memory is a dimension, and not a key
     int dtype;
     int dim;
     int octets;
@@ -55,38 +56,92 @@ struct Cached {
     int pitch;
 };
 
-#define CACHED_KEYS Cached(false, K_DTYPE, QK_DIM, QK_PADDED / 8, 0, KEY_PITCH)
-#define CACHED_VALUES Cached(true, V_DTYPE, V_DIM, V_PADDED / 8, VALUE_START, VALUE_PITCH)
+#define CACHED_KEYS Cached(false, false, K_DTYPE, QK_DIM, QK_PADDED / 8, 0, KEY_PITCH)
+#define CACHED_VALUES \
+    Cached(true, V_BY_DIM != 0, V_DTYPE, V_DIM, V_PADDED / 8, VALUE_START, VALUE_PITCH)
 
-const int WIDEST_OCTETS = (QK_PADDED > V_PADDED ? QK_PADDED : V_PADDED) / 8;
-const int CACHED_PASSES = (TILE_KV * WIDEST_OCTETS + THREADS - 1) / THREADS;
+// To store by dimension, an invocation takes the same octet of two adjacent keys, in two passes.
+const int KEY_PAIRS = TILE_KV / 2;
+const int KEY_PASSES = (TILE_KV * QK_PADDED / 8 + THREADS - 1) / THREADS;
+const int VALUE_PASSES = V_BY_DIM != 0 ? (KEY_PAIRS * V_PADDED / 8 + THREADS - 1) / THREADS * 2
+                                       : (TILE_KV * V_PADDED / 8 + THREADS - 1) / THREADS;
+const int CACHED_PASSES = KEY_PASSES > VALUE_PASSES ? KEY_PASSES : VALUE_PASSES;
 
 // A tile waits here while the one before it is multiplied.
 Octet in_flight[CACHED_PASSES];
 
-// Keys past the item's last repeat that one. It is finite and they get no weight, so what lies past
-// a length is never read, and the loop needs no branch.
-Octet fetch_octet(Cached tensor, WorkItem item, KeyTile tile, int pass) {
-    ivec2 place = loader_place(pass, tensor.octets);
+ivec2 cached_place(Cached tensor, int pass) {
+    if (!tensor.by_dim) {
+        return loader_place(pass, tensor.octets);
+    }
+    uint index = gl_LocalInvocationIndex + pass / 2 * THREADS;
+    return ivec2(index % KEY_PAIRS * 2 + pass % 2, index / KEY_PAIRS);
+}
+
+bool has_place(Cached tensor, int pass) {
+    return tensor.by_dim ? is_in_tile(pass / 2, tensor.octets, KEY_PAIRS)
+                         : is_in_tile(pass, tensor.octets, TILE_KV);
+}
+
+// clang-format off
+layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Octets { uvec4 at[]; };
+// clang-format on
+
+// Rows after `last_row` repeat that one. `is_near` is a constant: the tile consists of aligned
+// vectors within 2^31 bytes, so that a 32-bit index replaces a 64-bit product and two carries.
+Octet fetch_octet(Cached tensor, uvec2 first_row, uvec2 stride, int last_row, bool is_near,
+                  int pass) {
+    ivec2 place = cached_place(tensor, pass);
     bool is_padding = tensor.octets * 8 - 8 >= tensor.dim && place.y * 8 >= tensor.dim;
-    if (is_padding || !is_in_tile(pass, tensor.octets, TILE_KV)) {
+    if (is_padding || !has_place(tensor, pass)) {
         return ZERO_OCTET;
     }
-    int key = min(tile.first_key + place.x, item.end_key - 1);
-    uvec2 row = tensor.is_value ? value_address(item, key) : key_address(item, key);
-    return load_octet(tensor.dtype, row, place.y * 8, tensor.dim);
+    uint row = min(place.x, last_row);
+    if (is_near) {
+        return Octet(Octets(first_row).at[row * (stride.x / 16) + place.y], uvec4(0));
+    }
+    return load_octet(tensor.dtype, advance(first_row, row, stride), place.y * 8, tensor.dim);
+}
+
+// Keys past the item's last repeat that one. It is finite and they get no weight, so what lies past
+// a length is never read, and no load needs a branch.
+void fetch(Cached tensor, WorkItem item, KeyTile tile) {
+    int first_key = min(tile.first_key, item.end_key - 1);
+    int last_row = item.end_key - 1 - first_key;
+    uvec2 first = tensor.is_value ? value_address(item, first_key) : key_address(item, first_key);
+    uvec2 stride = tensor.is_value ? ARG(v_token_stride) : ARG(k_token_stride);
+    bool has_vectors = ALIGNMENT >= 16 && tensor.dtype != F32 && tensor.dim % 8 == 0;
+    if (has_vectors && (stride.y | stride.x / ((1u << 30) / TILE_KV)) == 0) {
+        ALONG_HEAD(pass, CACHED_PASSES,
+                   in_flight[pass] = fetch_octet(tensor, first, stride, last_row, true, pass));
+    } else {
+        ALONG_HEAD(pass, CACHED_PASSES,
+                   in_flight[pass] = fetch_octet(tensor, first, stride, last_row, false, pass));
+    }
+}
+
+void stash_by_dim(Cached tensor, ivec2 place, uvec4 even_key, uvec4 odd_key) {
+    int word = place.x / 2;
+    int first = tensor.start + place.y * 8 * tensor.pitch + word / 4;
+    uvec4 even_dims = (even_key & 0xffffu) | odd_key << 16;
+    uvec4 odd_dims = even_key >> 16 | (odd_key & 0xffff0000u);
+    UNROLL for (int pair = 0; pair < 4; pair++) {
+        vectors[first + 2 * pair * tensor.pitch][word % 4] = even_dims[pair];
+        vectors[first + (2 * pair + 1) * tensor.pitch][word % 4] = odd_dims[pair];
+    }
 }
 
 void stash_octet(Cached tensor, int pass) {
-    ivec2 place = loader_place(pass, tensor.octets);
-    if (is_in_tile(pass, tensor.octets, TILE_KV)) {
-        vectors[tensor.start + place.x * tensor.pitch + place.y] =
-            octet_packed(tensor.dtype, in_flight[pass]);
+    if (!has_place(tensor, pass)) {
+        return;
     }
-}
-
-void fetch(Cached tensor, WorkItem item, KeyTile tile) {
-    ALONG_HEAD(pass, CACHED_PASSES, in_flight[pass] = fetch_octet(tensor, item, tile, pass));
+    ivec2 place = cached_place(tensor, pass);
+    uvec4 words = octet_packed(tensor.dtype, in_flight[pass]);
+    if (!tensor.by_dim) {
+        vectors[tensor.start + place.x * tensor.pitch + place.y] = words;
+    } else if (pass % 2 == 1) {
+        stash_by_dim(tensor, place, octet_packed(tensor.dtype, in_flight[pass & ~1]), words);
+    }
 }
 
 void stash(Cached tensor) { ALONG_HEAD(pass, CACHED_PASSES, stash_octet(tensor, pass)); }

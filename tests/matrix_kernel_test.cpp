@@ -5,6 +5,11 @@
 namespace oa_test {
 namespace {
 
+std::string shape(int m, int n, int k) {
+    return "matrix_m=" + std::to_string(m) + ",matrix_n=" + std::to_string(n) +
+           ",matrix_k=" + std::to_string(k) + ",";
+}
+
 class MatrixKernelTest : public KernelTest {
 protected:
     // The refusal, or nothing if a plan can be made.
@@ -34,18 +39,27 @@ protected:
                 .settings = settings};
     }
 
-    // With each type and shape that the device has.
-    void check_method(const std::string &method) {
+    [[nodiscard]] bool lacks_matrices(const Problem &problem) const {
+        const std::string reason = refusal(problem);
+        return reason.find("the device has no") != std::string::npos ||
+               reason.find("the device lists no") != std::string::npos;
+    }
+
+    // With each type and shape that the device has. Lavapipe takes seconds to compile one, so it
+    // gets its own shape and `software_shape`, if any.
+    void check_method(const std::string &method, const std::string &software_shape = "") {
+        std::vector<std::string> shapes = {shape(8, 8, 8)};
+        if (on_gpu()) {
+            shapes.insert(shapes.end(),
+                          {shape(8, 8, 16), shape(8, 16, 16), shape(16, 8, 16), shape(16, 16, 16)});
+        } else if (!software_shape.empty()) {
+            shapes.push_back(software_shape);
+        }
         int ran = 0;
         for (const oa_dtype dtype : {OA_F16, OA_BF16}) {
-            for (const char *shape :
-                 {"matrix_m=8,matrix_n=8,matrix_k=8,", "matrix_m=8,matrix_n=8,matrix_k=16,",
-                  "matrix_m=8,matrix_n=16,matrix_k=16,", "matrix_m=16,matrix_n=8,matrix_k=16,",
-                  "matrix_m=16,matrix_n=16,matrix_k=16,"}) {
-                const Problem problem = varied(shape + method, dtype);
-                const std::string reason = refusal(problem);
-                if (reason.find("the device has no") == std::string::npos &&
-                    reason.find("the device lists no") == std::string::npos) {
+            for (const std::string &sides : shapes) {
+                const Problem problem = varied(sides + method, dtype);
+                if (!lacks_matrices(problem)) {
                     check_accepted(problem);
                     ran++;
                 }
@@ -61,19 +75,27 @@ INSTANTIATE_TEST_SUITE_P(, MatrixKernel, testing::ValuesIn(kernels_named("matrix
 
 TEST_P(MatrixKernel, RegistersDirect) { check_method("shared_route=0,transposed=0"); }
 
-TEST_P(MatrixKernel, RegistersTransposed) { check_method("shared_route=0,transposed=1"); }
+TEST_P(MatrixKernel, RegistersTransposed) {
+    check_method("shared_route=0,transposed=1", shape(8, 16, 16));
+}
 
-TEST_P(MatrixKernel, SharedDirect) { check_method("shared_route=1,transposed=0"); }
+TEST_P(MatrixKernel, SharedDirect) { check_method("shared_route=1,transposed=0", shape(8, 8, 16)); }
 
 TEST_P(MatrixKernel, SharedTransposed) { check_method("shared_route=1,transposed=1"); }
 
-TEST_P(MatrixKernel, Tiles) {
-    for (const char *settings :
-         {"tile_q=16,tile_kv=16", "tile_q=128,tile_kv=64", "tile_q=64,subgroup_rows=32",
-          "v_splits=2,prefetch=1", "v_splits=4,shared_q=1,prefetch=0",
-          "v_splits=2,shared_q=1,shared_route=1"}) {
-        check_accepted(varied(settings));
-    }
+TEST_P(MatrixKernel, SeveralTilesOfRowsAndKeys) {
+    check_accepted(varied("tile_q=64,subgroup_rows=32,tile_kv=16,transposed=0,lazy=0"));
+    check_accepted(varied("tile_q=128,tile_kv=64,transposed=0,prefetch=1"));
+}
+
+TEST_P(MatrixKernel, SplitValuesAndSharedQueries) {
+    check_accepted(varied("tile_q=16,v_splits=4,shared_q=1,prefetch=0"));
+    check_accepted(varied("tile_q=64,v_splits=2,shared_q=1,shared_route=1,transposed=0"));
+}
+
+TEST_P(MatrixKernel, ValuesByDimension) {
+    check_accepted(varied("tile_kv=16,v_by_dim=1,transposed=1,compact=0"));
+    check_accepted(varied("tile_q=16,tile_kv=32,v_splits=2,v_by_dim=1,transposed=0,compact=1"));
 }
 
 TEST_P(MatrixKernel, ConvertsAndPadsWhileLoading) {

@@ -53,8 +53,9 @@ Place probed_place(const oa_matrix_holding &holding, oa_matrix_orientation orien
 
 // As the shader finds it, by way of the element's slot.
 Place score_place(const oa_matrix_layout &layout, uint32_t lane, uint32_t element) {
-    const uint32_t slot = element / layout.slot_step % layout.slots;
-    return {value_of(layout.query, lane, slot * layout.slot_step),
+    const uint32_t slot = oa_bit_map_apply(layout.slot_of_element, element);
+    EXPECT_LT(slot, layout.slots);
+    return {value_of({layout.query_of_lane, layout.query_of_slot}, lane, slot),
             value_of(layout.key, lane, element)};
 }
 

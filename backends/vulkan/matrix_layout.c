@@ -112,28 +112,23 @@ static void transpose(bit_places *bits) {
     }
 }
 
-/* False if the element bits that select a query are not adjacent. */
-static bool describe_scores(const bit_places *scores, uint32_t elements, oa_matrix_layout *layout) {
-    *layout = (oa_matrix_layout){.elements = elements, .slots = 1, .slot_step = 1};
+static oa_matrix_layout describe_scores(const bit_places *scores, uint32_t elements) {
+    oa_matrix_layout layout = {.elements = elements, .slots = 1};
     for (uint32_t bit = 0; bit < MAP_BITS; bit++) {
-        layout->query.of_lane |= map_entry(bit, scores->lane[bit] / SIDE);
-        layout->query.of_element |= map_entry(bit, scores->element[bit] / SIDE);
-        layout->key.of_lane |= map_entry(bit, scores->lane[bit] % SIDE);
-        layout->key.of_element |= map_entry(bit, scores->element[bit] % SIDE);
+        layout.query_of_lane |= map_entry(bit, scores->lane[bit] / SIDE);
+        layout.key.of_lane |= map_entry(bit, scores->lane[bit] % SIDE);
+        layout.key.of_element |= map_entry(bit, scores->element[bit] % SIDE);
         if (scores->lane[bit] % SIDE != 0) {
-            layout->key_lanes |= 1U << bit;
+            layout.key_lanes |= 1U << bit;
         }
-        if (scores->element[bit] < SIDE) {
-            continue;
+        const uint32_t query = scores->element[bit] / SIDE;
+        if (query != 0) {
+            layout.slot_of_element |= map_entry(bit, layout.slots);
+            layout.query_of_slot |= map_entry(bit_position(layout.slots), query);
+            layout.slots *= 2;
         }
-        if (layout->slots == 1) {
-            layout->slot_step = 1U << bit;
-        } else if (layout->slots * layout->slot_step != 1U << bit) {
-            return false;
-        }
-        layout->slots *= 2;
     }
-    return true;
+    return layout;
 }
 
 /* The bit of an index that stands for `place`, or 0. */
@@ -184,9 +179,7 @@ oa_status oa_matrix_classify(const oa_matrix_probe *probe, oa_matrix_shape shape
         transpose(&scores);
         transpose(&weights);
     }
-    if (!describe_scores(&scores, elements, layout)) {
-        return OA_UNSUPPORTED(reason, "a product's elements interleave queries and keys");
-    }
+    *layout = describe_scores(&scores, elements);
     const uint32_t keys = oa_matrix_keys(shape, orientation);
     if (shape.k > keys) {
         scores.element[bit_position(elements)] = keys; /* an operand's second tile of scores */
@@ -208,7 +201,5 @@ oa_matrix_layout oa_matrix_shared_layout(oa_matrix_shape shape, uint32_t lanes,
             scores.lane[bit_position(index / elements)] = place;
         }
     }
-    oa_matrix_layout layout;
-    (void)describe_scores(&scores, elements, &layout);
-    return layout;
+    return describe_scores(&scores, elements);
 }

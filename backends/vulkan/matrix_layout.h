@@ -52,12 +52,11 @@ typedef struct oa_matrix_coordinate {
 /* The specialization constants of shaders/matrix_layout.glsl, in its order. */
 typedef struct oa_matrix_layout {
     uint32_t elements; /* of a tile of scores, in each lane */
-    oa_matrix_coordinate query;
+    uint32_t slots;    /* the queries that these belong to */
+    oa_bit_map slot_of_element;
+    oa_bit_map query_of_lane; /* these two add up like a coordinate */
+    oa_bit_map query_of_slot;
     oa_matrix_coordinate key;
-    /* A lane has `slots` queries of a tile, and element e belongs to number e / slot_step % slots.
-     */
-    uint32_t slots;
-    uint32_t slot_step;
     uint32_t key_lanes; /* the bits of a lane's index that do not change its queries */
 
     /* Where each element of a weights operand lies among the scores. Source elements run on through

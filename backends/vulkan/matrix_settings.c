@@ -3,19 +3,21 @@
 #include "error.h"
 
 const char *const oa_matrix_setting_names[] = {
-    "matrix_m", "matrix_n", "matrix_k", "shared_route", "transposed", "subgroup_rows",
-    "v_splits", "shared_q", "prefetch", "lazy",         "compact",    NULL};
+    "matrix_m",      "matrix_n", "matrix_k", "shared_route", "transposed",
+    "subgroup_rows", "v_splits", "shared_q", "prefetch",     "lazy",
+    "compact",       "v_by_dim", NULL};
 
 enum {
     VECTOR_BYTES = 16,
-    DIM_STEP = 16,         /* head sizes are padded to a multiple */
-    MAX_QUERY_CHUNK = 128, /* so that staging Q takes no more room than K and V do */
+    DIM_STEP = 16, /* head sizes are padded to a multiple */
     MAX_TILE = 256,
     MAX_SUBGROUP_ROWS = 32,
     MAX_V_SPLITS = 16,
     ANY_VENDOR = 0,
     SOFTWARE = 1
 };
+
+enum { SHARED_Q = 1, PREFETCH = 2, LAZY = 4, COMPACT = 8, V_BY_DIM = 16 };
 
 /* The first row that matches gives the defaults. */
 typedef struct tuning {
@@ -25,25 +27,24 @@ typedef struct tuning {
     int32_t tile_kv;
     int32_t subgroup_rows; /* 0 for one tile of scores */
     int32_t v_splits;
-    bool shared_q;
-    bool prefetch;
+    int32_t switches;
 } tuning;
 
+/* Intel's and the last rows were chosen to compile without spills in Mesa, and not by timing. */
 static const tuning tunings[] = {
-    /* clang-format off */
-    /* vendor              max_dim          tile_q tile_kv rows splits shared_q prefetch */
-    {SOFTWARE,             OA_MAX_HEAD_DIM, 32,    8,      0,   1,     false,   false},
-    {OA_VK_VENDOR_NVIDIA,  64,              128,   64,     32,  1,     false,   true},
-    {OA_VK_VENDOR_NVIDIA,  128,             128,   64,     0,   1,     false,   true},
-    {OA_VK_VENDOR_NVIDIA,  256,             128,   32,     0,   1,     false,   true},
-    {OA_VK_VENDOR_INTEL,   64,              64,    16,     0,   2,     true,    false},
-    {OA_VK_VENDOR_INTEL,   128,             64,    16,     0,   4,     true,    false},
-    {OA_VK_VENDOR_INTEL,   256,             32,    16,     0,   8,     true,    false},
-    {OA_VK_VENDOR_INTEL,   OA_MAX_HEAD_DIM, 16,    16,     0,   16,    true,    false},
-    {ANY_VENDOR,           128,             128,   32,     0,   1,     false,   true},
-    {ANY_VENDOR,           256,             64,    16,     0,   2,     true,    true},
-    {ANY_VENDOR,           OA_MAX_HEAD_DIM, 32,    16,     0,   4,     false,   false},
-    /* clang-format on */
+    {SOFTWARE, OA_MAX_HEAD_DIM, 32, 8, 0, 1, LAZY | COMPACT},
+    {OA_VK_VENDOR_NVIDIA, 64, 128, 64, 32, 1, PREFETCH},
+    {OA_VK_VENDOR_NVIDIA, 128, 128, 64, 0, 1, PREFETCH},
+    {OA_VK_VENDOR_NVIDIA, 256, 128, 32, 0, 1, PREFETCH},
+    {OA_VK_VENDOR_NVIDIA, OA_MAX_HEAD_DIM, 32, 16, 0, 4, LAZY},
+    {OA_VK_VENDOR_INTEL, 64, 64, 16, 0, 2, SHARED_Q | LAZY | V_BY_DIM},
+    {OA_VK_VENDOR_INTEL, 128, 64, 16, 0, 4, SHARED_Q | LAZY | V_BY_DIM},
+    {OA_VK_VENDOR_INTEL, 256, 32, 16, 0, 8, SHARED_Q | LAZY | V_BY_DIM},
+    {OA_VK_VENDOR_INTEL, OA_MAX_HEAD_DIM, 16, 16, 0, 16, SHARED_Q | LAZY | V_BY_DIM},
+    {ANY_VENDOR, 64, 128, 64, 0, 1, PREFETCH | LAZY | V_BY_DIM},
+    {ANY_VENDOR, 128, 128, 32, 0, 1, PREFETCH | LAZY | V_BY_DIM},
+    {ANY_VENDOR, 256, 64, 32, 0, 2, PREFETCH | LAZY | V_BY_DIM},
+    {ANY_VENDOR, OA_MAX_HEAD_DIM, 32, 16, 0, 4, SHARED_Q | LAZY | V_BY_DIM},
 };
 
 static int32_t smaller(int32_t a, int32_t b) { return a < b ? a : b; }
@@ -120,6 +121,15 @@ static bool is_offered(const oa_vk_capabilities *capabilities, oa_dtype dtype,
     return false;
 }
 
+/* The dimensions of Q to stage at once, so that they take no more room than K and V do. */
+static int32_t chunk_that_fits(int32_t dim, int32_t rows, int32_t vectors) {
+    int32_t chunk = dim;
+    while (chunk > DIM_STEP && rows * (chunk / 8 + 1) > vectors) {
+        chunk = round_up(chunk / 2, DIM_STEP);
+    }
+    return chunk;
+}
+
 /* Rows are padded by one vector, which spreads a column over the banks. Memory that is needed only
  * before or after the walk over keys lies on top of K and V. */
 oa_matrix_geometry oa_matrix_geometry_of(const oa_vk_capabilities *capabilities,
@@ -127,6 +137,7 @@ oa_matrix_geometry oa_matrix_geometry_of(const oa_vk_capabilities *capabilities,
                                          const oa_settings *settings) {
     const int32_t *value = settings->value;
     const oa_matrix_method method = oa_matrix_method_of(settings);
+    const bool v_by_dim = value[OA_MATRIX_V_BY_DIM] != 0;
     const bool shared_q = value[OA_MATRIX_SHARED_Q] != 0;
     const int32_t subgroups =
         value[OA_TILE_Q] / value[OA_MATRIX_SUBGROUP_ROWS] * value[OA_MATRIX_V_SPLITS];
@@ -137,13 +148,15 @@ oa_matrix_geometry oa_matrix_geometry_of(const oa_vk_capabilities *capabilities,
         .scratch_pitch = (int32_t)oa_matrix_keys(method.shape, method.orientation) / 4 + 1,
     };
     to.threads = subgroups * to.lanes;
-    to.query_chunk = shared_q ? to.qk_padded : smaller(to.qk_padded, MAX_QUERY_CHUNK);
-    to.query_pitch = to.query_chunk / 8 + 1;
     to.key_pitch = to.qk_padded / 8 + 1;
-    to.value_pitch = to.v_padded / 8 + 1;
+    to.value_pitch = (v_by_dim ? value[OA_TILE_KV] : to.v_padded) / 8 + 1;
     to.value_start = value[OA_TILE_KV] * to.key_pitch;
 
-    const int32_t value_end = to.value_start + value[OA_TILE_KV] * to.value_pitch;
+    const int32_t value_end =
+        to.value_start + (v_by_dim ? to.v_padded : value[OA_TILE_KV]) * to.value_pitch;
+    to.query_chunk =
+        shared_q ? to.qk_padded : chunk_that_fits(to.qk_padded, value[OA_TILE_Q], value_end);
+    to.query_pitch = to.query_chunk / 8 + 1;
     to.query_start = shared_q ? value_end : 0;
     const int32_t query_end = to.query_start + value[OA_TILE_Q] * to.query_pitch;
     if (method.shared_route) {
@@ -233,19 +246,21 @@ static oa_status settle_tiles(const tuning *tuned, const oa_problem *problem, oa
     oa_setting_default(settings, OA_MATRIX_SUBGROUP_ROWS,
                        larger(queries, smaller(tuned->subgroup_rows, value[OA_TILE_Q] / 4)));
     oa_setting_default(settings, OA_MATRIX_V_SPLITS, tuned->v_splits);
-    oa_setting_default(settings, OA_MATRIX_SHARED_Q, tuned->shared_q);
-    oa_setting_default(settings, OA_MATRIX_PREFETCH, tuned->prefetch);
-    oa_setting_default(settings, OA_MATRIX_LAZY, 0);
-    oa_setting_default(settings, OA_MATRIX_COMPACT, tuned->vendor == SOFTWARE);
 
     OA_TRY(check_setting(settings, OA_TILE_Q, queries, most_rows, reason));
     OA_TRY(check_setting(settings, OA_TILE_KV, (int32_t)method.shape.k, most_keys, reason));
     OA_TRY(check_setting(settings, OA_MATRIX_SUBGROUP_ROWS, queries,
                          smaller(value[OA_TILE_Q], MAX_SUBGROUP_ROWS), reason));
-    OA_TRY(check_setting(settings, OA_MATRIX_V_SPLITS, 1, MAX_V_SPLITS, reason));
-    OA_TRY(check_setting(settings, OA_MATRIX_SHARED_Q, 0, 1, reason));
-    OA_TRY(check_setting(settings, OA_MATRIX_COMPACT, 0, 1, reason));
-    return check_setting(settings, OA_MATRIX_PREFETCH, 0, 1, reason);
+    return check_setting(settings, OA_MATRIX_V_SPLITS, 1, MAX_V_SPLITS, reason);
+}
+
+/* A tuning's switches are in the order of their settings. */
+static oa_status settle_switches(const tuning *tuned, oa_settings *settings, oa_error *reason) {
+    for (int index = OA_MATRIX_SHARED_Q; index <= OA_MATRIX_V_BY_DIM; index++) {
+        oa_setting_default(settings, index, tuned->switches >> (index - OA_MATRIX_SHARED_Q) & 1);
+        OA_TRY(check_setting(settings, index, 0, 1, reason));
+    }
+    return OA_OK;
 }
 
 static bool has_too_many_threads(const oa_vk_capabilities *capabilities,
@@ -268,11 +283,12 @@ static bool shrink_memory(const oa_settings *given, const oa_matrix_geometry *ge
                           oa_settings *settings) {
     const int32_t *value = settings->value;
     const int32_t rows = value[OA_MATRIX_SUBGROUP_ROWS];
-    const int32_t cached = value[OA_TILE_KV] * (geometry->key_pitch + geometry->value_pitch);
-    const bool queries_are_larger = value[OA_TILE_Q] * geometry->query_pitch > cached;
-    return (queries_are_larger && halve(given, OA_TILE_Q, rows, settings)) ||
+    const bool queries_take_most = geometry->query_start != 0 &&
+                                   value[OA_TILE_Q] * geometry->query_pitch > geometry->query_start;
+    return (queries_take_most && halve(given, OA_TILE_Q, rows, settings)) ||
            halve(given, OA_TILE_KV, value[OA_MATRIX_K], settings) ||
            halve(given, OA_TILE_Q, rows, settings) ||
+           halve(given, OA_MATRIX_V_BY_DIM, 0, settings) ||
            halve(given, OA_MATRIX_SHARED_Q, 0, settings) ||
            halve(given, OA_MATRIX_V_SPLITS, 1, settings);
 }
@@ -283,7 +299,9 @@ oa_status oa_matrix_configure(const oa_vk_capabilities *capabilities, uint32_t s
     const oa_structure *structure = &problem->structure;
     const oa_settings given = *settings;
     OA_TRY(settle_method(capabilities, structure->compute_dtype, method, settings, reason));
-    OA_TRY(settle_tiles(find_tuning(capabilities, structure), problem, settings, reason));
+    const tuning *tuned = find_tuning(capabilities, structure);
+    OA_TRY(settle_tiles(tuned, problem, settings, reason));
+    OA_TRY(settle_switches(tuned, settings, reason));
     for (;;) {
         const oa_matrix_geometry geometry =
             oa_matrix_geometry_of(capabilities, structure, settings);

@@ -18,7 +18,8 @@ enum {
     OA_MATRIX_SHARED_Q,
     OA_MATRIX_PREFETCH,
     OA_MATRIX_LAZY,
-    OA_MATRIX_COMPACT
+    OA_MATRIX_COMPACT,
+    OA_MATRIX_V_BY_DIM
 };
 extern const char *const oa_matrix_setting_names[];
 
