@@ -36,7 +36,9 @@ int cli_exit_code(oa_status status) {
     if (status == OA_OK) {
         return 0;
     }
-    return status == OA_ERROR_INVALID_ARGUMENT || status == OA_ERROR_UNSUPPORTED ? 2 : 1;
+    const bool bad_input = status == OA_ERROR_INVALID_ARGUMENT || status == OA_ERROR_UNSUPPORTED ||
+                           status == OA_ERROR_OVER_BUDGET || status == OA_ERROR_DAMAGED_DATA;
+    return bad_input ? 2 : 1;
 }
 
 oa_status cli_flush_stdout(oa_error *error) {

@@ -1,5 +1,6 @@
 target_sources(omniattn_objects PRIVATE
   buffer.c
+  crc32.c
   descriptor.c
   device.c
   dtype.c

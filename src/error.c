@@ -17,6 +17,8 @@ const char *oa_status_name(oa_status status) {
         [OA_ERROR_COMPILE] = "OA_ERROR_COMPILE",
         [OA_ERROR_DRIVER] = "OA_ERROR_DRIVER",
         [OA_ERROR_DEVICE_LOST] = "OA_ERROR_DEVICE_LOST",
+        [OA_ERROR_OVER_BUDGET] = "OA_ERROR_OVER_BUDGET",
+        [OA_ERROR_DAMAGED_DATA] = "OA_ERROR_DAMAGED_DATA",
     };
     return (size_t)status < sizeof names / sizeof *names ? names[status] : "unknown status";
 }

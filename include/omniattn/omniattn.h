@@ -48,9 +48,11 @@ typedef enum oa_status {
     OA_ERROR_NO_DEVICE = 3,        /* no such device, or no driver for it */
     OA_ERROR_OUT_OF_HOST_MEMORY = 4,
     OA_ERROR_OUT_OF_DEVICE_MEMORY = 5,
-    OA_ERROR_COMPILE = 6,    /* the driver or compiler rejected a kernel */
-    OA_ERROR_DRIVER = 7,     /* any other failure below the library */
-    OA_ERROR_DEVICE_LOST = 8 /* only destroying objects and closing the device still work */
+    OA_ERROR_COMPILE = 6,      /* the driver or compiler rejected a kernel */
+    OA_ERROR_DRIVER = 7,       /* any other failure below the library */
+    OA_ERROR_DEVICE_LOST = 8,  /* only destroying objects and closing the device still work */
+    OA_ERROR_OVER_BUDGET = 9,  /* needs more memory than a max_bytes field allows */
+    OA_ERROR_DAMAGED_DATA = 10 /* stored bytes are cut short, altered or of another kind */
 } oa_status;
 
 typedef struct oa_error {
@@ -364,10 +366,16 @@ typedef struct oa_mask_desc {
     int64_t kv_len;
     int32_t block_q; /* 1 to 1024; 128 by default */
     int32_t block_kv;
-    /* For builders that use positions: q_pos = q + q_offset and kv_pos = kv + kv_offset. */
+    /* For builders that use positions: q_pos = q + q_offset and kv_pos = kv + kv_offset. The
+     * others refuse offsets. The mask itself is indexed by q and kv. */
     oa_optional_i32 q_offset;  /* by default the last row has the position of the last key */
     oa_optional_i32 kv_offset; /* 0 by default */
-    uint64_t max_bytes; /* a larger mask is refused; OA_MASK_DEFAULT_MAX_BYTES (1 GiB) by default */
+    /* The most that oa_mask_info's bytes may be, now and when the mask is re-blocked for a plan;
+     * OA_MASK_DEFAULT_MAX_BYTES (1 GiB) by default. More gives OA_ERROR_OVER_BUDGET. */
+    uint64_t max_bytes;
+    /* In place of the two offsets above: host OA_I32 [batch]. */
+    oa_tensor q_offsets;
+    oa_tensor kv_offsets;
 } oa_mask_desc;
 #define OA_MASK_DESC(...) OA_SIZED(oa_mask_desc, __VA_ARGS__)
 
@@ -407,6 +415,95 @@ OA_API oa_status oa_mask_from_ranges(const oa_mask_desc *desc, const oa_tensor *
 OA_API oa_status oa_mask_from_expr(const oa_mask_desc *desc, const char *text,
                                    const oa_expr_input *inputs, size_t input_count, oa_mask **mask,
                                    oa_error *error);
+
+/* Documents lie end to end from position 0, and a token sees its own: with `causal`, only up to its
+ * own position. `lengths` is a host OA_I32 tensor [batch, n], or [n] for all sequences, and may
+ * hold zeros. Tokens in no document see nothing and are hidden. Unless the keys are given an
+ * offset, the documents must fit in kv_len. */
+OA_API oa_status oa_mask_from_documents(const oa_mask_desc *desc, const oa_tensor *lengths,
+                                        bool causal, oa_mask **mask, oa_error *error);
+
+/* Prefix-LM: kv_pos < prefix_lens[b] || kv_pos <= q_pos, for a host OA_I32 tensor [batch]. */
+OA_API oa_status oa_mask_from_prefix_lm(const oa_mask_desc *desc, const oa_tensor *prefix_lens,
+                                        oa_mask **mask, oa_error *error);
+
+/* Neighbourhood attention as NATTEN defines it, on a row-major grid that starts at position 0. */
+typedef struct oa_mask_neighborhood {
+    uint64_t size;
+    int32_t rank;        /* 1 to 3: the entries in use below, outermost first */
+    int32_t shape[3];    /* unless the keys are given an offset, the product must be kv_len */
+    int32_t window[3];   /* keys that a query sees; at a border the window shifts inward */
+    int32_t dilation[3]; /* the step between them; 1 by default; window * dilation <= shape */
+    int32_t stride[3];   /* queries that share a window; 1, the default, to the window */
+    bool causal[3];      /* the window ends at the query, and shrinks at the border */
+} oa_mask_neighborhood;
+#define OA_MASK_NEIGHBORHOOD(...) OA_SIZED(oa_mask_neighborhood, __VA_ARGS__)
+
+/* Tokens outside the grid see nothing and are hidden. */
+OA_API oa_status oa_mask_from_neighborhood(const oa_mask_desc *desc,
+                                           const oa_mask_neighborhood *neighborhood, oa_mask **mask,
+                                           oa_error *error);
+
+/* The arrays of PyTorch's BlockMask, as host OA_I32 tensors with any strides. */
+typedef struct oa_mask_block_lists {
+    uint64_t size;
+    oa_tensor kv_num_blocks;      /* [batch, heads, ceil(q_len / block_q)] */
+    oa_tensor kv_indices;         /* the same and one more axis: columns, in any order */
+    oa_tensor full_kv_num_blocks; /* likewise; both or neither */
+    oa_tensor full_kv_indices;
+    /* BlockMask's mask_mod: called once for each element of the blocks in kv_indices, and never out
+     * of range. NULL makes all of them visible. */
+    oa_mask_fn visible;
+    void *user;
+} oa_mask_block_lists;
+#define OA_MASK_BLOCK_LISTS(...) OA_SIZED(oa_mask_block_lists, __VA_ARGS__)
+
+/* `desc` has BlockMask's seq_lengths and BLOCK_SIZE. A row may list a column only once. */
+OA_API oa_status oa_mask_from_block_lists(const oa_mask_desc *desc,
+                                          const oa_mask_block_lists *lists, oa_mask **mask,
+                                          oa_error *error);
+
+/* For a mask that is made from others or loaded. NULL options mean every default. */
+typedef struct oa_mask_options {
+    uint64_t size;
+    int32_t block_q; /* 1 to 1024; by default the first operand's, or the saved mask's */
+    int32_t block_kv;
+    /* As in oa_mask_desc. By default the largest of the operands', or for loading
+     * OA_MASK_DEFAULT_MAX_BYTES. */
+    uint64_t max_bytes;
+} oa_mask_options;
+#define OA_MASK_OPTIONS(...) OA_SIZED(oa_mask_options, __VA_ARGS__)
+
+/* The lengths must be equal, and block sizes may differ. A batch of 1 is repeated. One head count
+ * must divide the other, and then head h of the result reads head h / ratio. */
+OA_API oa_status oa_mask_and(const oa_mask *a, const oa_mask *b, const oa_mask_options *options,
+                             oa_mask **result, oa_error *error);
+OA_API oa_status oa_mask_or(const oa_mask *a, const oa_mask *b, const oa_mask_options *options,
+                            oa_mask **result, oa_error *error);
+OA_API oa_status oa_mask_not(const oa_mask *mask, const oa_mask_options *options, oa_mask **result,
+                             oa_error *error);
+
+/* The `q_len` rows from `first_q` and the `kv_len` keys from `first_kv`, all within the mask. */
+OA_API oa_status oa_mask_crop(const oa_mask *mask, int64_t first_q, int64_t q_len, int64_t first_kv,
+                              int64_t kv_len, const oa_mask_options *options, oa_mask **result,
+                              oa_error *error);
+
+/* The same elements, in blocks of the options' size. */
+OA_API oa_status oa_mask_reblock(const oa_mask *mask, const oa_mask_options *options,
+                                 oa_mask **result, oa_error *error);
+
+/* The first 8 bytes of a saved mask. */
+#define OA_MASK_MAGIC "\x89OAMASK\n"
+
+/* Writes the mask in a checksummed format that is the same on every host, and that every later
+ * release reads. `*bytes` gets their number; with `to` NULL nothing else is written. */
+OA_API oa_status oa_mask_save(const oa_mask *mask, void *to, size_t capacity, size_t *bytes,
+                              oa_error *error);
+
+/* `from` is exactly one saved mask, at any alignment, and need not be trusted: anything else gives
+ * OA_ERROR_DAMAGED_DATA, and a later version of the format OA_ERROR_UNSUPPORTED. */
+OA_API oa_status oa_mask_load(const void *from, size_t bytes, const oa_mask_options *options,
+                              oa_mask **mask, oa_error *error);
 
 OA_API void oa_mask_destroy(oa_mask *mask);
 OA_API oa_status oa_mask_get_info(const oa_mask *mask, oa_mask_info *info, oa_error *error);

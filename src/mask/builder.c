@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "error.h"
-#include "mask/bits.h"
+#include "mask/tile.h"
 
 /* An entry of the open-addressed table of stored tiles, none of which is empty. */
 typedef struct tile_slot {
@@ -23,12 +23,16 @@ struct oa_mask_builder {
     size_t tile_capacity;
     tile_slot *slots;
     size_t slot_count; /* a power of two, at least twice the tiles */
+    uint32_t column;   /* after the row's last added block */
+    uint64_t drawings;
+    bool has_wanted_forecast;
 };
 
-enum { FIRST_SLOT_COUNT = 16 };
+enum { FIRST_SLOT_COUNT = 16, DRAWINGS_BEFORE_FORECAST = 4096 };
 
 oa_status oa_mask_builder_create(const oa_mask_shape *shape, oa_mask_builder **builder,
                                  oa_error *error) {
+    OA_TRY(oa_mask_check_budget(shape, (oa_mask_counts){0}, error));
     oa_mask_builder *made = calloc(1, sizeof *made);
     if (made == NULL) {
         return OA_NO_MEMORY(error, "a mask");
@@ -70,7 +74,7 @@ static oa_status reserve(void **list, size_t *capacity, uint64_t needed, size_t 
         return OA_INVALID(error, "%s number more than %" PRIu32 "; use larger blocks", what,
                           UINT32_MAX);
     }
-    const uint64_t wanted = (uint64_t)oa_mask_min((int64_t)needed * 2, UINT32_MAX);
+    const uint64_t wanted = (uint64_t)oa_mask_min((int64_t)(needed + needed / 2 + 2), UINT32_MAX);
     const uint64_t bytes = wanted * entry_bytes; /* an entry has 2^17 bytes at most */
     void *grown = bytes < SIZE_MAX ? realloc(*list, (size_t)bytes) : NULL;
     if (grown == NULL) {
@@ -79,6 +83,13 @@ static oa_status reserve(void **list, size_t *capacity, uint64_t needed, size_t 
     *list = grown;
     *capacity = (size_t)wanted;
     return OA_OK;
+}
+
+static oa_status check_growth(const oa_mask *mask, oa_mask_counts more, oa_error *error) {
+    more.runs += mask->run_count;
+    more.partials += mask->partial_count;
+    more.tiles += mask->tile_count;
+    return oa_mask_check_budget(&mask->shape, more, error);
 }
 
 static oa_status count_visible(oa_mask *mask, uint64_t elements, oa_error *error) {
@@ -90,17 +101,6 @@ static oa_status count_visible(oa_mask *mask, uint64_t elements, oa_error *error
 }
 
 /* ---- Equal tiles are stored once ---- */
-
-static uint32_t hash_tile(const uint32_t *tile, size_t words) {
-    const uint64_t odd = UINT64_C(0x9E3779B97F4A7C15);
-    uint64_t hash = odd;
-    for (size_t i = 0; i < words; i += 2) {
-        const uint64_t high = i + 1 < words ? tile[i + 1] : 0;
-        hash = (hash ^ tile[i] ^ (high << 32)) * odd;
-        hash ^= hash >> 32;
-    }
-    return (uint32_t)((hash * odd) >> 32);
-}
 
 /* The slot of the stored tile that equals the drawn one, or else the free slot for it. */
 static tile_slot *find_slot(const oa_mask_builder *builder, uint32_t hash) {
@@ -145,18 +145,17 @@ static oa_status store_drawn(oa_mask_builder *builder, tile_slot *stored, oa_err
     if (mask->tile_count >= builder->slot_count / 2) {
         OA_TRY(grow_slots(builder, error));
     }
-    const uint32_t hash = hash_tile(builder->drawn, words);
+    const uint32_t hash = oa_tile_hash(&mask->shape, builder->drawn);
     tile_slot *slot = find_slot(builder, hash);
     if (slot->visible == 0) {
+        OA_TRY(check_growth(mask, (oa_mask_counts){.tiles = 1}, error));
         void *tiles = mask->tiles;
         OA_TRY(reserve(&tiles, &builder->tile_capacity, (uint64_t)mask->tile_count + 1,
                        words * sizeof(uint32_t), "the mask's tiles", error));
         mask->tiles = tiles;
         memcpy(mask->tiles + mask->tile_count * words, builder->drawn, words * sizeof(uint32_t));
         *slot = (tile_slot){.hash = hash, .tile = mask->tile_count++};
-        for (size_t i = 0; i < words; i++) {
-            slot->visible += oa_bits_count(builder->drawn[i]);
-        }
+        slot->visible = oa_tile_count(&mask->shape, builder->drawn);
     }
     *stored = *slot;
     return OA_OK;
@@ -178,6 +177,7 @@ static oa_status append_run(oa_mask_builder *builder, uint32_t first_column, uin
             return OA_OK;
         }
     }
+    OA_TRY(check_growth(mask, (oa_mask_counts){.runs = 1}, error));
     void *runs = mask->runs;
     OA_TRY(reserve(&runs, &builder->run_capacity, (uint64_t)mask->run_count + 1,
                    sizeof(oa_mask_run), "the mask's runs of full blocks", error));
@@ -193,6 +193,7 @@ static oa_status append_partials(oa_mask_builder *builder, uint32_t first_column
     tile_slot stored;
     OA_TRY(store_drawn(builder, &stored, error));
     OA_TRY(count_visible(mask, (uint64_t)count * stored.visible, error));
+    OA_TRY(check_growth(mask, (oa_mask_counts){.partials = count}, error));
     void *partials = mask->partials;
     OA_TRY(reserve(&partials, &builder->partial_capacity, (uint64_t)mask->partial_count + count,
                    sizeof(oa_mask_partial), "the mask's partial blocks", error));
@@ -206,39 +207,19 @@ static oa_status append_partials(oa_mask_builder *builder, uint32_t first_column
 
 /* ---- Drawn tiles ---- */
 
-typedef enum coverage { NONE_VISIBLE, SOME_VISIBLE, ALL_VISIBLE } coverage;
-
-/* Clears what lies outside the first `rows` and `keys`, and classifies the whole block. */
-static coverage crop_tile(const oa_mask_shape *shape, uint32_t *tile, size_t rows, int64_t keys) {
-    const size_t used_words = rows * shape->row_words;
-    memset(tile + used_words, 0, (shape->tile_words - used_words) * sizeof *tile);
-    uint32_t any_visible = 0;
-    uint32_t any_hidden = 0;
-    for (size_t word = 0; word < shape->row_words; word++) {
-        const int64_t keys_left = oa_mask_max(keys - (int64_t)word * 32, 0);
-        const uint32_t inside = oa_bits_low(oa_mask_min(keys_left, 32));
-        for (size_t i = word; i < used_words; i += shape->row_words) {
-            tile[i] &= inside;
-            any_visible |= tile[i];
-            any_hidden |= tile[i] ^ inside;
-        }
-    }
-    if (any_visible == 0) {
-        return NONE_VISIBLE;
-    }
-    const bool is_whole = used_words == shape->tile_words && keys == shape->block_kv;
-    return is_whole && any_hidden == 0 ? ALL_VISIBLE : SOME_VISIBLE;
+static int64_t queries_in_row(const oa_mask_builder *builder) {
+    const oa_mask_shape *shape = &builder->mask->shape;
+    const int64_t first_q = (int64_t)(builder->row % shape->rows_per_head) * shape->block_q;
+    return oa_mask_min(shape->block_q, shape->q_len - first_q);
 }
 
 static oa_status add_cropped(oa_mask_builder *builder, uint32_t first_column, uint32_t count,
                              int64_t keys, oa_error *error) {
     const oa_mask_shape *shape = &builder->mask->shape;
-    const int64_t first_q = (int64_t)(builder->row % shape->rows_per_head) * shape->block_q;
-    const size_t rows = (size_t)oa_mask_min(shape->block_q, shape->q_len - first_q);
-    switch (crop_tile(shape, builder->drawn, rows, keys)) {
-        case ALL_VISIBLE:
+    switch (oa_tile_crop(shape, builder->drawn, queries_in_row(builder), keys)) {
+        case OA_TILE_FULL:
             return append_run(builder, first_column, count, error);
-        case SOME_VISIBLE:
+        case OA_TILE_PARTIAL:
             return append_partials(builder, first_column, count, error);
         default:
             return OA_OK;
@@ -254,6 +235,8 @@ oa_status oa_mask_builder_add_drawn(oa_mask_builder *builder, uint32_t first_col
     const oa_mask_shape *shape = &builder->mask->shape;
     const uint32_t last_column = first_column + count - 1;
     const int64_t keys_left = shape->kv_len - (int64_t)last_column * shape->block_kv;
+    builder->column = first_column + count;
+    builder->drawings++;
     if (keys_left >= shape->block_kv) {
         return add_cropped(builder, first_column, count, shape->block_kv, error);
     }
@@ -263,8 +246,34 @@ oa_status oa_mask_builder_add_drawn(oa_mask_builder *builder, uint32_t first_col
     return add_cropped(builder, last_column, 1, keys_left, error);
 }
 
+oa_status oa_mask_builder_add_full(oa_mask_builder *builder, uint32_t first_column, uint32_t count,
+                                   oa_error *error) {
+    const oa_mask_shape *shape = &builder->mask->shape;
+    const int64_t end_kv = ((int64_t)first_column + count) * shape->block_kv;
+    if (end_kv <= shape->kv_len && queries_in_row(builder) == shape->block_q) {
+        builder->column = first_column + count;
+        return append_run(builder, first_column, count, error);
+    }
+    memset(builder->drawn, 0xFF, shape->tile_words * sizeof(uint32_t));
+    return oa_mask_builder_add_drawn(builder, first_column, count, error);
+}
+
+bool oa_mask_builder_wants_forecast(oa_mask_builder *builder) {
+    if (builder->has_wanted_forecast || builder->drawings < DRAWINGS_BEFORE_FORECAST) {
+        return false;
+    }
+    const oa_mask_shape *shape = &builder->mask->shape;
+    const uint64_t fixed = oa_mask_packed_bytes(shape, (oa_mask_counts){0});
+    const uint64_t added = oa_mask_packed_bytes(shape, oa_mask_counts_of(builder->mask)) - fixed;
+    const double share =
+        (builder->row + (double)builder->column / shape->columns) / shape->row_count;
+    builder->has_wanted_forecast = (double)added > share * (double)(shape->max_bytes - fixed);
+    return builder->has_wanted_forecast;
+}
+
 void oa_mask_builder_end_row(oa_mask_builder *builder) {
     const oa_mask *mask = builder->mask;
+    builder->column = 0;
     oa_mask_row *row = &mask->rows[builder->row++];
     row->first_run = mask->run_count - row->run_count;
     row->first_partial = mask->partial_count - row->partial_count;

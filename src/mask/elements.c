@@ -47,7 +47,7 @@ oa_status oa_mask_from_dense(const oa_mask_desc *desc, const oa_tensor *visible,
     *mask = NULL;
     OA_REQUIRE(visible);
     oa_mask_shape shape;
-    OA_TRY(oa_mask_shape_read(desc, &shape, error));
+    OA_TRY(oa_mask_shape_read_unplaced(desc, &shape, error));
     OA_TRY(oa_mask_check_input(&shape, visible, "visible", OA_BOOL, shape.kv_len, error));
     oa_tensor tensor = *visible;
     const oa_mask_source source = {.state = &tensor, .draw = draw_dense};
@@ -59,17 +59,22 @@ typedef struct callback {
     void *user;
 } callback;
 
-static int64_t draw_callback(void *state, const oa_mask_block *block, uint32_t *tile) {
-    const callback *ask = state;
+void oa_mask_draw_elements(oa_mask_fn visible, void *user, const oa_mask_block *block,
+                           uint32_t *tile) {
     for (int64_t q = block->first_q; q < block->end_q; q++) {
         uint32_t *bits = oa_mask_block_bits(block, tile, q);
         for (int64_t kv = block->first_kv; kv < block->end_kv; kv++) {
             const int64_t key = kv - block->first_kv;
             const bool is_visible =
-                ask->visible(ask->user, block->batch, block->head, (int32_t)q, (int32_t)kv);
+                visible(user, block->batch, block->head, (int32_t)q, (int32_t)kv);
             bits[key >> 5] |= (uint32_t)is_visible << (key & 31);
         }
     }
+}
+
+static int64_t draw_callback(void *state, const oa_mask_block *block, uint32_t *tile) {
+    const callback *ask = state;
+    oa_mask_draw_elements(ask->visible, ask->user, block, tile);
     return block->first_kv;
 }
 
@@ -79,8 +84,8 @@ oa_status oa_mask_from_callback(const oa_mask_desc *desc, oa_mask_fn visible, vo
     *mask = NULL;
     OA_REQUIRE(visible);
     oa_mask_shape shape;
-    OA_TRY(oa_mask_shape_read(desc, &shape, error));
+    OA_TRY(oa_mask_shape_read_unplaced(desc, &shape, error));
     callback ask = {visible, user};
-    const oa_mask_source source = {.state = &ask, .draw = draw_callback};
+    const oa_mask_source source = {.state = &ask, .draw = draw_callback, .draws_once = true};
     return oa_mask_from_source(&shape, &source, mask, error);
 }

@@ -2,17 +2,18 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "descriptor.h"
 #include "error.h"
 #include "mask/bits.h"
 #include "tensor.h"
 
-static oa_status check_field(const char *name, int64_t value, int64_t low, int64_t high,
-                             oa_error *error) {
+oa_status oa_mask_check_field(const char *name, int64_t value, int64_t low, int64_t high,
+                              oa_error *error) {
     if (value < low || value > high) {
-        return OA_INVALID(error, "the mask's %s is %" PRId64 "; it must be %" PRId64 " to %" PRId64,
-                          name, value, low, high);
+        return OA_INVALID(error, "%s is %" PRId64 "; it must be %" PRId64 " to %" PRId64, name,
+                          value, low, high);
     }
     return OA_OK;
 }
@@ -34,6 +35,24 @@ static oa_status count_blocks(oa_mask_shape *shape, oa_error *error) {
     return OA_OK;
 }
 
+oa_status oa_mask_check_per_sequence(const oa_mask_shape *shape, const oa_tensor *tensor,
+                                     const char *name, oa_error *error) {
+    const oa_axis batch = {shape->batch, "the mask's batch"};
+    OA_TRY(oa_tensor_check_shape(tensor, name, OA_I32, NULL, 1, &batch, error));
+    return oa_tensor_check_memory(tensor, name, error);
+}
+
+static oa_status check_offsets(const oa_mask_shape *shape, oa_optional_i32 one,
+                               const oa_tensor *each, const char *name, oa_error *error) {
+    if (!oa_tensor_is_given(each)) {
+        return OA_OK;
+    }
+    if (one.given) {
+        return OA_INVALID(error, "the mask's %s is given as well as one offset for all", name);
+    }
+    return oa_mask_check_per_sequence(shape, each, name, error);
+}
+
 oa_status oa_mask_shape_read(const oa_mask_desc *desc, oa_mask_shape *shape, oa_error *error) {
     oa_mask_desc own;
     OA_TRY(oa_descriptor_read(&own, sizeof own, desc, "desc", error));
@@ -44,14 +63,60 @@ oa_status oa_mask_shape_read(const oa_mask_desc *desc, oa_mask_shape *shape, oa_
         .kv_len = own.kv_len,
         .block_q = own.block_q != 0 ? own.block_q : OA_MASK_DEFAULT_BLOCK,
         .block_kv = own.block_kv != 0 ? own.block_kv : OA_MASK_DEFAULT_BLOCK,
+        .max_bytes = own.max_bytes != 0 ? own.max_bytes : OA_MASK_DEFAULT_MAX_BYTES,
+        .q_offset = own.q_offset,
+        .kv_offset = own.kv_offset,
+        .q_offsets = own.q_offsets,
+        .kv_offsets = own.kv_offsets,
     };
-    OA_TRY(check_field("batch", shape->batch, 1, INT32_MAX, error));
-    OA_TRY(check_field("heads", shape->heads, 1, INT32_MAX, error));
-    OA_TRY(check_field("q_len", shape->q_len, 0, OA_MAX_LENGTH, error));
-    OA_TRY(check_field("kv_len", shape->kv_len, 0, OA_MAX_LENGTH, error));
-    OA_TRY(check_field("block_q", shape->block_q, 1, OA_MASK_MAX_BLOCK, error));
-    OA_TRY(check_field("block_kv", shape->block_kv, 1, OA_MASK_MAX_BLOCK, error));
+    OA_TRY(oa_mask_check_field("the mask's batch", shape->batch, 1, INT32_MAX, error));
+    OA_TRY(oa_mask_check_field("the mask's heads", shape->heads, 1, INT32_MAX, error));
+    OA_TRY(oa_mask_check_field("the mask's q_len", shape->q_len, 0, OA_MAX_LENGTH, error));
+    OA_TRY(oa_mask_check_field("the mask's kv_len", shape->kv_len, 0, OA_MAX_LENGTH, error));
+    OA_TRY(oa_mask_check_field("the mask's block_q", shape->block_q, 1, OA_MASK_MAX_BLOCK, error));
+    OA_TRY(
+        oa_mask_check_field("the mask's block_kv", shape->block_kv, 1, OA_MASK_MAX_BLOCK, error));
+    OA_TRY(check_offsets(shape, shape->q_offset, &shape->q_offsets, "q_offsets", error));
+    OA_TRY(check_offsets(shape, shape->kv_offset, &shape->kv_offsets, "kv_offsets", error));
     return count_blocks(shape, error);
+}
+
+oa_status oa_mask_shape_read_unplaced(const oa_mask_desc *desc, oa_mask_shape *shape,
+                                      oa_error *error) {
+    OA_TRY(oa_mask_shape_read(desc, shape, error));
+    const bool has_q_offset = shape->q_offset.given || oa_tensor_is_given(&shape->q_offsets);
+    if (has_q_offset || oa_mask_has_kv_offset(shape)) {
+        return OA_INVALID(error, "the mask is given a %s, but this builder uses no positions",
+                          has_q_offset ? "q_offset" : "kv_offset");
+    }
+    return OA_OK;
+}
+
+int32_t oa_mask_input_i32(const oa_tensor *tensor, int64_t offset) {
+    int32_t value;
+    memcpy(&value, oa_host_pointer(tensor->address + (uint64_t)offset), sizeof value);
+    return value;
+}
+
+static int64_t offset_of(oa_optional_i32 one, const oa_tensor *each, int64_t batch,
+                         int64_t otherwise) {
+    if (oa_tensor_is_given(each)) {
+        return oa_mask_input_i32(each, batch * each->strides[0]);
+    }
+    return one.given ? one.value : otherwise;
+}
+
+int64_t oa_mask_kv_offset(const oa_mask_shape *shape, int64_t batch) {
+    return offset_of(shape->kv_offset, &shape->kv_offsets, batch, 0);
+}
+
+int64_t oa_mask_q_offset(const oa_mask_shape *shape, int64_t batch) {
+    const int64_t bottom_right = oa_mask_kv_offset(shape, batch) + shape->kv_len - shape->q_len;
+    return offset_of(shape->q_offset, &shape->q_offsets, batch, bottom_right);
+}
+
+bool oa_mask_has_kv_offset(const oa_mask_shape *shape) {
+    return shape->kv_offset.given || oa_tensor_is_given(&shape->kv_offsets);
 }
 
 oa_status oa_mask_check_input(const oa_mask_shape *shape, const oa_tensor *tensor, const char *name,
@@ -109,7 +174,7 @@ oa_status oa_mask_get_info(const oa_mask *mask, oa_mask_info *info, oa_error *er
         .partial_blocks = mask->partial_count,
         .tiles = mask->tile_count,
         .visible = mask->visible,
-        .bytes = oa_mask_packed_bytes(mask),
+        .bytes = oa_mask_packed_bytes(&mask->shape, oa_mask_counts_of(mask)),
     };
     return oa_descriptor_write(info, &own, sizeof own, "info", error);
 }

@@ -46,15 +46,15 @@ static packed_header header_of(const oa_mask *mask) {
 
 static uint64_t padded(uint64_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
 
-/* Counts have 32 bits and a tile at most 2^17 bytes, so nothing here overflows. */
-static packed_layout lay_out(const oa_mask_shape *shape, const packed_header *header) {
+/* Counts are below 2^40 and a tile at most 2^17 bytes, so nothing here overflows. */
+static packed_layout lay_out(const oa_mask_shape *shape, oa_mask_counts counts) {
     const uint64_t bytes[SECTION_COUNT] = {
         [ROWS] = (uint64_t)shape->row_count * sizeof(oa_mask_row),
-        [RUNS] = (uint64_t)header->run_count * sizeof(oa_mask_run),
-        [PARTIALS] = (uint64_t)header->partial_count * sizeof(oa_mask_partial),
-        [TILES] = (uint64_t)header->tile_count * shape->tile_words * sizeof(uint32_t),
+        [RUNS] = counts.runs * sizeof(oa_mask_run),
+        [PARTIALS] = counts.partials * sizeof(oa_mask_partial),
+        [TILES] = counts.tiles * shape->tile_words * sizeof(uint32_t),
     };
-    packed_layout layout = {.bytes = padded(sizeof *header)};
+    packed_layout layout = {.bytes = padded(sizeof(packed_header))};
     for (int i = 0; i < SECTION_COUNT; i++) {
         layout.sections[i] = (oa_range){layout.bytes, bytes[i]};
         layout.bytes += padded(bytes[i]);
@@ -62,9 +62,8 @@ static packed_layout lay_out(const oa_mask_shape *shape, const packed_header *he
     return layout;
 }
 
-uint64_t oa_mask_packed_bytes(const oa_mask *mask) {
-    const packed_header header = header_of(mask);
-    return lay_out(&mask->shape, &header).bytes;
+uint64_t oa_mask_packed_bytes(const oa_mask_shape *shape, oa_mask_counts counts) {
+    return lay_out(shape, counts).bytes;
 }
 
 static void write_padded(unsigned char *to, const void *from, uint64_t bytes) {
@@ -76,7 +75,7 @@ static void write_padded(unsigned char *to, const void *from, uint64_t bytes) {
 
 static void write_packed(const oa_mask *mask, unsigned char *to) {
     const packed_header header = header_of(mask);
-    const packed_layout layout = lay_out(&mask->shape, &header);
+    const packed_layout layout = lay_out(&mask->shape, oa_mask_counts_of(mask));
     const void *const lists[SECTION_COUNT] = {mask->rows, mask->runs, mask->partials, mask->tiles};
     write_padded(to, &header, sizeof header);
     for (int i = 0; i < SECTION_COUNT; i++) {
@@ -97,13 +96,14 @@ static oa_status reblock_for(const oa_mask *mask, const oa_plan *plan, oa_mask *
         structure->mask_block_kv == mask->shape.block_kv) {
         return OA_OK;
     }
-    return oa_mask_reblock(mask, structure->mask_block_q, structure->mask_block_kv, reblocked,
-                           error);
+    const oa_mask_options options =
+        OA_MASK_OPTIONS(.block_q = structure->mask_block_q, .block_kv = structure->mask_block_kv);
+    return oa_mask_reblock(mask, &options, reblocked, error);
 }
 
 static oa_status pack(const oa_mask *mask, void *to, size_t capacity, size_t *bytes,
                       oa_error *error) {
-    *bytes = (size_t)oa_mask_packed_bytes(mask);
+    *bytes = (size_t)oa_mask_packed_bytes(&mask->shape, oa_mask_counts_of(mask));
     if (to == NULL) {
         return OA_OK;
     }
@@ -142,7 +142,8 @@ static oa_status read_header(const void *packed, size_t bytes, oa_mask_shape *sh
                                            .q_len = header.q_len, .kv_len = header.kv_len,
                                            .block_q = header.block_q, .block_kv = header.block_kv);
     OA_TRY(oa_mask_shape_read(&desc, shape, error));
-    *layout = lay_out(shape, &header);
+    *layout =
+        lay_out(shape, (oa_mask_counts){header.run_count, header.partial_count, header.tile_count});
     if (bytes < layout->bytes) {
         return OA_INVALID(error, "bytes is %zu, but the packed mask has %" PRIu64, bytes,
                           layout->bytes);
@@ -177,7 +178,7 @@ oa_status oa_mask_view_packed(const void *packed, size_t bytes, uint64_t address
 
 static oa_status upload(const oa_mask *mask, oa_device *device, oa_buffer **buffer,
                         oa_mask_view *view, oa_error *error) {
-    const size_t bytes = (size_t)oa_mask_packed_bytes(mask);
+    const size_t bytes = (size_t)oa_mask_packed_bytes(&mask->shape, oa_mask_counts_of(mask));
     OA_TRY(oa_buffer_create(device, bytes, buffer, error));
     unsigned char *packed = malloc(bytes);
     if (packed == NULL) {

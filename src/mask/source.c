@@ -3,28 +3,38 @@
 #include "error.h"
 #include "mask/builder.h"
 
-static oa_mask_block first_block_of(const oa_mask_shape *shape, uint32_t row) {
+static void move_to(oa_mask_block *block, const oa_mask_shape *shape, uint32_t column) {
+    block->first_kv = (int64_t)column * shape->block_kv;
+    block->end_kv = oa_mask_min(block->first_kv + shape->block_kv, shape->kv_len);
+}
+
+oa_mask_block oa_mask_block_at(const oa_mask_shape *shape, uint32_t row, uint32_t column) {
     const int64_t lane = row / shape->rows_per_head;
     const int64_t first_q = (int64_t)(row % shape->rows_per_head) * shape->block_q;
-    return (oa_mask_block){
+    oa_mask_block block = {
         .batch = (int32_t)(lane / shape->heads),
         .head = (int32_t)(lane % shape->heads),
         .first_q = first_q,
         .end_q = oa_mask_min(first_q + shape->block_q, shape->q_len),
-        .end_kv = oa_mask_min(shape->block_kv, shape->kv_len),
         .row_words = shape->row_words,
     };
+    move_to(&block, shape, column);
+    return block;
+}
+
+static void start_row(const oa_mask_source *source, const oa_mask_block *first) {
+    if (source->start_row != NULL && first->end_kv > 0) {
+        source->start_row(source->state, first);
+    }
 }
 
 static oa_status add_row(oa_mask_builder *builder, const oa_mask_shape *shape,
                          const oa_mask_source *source, uint32_t row, oa_error *error) {
-    oa_mask_block block = first_block_of(shape, row);
-    if (source->start_row != NULL && shape->columns > 0) {
-        source->start_row(source->state, &block);
-    }
+    const oa_mask_block first = oa_mask_block_at(shape, row, 0);
+    oa_mask_block block = first;
+    start_row(source, &first);
     for (uint32_t column = 0; column < shape->columns;) {
-        block.first_kv = (int64_t)column * shape->block_kv;
-        block.end_kv = oa_mask_min(block.first_kv + shape->block_kv, shape->kv_len);
+        move_to(&block, shape, column);
         const int64_t change =
             source->draw(source->state, &block, oa_mask_builder_blank_tile(builder));
         const uint32_t end_column =
@@ -32,6 +42,10 @@ static oa_status add_row(oa_mask_builder *builder, const oa_mask_shape *shape,
                                     : (uint32_t)oa_mask_max(change / shape->block_kv, column + 1);
         OA_TRY(oa_mask_builder_add_drawn(builder, column, end_column - column, error));
         column = end_column;
+        if (!source->draws_once && oa_mask_builder_wants_forecast(builder)) {
+            OA_TRY(oa_mask_forecast(shape, source, error));
+            start_row(source, &first);
+        }
     }
     oa_mask_builder_end_row(builder);
     return OA_OK;

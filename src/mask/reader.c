@@ -1,34 +1,49 @@
-/* Redraws a mask in blocks of another size, skipping along full runs and gaps. */
+#include "mask/reader.h"
+
 #include <stdlib.h>
 
 #include "error.h"
 #include "mask/bits.h"
-#include "mask/source.h"
 
 /* The queries that an old block row shares with the new one, and what remains of its lists. */
-typedef struct strip {
+struct oa_mask_strip {
     int64_t first_q;
     int64_t end_q;
     uint32_t run;
     uint32_t end_run;
     uint32_t partial;
     uint32_t end_partial;
-} strip;
+};
 
-typedef struct reblock_source {
-    const oa_mask *old;
-    strip *strips;
-    size_t strip_count;
-} reblock_source;
+oa_status oa_mask_reader_open(oa_mask_reader *reader, const oa_mask_shape *shape, oa_error *error) {
+    /* A new row may start and end in the middle of an old one. */
+    const size_t most_strips = (size_t)(shape->block_q / reader->mask->shape.block_q) + 2;
+    reader->head_ratio = shape->heads / reader->mask->shape.heads;
+    reader->strips = malloc(most_strips * sizeof(oa_mask_strip));
+    return reader->strips != NULL ? OA_OK : OA_NO_MEMORY(error, "reading a mask");
+}
 
-static void start_row(void *state, const oa_mask_block *block) {
-    reblock_source *source = state;
-    const int64_t height = source->old->shape.block_q;
-    source->strip_count = 0;
-    for (int64_t q = block->first_q; q < block->end_q;) {
-        const oa_mask_row *row = oa_mask_row_at(source->old, block->batch, block->head, q);
-        const int64_t end_q = oa_mask_min((q / height + 1) * height, block->end_q);
-        source->strips[source->strip_count++] = (strip){
+void oa_mask_reader_close(oa_mask_reader *reader) { free(reader->strips); }
+
+static oa_mask_block in_old_mask(const oa_mask_reader *reader, const oa_mask_block *block) {
+    oa_mask_block old = *block;
+    old.batch = reader->mask->shape.batch == 1 ? 0 : block->batch;
+    old.head = (int32_t)(block->head / reader->head_ratio);
+    old.first_q += reader->first_q;
+    old.end_q += reader->first_q;
+    old.first_kv += reader->first_kv;
+    old.end_kv += reader->first_kv;
+    return old;
+}
+
+void oa_mask_reader_start_row(oa_mask_reader *reader, const oa_mask_block *block) {
+    const oa_mask_block old = in_old_mask(reader, block);
+    const int64_t height = reader->mask->shape.block_q;
+    reader->strip_count = 0;
+    for (int64_t q = old.first_q; q < old.end_q;) {
+        const oa_mask_row *row = oa_mask_row_at(reader->mask, old.batch, old.head, q);
+        const int64_t end_q = oa_mask_min((q / height + 1) * height, old.end_q);
+        reader->strips[reader->strip_count++] = (oa_mask_strip){
             .first_q = q,
             .end_q = end_q,
             .run = row->first_run,
@@ -41,7 +56,7 @@ static void start_row(void *state, const oa_mask_block *block) {
 }
 
 /* This and the next return the first key at which their list may change a query's answer. */
-static int64_t draw_runs(const oa_mask *old, strip *part, const oa_mask_block *block,
+static int64_t draw_runs(const oa_mask *old, oa_mask_strip *part, const oa_mask_block *block,
                          uint32_t *tile) {
     int64_t change = old->shape.kv_len;
     for (uint32_t i = part->run; i < part->end_run; i++) {
@@ -64,7 +79,7 @@ static int64_t draw_runs(const oa_mask *old, strip *part, const oa_mask_block *b
     return change;
 }
 
-static int64_t draw_partials(const oa_mask *old, strip *part, const oa_mask_block *block,
+static int64_t draw_partials(const oa_mask *old, oa_mask_strip *part, const oa_mask_block *block,
                              uint32_t *tile) {
     int64_t change = old->shape.kv_len;
     for (uint32_t i = part->partial; i < part->end_partial; i++) {
@@ -90,31 +105,12 @@ static int64_t draw_partials(const oa_mask *old, strip *part, const oa_mask_bloc
     return change;
 }
 
-static int64_t draw(void *state, const oa_mask_block *block, uint32_t *tile) {
-    const reblock_source *source = state;
-    int64_t change = source->old->shape.kv_len;
-    for (size_t i = 0; i < source->strip_count; i++) {
-        change = oa_mask_min(change, draw_runs(source->old, &source->strips[i], block, tile));
-        change = oa_mask_min(change, draw_partials(source->old, &source->strips[i], block, tile));
+int64_t oa_mask_reader_draw(oa_mask_reader *reader, const oa_mask_block *block, uint32_t *tile) {
+    const oa_mask_block old = in_old_mask(reader, block);
+    int64_t change = reader->mask->shape.kv_len;
+    for (size_t i = 0; i < reader->strip_count; i++) {
+        change = oa_mask_min(change, draw_runs(reader->mask, &reader->strips[i], &old, tile));
+        change = oa_mask_min(change, draw_partials(reader->mask, &reader->strips[i], &old, tile));
     }
-    return change;
-}
-
-oa_status oa_mask_reblock(const oa_mask *mask, int32_t block_q, int32_t block_kv, oa_mask **result,
-                          oa_error *error) {
-    const oa_mask_desc desc = OA_MASK_DESC(.batch = mask->shape.batch, .heads = mask->shape.heads,
-                                           .q_len = mask->shape.q_len, .kv_len = mask->shape.kv_len,
-                                           .block_q = block_q, .block_kv = block_kv);
-    oa_mask_shape shape;
-    OA_TRY(oa_mask_shape_read(&desc, &shape, error));
-    /* A new row may start and end in the middle of an old one. */
-    const size_t most_strips = (size_t)(shape.block_q / mask->shape.block_q) + 2;
-    reblock_source state = {.old = mask, .strips = malloc(most_strips * sizeof(strip))};
-    if (state.strips == NULL) {
-        return OA_NO_MEMORY(error, "re-blocking a mask");
-    }
-    const oa_mask_source source = {.state = &state, .start_row = start_row, .draw = draw};
-    const oa_status status = oa_mask_from_source(&shape, &source, result, error);
-    free(state.strips);
-    return status;
+    return change - reader->first_kv;
 }

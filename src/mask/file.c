@@ -1,0 +1,220 @@
+/* Saved masks. docs/masks.md gives the format, which every later release must go on reading. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "crc32.h"
+#include "descriptor.h"
+#include "mask/verify.h"
+
+enum { FORMAT_VERSION = 1, MAGIC_BYTES = sizeof OA_MASK_MAGIC - 1, WORD_BYTES = 4 };
+
+/* The words that follow the magic. */
+enum { VERSION, BATCH, HEADS, Q_LEN, KV_LEN, BLOCK_Q, BLOCK_KV, RUNS, PARTIALS, TILES, FIELDS };
+enum { HEADER_BYTES = MAGIC_BYTES + FIELDS * WORD_BYTES };
+
+static uint64_t file_bytes(const oa_mask_shape *shape, oa_mask_counts counts) {
+    const uint64_t pairs = shape->row_count + counts.runs + counts.partials;
+    return HEADER_BYTES + (2 * pairs + counts.tiles * shape->tile_words + 1) * WORD_BYTES;
+}
+
+/* ---- Saving ---- */
+
+static void put(unsigned char **at, uint32_t word) {
+    const unsigned char bytes[WORD_BYTES] = {(unsigned char)word, (unsigned char)(word >> 8),
+                                             (unsigned char)(word >> 16),
+                                             (unsigned char)(word >> 24)};
+    memcpy(*at, bytes, sizeof bytes);
+    *at += sizeof bytes;
+}
+
+static void put_header(unsigned char **at, const oa_mask *mask) {
+    const oa_mask_shape *shape = &mask->shape;
+    const int64_t fields[FIELDS] = {
+        [VERSION] = FORMAT_VERSION,   [BATCH] = shape->batch,   [HEADS] = shape->heads,
+        [Q_LEN] = shape->q_len,       [KV_LEN] = shape->kv_len, [BLOCK_Q] = shape->block_q,
+        [BLOCK_KV] = shape->block_kv, [RUNS] = mask->run_count, [PARTIALS] = mask->partial_count,
+        [TILES] = mask->tile_count,
+    };
+    memcpy(*at, OA_MASK_MAGIC, MAGIC_BYTES);
+    *at += MAGIC_BYTES;
+    for (int i = 0; i < FIELDS; i++) {
+        put(at, (uint32_t)fields[i]);
+    }
+}
+
+static void put_lists(unsigned char **at, const oa_mask *mask) {
+    for (uint32_t i = 0; i < mask->shape.row_count; i++) {
+        put(at, mask->rows[i].run_count);
+        put(at, mask->rows[i].partial_count);
+    }
+    for (uint32_t i = 0; i < mask->run_count; i++) {
+        put(at, mask->runs[i].first_column);
+        put(at, mask->runs[i].column_count);
+    }
+    for (uint32_t i = 0; i < mask->partial_count; i++) {
+        put(at, mask->partials[i].column);
+        put(at, mask->partials[i].tile);
+    }
+    for (size_t i = 0; i < mask->tile_count * mask->shape.tile_words; i++) {
+        put(at, mask->tiles[i]);
+    }
+}
+
+oa_status oa_mask_save(const oa_mask *mask, void *to, size_t capacity, size_t *bytes,
+                       oa_error *error) {
+    OA_REQUIRE(bytes);
+    *bytes = 0;
+    OA_REQUIRE(mask);
+    *bytes = (size_t)file_bytes(&mask->shape, oa_mask_counts_of(mask));
+    if (to == NULL) {
+        return OA_OK;
+    }
+    if (capacity < *bytes) {
+        return OA_INVALID(error, "capacity is %zu bytes, but the saved mask needs %zu", capacity,
+                          *bytes);
+    }
+    unsigned char *at = to;
+    put_header(&at, mask);
+    put_lists(&at, mask);
+    put(&at, oa_crc32(to, *bytes - WORD_BYTES));
+    return OA_OK;
+}
+
+/* ---- Loading ---- */
+
+static uint32_t take(const unsigned char **at) {
+    const unsigned char *bytes = *at;
+    *at += WORD_BYTES;
+    return (uint32_t)bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16 |
+           (uint32_t)bytes[3] << 24;
+}
+
+/* What all versions share. The checksum comes first, so that damage never passes for a version. */
+static oa_status check_envelope(const unsigned char *from, size_t bytes, oa_error *error) {
+    if (memcmp(from, OA_MASK_MAGIC, bytes < MAGIC_BYTES ? bytes : MAGIC_BYTES) != 0) {
+        return OA_FAIL(error, OA_ERROR_DAMAGED_DATA,
+                       "not a saved mask: it lacks the magic string \\x89OAMASK\\n");
+    }
+    if (bytes < HEADER_BYTES + WORD_BYTES) {
+        return OA_MASK_DAMAGED(error, "it is cut short at %zu bytes, and the smallest has %d",
+                               bytes, HEADER_BYTES + WORD_BYTES);
+    }
+    const unsigned char *at = from + bytes - WORD_BYTES;
+    const uint32_t stored = take(&at);
+    const uint32_t computed = oa_crc32(from, bytes - WORD_BYTES);
+    if (stored != computed) {
+        return OA_MASK_DAMAGED(error,
+                               "its checksum is %08" PRIx32 ", but its %zu bytes give %08" PRIx32
+                               ", so it was cut short, extended or altered",
+                               stored, bytes, computed);
+    }
+    at = from + MAGIC_BYTES;
+    const uint32_t version = take(&at);
+    if (version > FORMAT_VERSION) {
+        return OA_UNSUPPORTED(error,
+                              "the saved mask has format version %" PRIu32
+                              ", but omniattn %s reads up to %d: it needs a newer library",
+                              version, oa_version(), FORMAT_VERSION);
+    }
+    return version > 0 ? OA_OK : OA_MASK_DAMAGED(error, "its format version is 0");
+}
+
+static oa_status read_shape(const uint32_t *fields, uint64_t max_bytes, oa_mask_shape *shape,
+                            oa_error *error) {
+    if (fields[BATCH] == 0 || fields[HEADS] == 0 || fields[BLOCK_Q] == 0 || fields[BLOCK_KV] == 0) {
+        return OA_MASK_DAMAGED(error, "its batch, heads or block size is 0");
+    }
+    const oa_mask_desc desc =
+        OA_MASK_DESC(.batch = fields[BATCH], .heads = fields[HEADS], .q_len = fields[Q_LEN],
+                     .kv_len = fields[KV_LEN], .block_q = (int32_t)fields[BLOCK_Q],
+                     .block_kv = (int32_t)fields[BLOCK_KV], .max_bytes = max_bytes);
+    oa_error cause;
+    if (oa_mask_shape_read(&desc, shape, &cause) != OA_OK) {
+        return OA_MASK_DAMAGED(error, "%s", cause.message);
+    }
+    return OA_OK;
+}
+
+static oa_status allocate_lists(oa_mask *mask, oa_error *error) {
+    const size_t tile_bytes = mask->shape.tile_words * sizeof(uint32_t);
+    mask->rows = calloc((size_t)oa_mask_max(mask->shape.row_count, 1), sizeof *mask->rows);
+    mask->runs = calloc((size_t)oa_mask_max(mask->run_count, 1), sizeof *mask->runs);
+    mask->partials = calloc((size_t)oa_mask_max(mask->partial_count, 1), sizeof *mask->partials);
+    mask->tiles = calloc((size_t)oa_mask_max(mask->tile_count, 1), tile_bytes);
+    if (mask->rows == NULL || mask->runs == NULL || mask->partials == NULL || mask->tiles == NULL) {
+        return OA_NO_MEMORY(error, "a saved mask");
+    }
+    return OA_OK;
+}
+
+static void take_lists(const unsigned char *at, oa_mask *mask) {
+    for (uint32_t i = 0; i < mask->shape.row_count; i++) {
+        mask->rows[i].run_count = take(&at);
+        mask->rows[i].partial_count = take(&at);
+    }
+    for (uint32_t i = 0; i < mask->run_count; i++) {
+        mask->runs[i].first_column = take(&at);
+        mask->runs[i].column_count = take(&at);
+    }
+    for (uint32_t i = 0; i < mask->partial_count; i++) {
+        mask->partials[i].column = take(&at);
+        mask->partials[i].tile = take(&at);
+    }
+    for (size_t i = 0; i < mask->tile_count * mask->shape.tile_words; i++) {
+        mask->tiles[i] = take(&at);
+    }
+}
+
+static oa_status read_mask(const unsigned char *from, size_t bytes, uint64_t max_bytes,
+                           oa_mask *mask, oa_error *error) {
+    OA_TRY(check_envelope(from, bytes, error));
+    const unsigned char *at = from + MAGIC_BYTES;
+    uint32_t fields[FIELDS];
+    for (int i = 0; i < FIELDS; i++) {
+        fields[i] = take(&at);
+    }
+    OA_TRY(read_shape(fields, max_bytes, &mask->shape, error));
+    mask->run_count = fields[RUNS];
+    mask->partial_count = fields[PARTIALS];
+    mask->tile_count = fields[TILES];
+    const uint64_t declared = file_bytes(&mask->shape, oa_mask_counts_of(mask));
+    if (declared != bytes) {
+        return OA_MASK_DAMAGED(error, "it has %zu bytes, but its header needs %" PRIu64, bytes,
+                               declared);
+    }
+    OA_TRY(oa_mask_check_budget(&mask->shape, oa_mask_counts_of(mask), error));
+    OA_TRY(allocate_lists(mask, error));
+    take_lists(at, mask);
+    return oa_mask_verify(mask, error);
+}
+
+static bool keeps_block(const oa_mask_options *options, const oa_mask_shape *shape) {
+    return (options->block_q == 0 || options->block_q == shape->block_q) &&
+           (options->block_kv == 0 || options->block_kv == shape->block_kv);
+}
+
+oa_status oa_mask_load(const void *from, size_t bytes, const oa_mask_options *options,
+                       oa_mask **mask, oa_error *error) {
+    OA_REQUIRE(mask);
+    *mask = NULL;
+    OA_REQUIRE(from);
+    oa_mask_options own = OA_MASK_OPTIONS();
+    if (options != NULL) {
+        OA_TRY(oa_descriptor_read(&own, sizeof own, options, "options", error));
+    }
+    oa_mask *saved = calloc(1, sizeof *saved);
+    if (saved == NULL) {
+        return OA_NO_MEMORY(error, "a mask");
+    }
+    oa_status status = read_mask(from, bytes, own.max_bytes, saved, error);
+    if (status == OA_OK && keeps_block(&own, &saved->shape)) {
+        *mask = saved;
+        return OA_OK;
+    }
+    if (status == OA_OK) {
+        status = oa_mask_reblock(saved, &own, mask, error);
+    }
+    oa_mask_destroy(saved);
+    return status;
+}
