@@ -23,6 +23,7 @@ typedef struct test_case {
 /* clang-format off */
 #define HOPPER(name, ...) {name, &oa_cuda_hopper, 90, {.q_heads = 1, __VA_ARGS__}}
 #define PORTABLE(name, sm, ...) {name, &oa_cuda_portable, sm, {.q_heads = 1, __VA_ARGS__}}
+#define F32_QUERIES .dtype = OA_F32, .k_dtype = OA_F16, .v_dtype = OA_F16, .compute_dtype = OA_F16
 /* clang-format on */
 
 /* Each row of hopper's tuning table, and each feature at the head sizes that leave least room. */
@@ -35,10 +36,10 @@ static const test_case cases[] = {
     HOPPER("d128-mask", .dtype = OA_F16, .qk_dim = 128, .mask = true),
     HOPPER("d128-softcap", .dtype = OA_F16, .qk_dim = 128, .softcap = true),
     HOPPER("d128-one-row", .dtype = OA_F16, .qk_dim = 128, .typical_q_len = 1),
-    HOPPER("d64-f32-softcap", .dtype = OA_F32, .k_dtype = OA_F16, .v_dtype = OA_F16,
-           .compute_dtype = OA_F16, .qk_dim = 64, .softcap = true),
-    HOPPER("d256-f32-softcap", .dtype = OA_F32, .k_dtype = OA_F16, .v_dtype = OA_F16,
-           .compute_dtype = OA_F16, .qk_dim = 256, .softcap = true),
+    HOPPER("d64-f32", F32_QUERIES, .qk_dim = 64),
+    HOPPER("d128-f32", F32_QUERIES, .qk_dim = 128),
+    HOPPER("d256-f32", F32_QUERIES, .qk_dim = 256),
+    HOPPER("d256-f32-softcap", F32_QUERIES, .qk_dim = 256, .softcap = true),
     HOPPER("d256-mask-softcap", .dtype = OA_F16, .qk_dim = 256, .softcap = true, .mask = true),
     HOPPER("d256-mask64", .dtype = OA_F16, .qk_dim = 256, .mask = true, .mask_block_q = 64),
     PORTABLE("f32-d128", 90, .dtype = OA_F32, .qk_dim = 128),

@@ -53,6 +53,19 @@ TEST_P(Numerics, MaximaThatGrowAndShrinkInF32) {
     }
 }
 
+// A kernel may skip looking for maxima that nobody asked for.
+TEST_P(Numerics, AskingForTheRowMaximumChangesNoOtherBit) {
+    for (Problem problem : moving_maxima(OA_F16)) {
+        std::optional<Results> with = check(problem);
+        problem.row_max = false;
+        const std::optional<Results> without = check(problem);
+        if (with && without) {
+            with->row_max.clear();
+            EXPECT_TRUE(same_bits(*with, *without)) << context(problem);
+        }
+    }
+}
+
 TEST_P(Numerics, HiddenKeysDoNotRaiseTheMaximum) {
     Problem problem = trending(OA_F16, [](double key) { return key > 660 ? 1000 : 0; });
     problem.causal = true;

@@ -4,8 +4,9 @@
 #include "kernel.h"
 #include "tensor.h"
 
-enum { STAGES = OA_FIRST_OWN_SETTING, Q_STAGES, OVERLAP, TAKE_TURNS };
-static const char *const own_settings[] = {"stages", "q_stages", "overlap", "take_turns", NULL};
+enum { STAGES = OA_FIRST_OWN_SETTING, Q_STAGES, TAKE_TURNS, OVERLAP, Q_REGISTERS };
+static const char *const own_settings[] = {"stages",  "q_stages",    "take_turns",
+                                           "overlap", "q_registers", NULL};
 
 enum {
     ARCHITECTURE = 90,
@@ -99,25 +100,34 @@ static oa_status check_settings(const oa_device *device, const oa_structure *str
 typedef struct tuning {
     int32_t most_qk_dim;
     int32_t most_v_dim;
+    bool fills_registers; /* so that a soft cap would spill */
     oa_settings settings;
 } tuning;
 
-/* Fastest first. The first row that suits the head sizes, the mask and shared memory is taken. */
+/* Fastest first. The first row that suits the problem, the mask and shared memory is taken. */
+/* clang-format off */
 static const tuning tunings[] = {
-    /* qk_dim, v_dim, {tile_q, tile_kv, stages, q_stages, take_turns} */
-    {64, 64, {{192, 128, 2, 2, 1, 1}}},   {128, 128, {{128, 128, 2, 2, 1, 1}}},
-    {192, 128, {{128, 128, 2, 1, 1, 1}}}, {256, 256, {{128, 80, 2, 1, 1, 1}}},
-    {256, 256, {{128, 64, 2, 2, 1, 1}}},  {256, 256, {{128, 64, 2, 1, 1, 1}}},
-    {128, 128, {{64, 128, 2, 2, 1, 0}}},  {256, 256, {{64, 64, 2, 2, 1, 0}}},
-    {256, 256, {{64, 32, 2, 1, 1, 0}}},
+    /* Settings: tile_q, tile_kv, stages, q_stages, take_turns */
+    { 64,  64, true,  {{192, 128, 2, 2, 1}}},
+    {128, 128, true,  {{128, 160, 2, 2, 1}}},
+    {128, 128, false, {{128, 128, 2, 2, 1}}},
+    {192, 128, false, {{128, 128, 2, 1, 1}}},
+    {256, 256, true,  {{128,  80, 2, 1, 1}}},
+    {256, 256, false, {{128,  64, 2, 2, 1}}},
+    {256, 256, false, {{128,  64, 2, 1, 1}}},
+    {128, 128, false, {{ 64, 128, 2, 2, 0}}},
+    {256, 256, false, {{ 64,  64, 2, 2, 0}}},
+    {256, 256, false, {{ 64,  32, 2, 1, 0}}},
 };
+/* clang-format on */
 
 static bool suits(const tuning *row, const oa_problem *problem) {
+    const oa_structure *structure = &problem->structure;
     const int64_t rows = problem->typical_q_len;
     const bool idles_a_consumer =
         rows != 0 && rows + CONSUMER_ROWS <= row->settings.value[OA_TILE_Q];
-    return problem->structure.qk_dim <= row->most_qk_dim &&
-           problem->structure.v_dim <= row->most_v_dim && !idles_a_consumer;
+    return structure->qk_dim <= row->most_qk_dim && structure->v_dim <= row->most_v_dim &&
+           !(row->fills_registers && structure->softcap) && !idles_a_consumer;
 }
 
 static oa_status configure(const oa_device *device, const oa_problem *problem,
@@ -125,7 +135,7 @@ static oa_status configure(const oa_device *device, const oa_problem *problem,
     OA_TRY(check_structure(&problem->structure, reason));
     for (size_t i = 0; i < sizeof tunings / sizeof *tunings; i++) {
         oa_settings candidate = *settings;
-        for (int setting = 0; setting <= TAKE_TURNS; setting++) {
+        for (int setting = 0; setting <= Q_REGISTERS; setting++) {
             oa_setting_default(&candidate, setting, tunings[i].settings.value[setting]);
         }
         if (suits(&tunings[i], problem) &&

@@ -29,65 +29,113 @@ DEVICE void hide_invisible(f32 (&levels)[SCORES], const KeyTile &tile, int row) 
     }
 }
 
-// Up to here, the rounding of base * exp2_unit is too small to disturb the weights, and one fused
-// multiply-add makes each exponent. Beyond it the base is subtracted first, which is exact.
-constexpr f32 LARGEST_FUSED_OFFSET = 1024;
-
-// Turns levels into weights. `factors` gets what earlier output must be multiplied by.
-DEVICE void softmax_step(f32 (&levels)[SCORES], RowSoftmax (&rows)[2], f32 (&factors)[2],
-                         const Scoring &scoring) {
-    f32 tops[4] = {rows[0].top, levels[1], rows[1].top, levels[3]};  // four chains hide latency
-    UNROLL for (int i = 0; i < SCORES; i++) { tops[i % 4] = fmaxf(tops[i % 4], levels[i]); }
-    f32 offsets[2];
-    UNROLL for (int half = 0; half < 2; half++) {
-        f32 top = fmaxf(tops[2 * half], tops[2 * half + 1]);
-        top = fmaxf(top, __shfl_xor_sync(ALL_LANES, top, 1));
-        top = fmaxf(top, __shfl_xor_sync(ALL_LANES, top, 2));
-        factors[half] = rows[half].raise(top, scoring);
-        offsets[half] = rows[half].finite_base() * scoring.exp2_unit;
+// The softmax of a quad's two rows. Weights come out as a left operand: that has the accumulator's
+// layout, two elements to a register.
+class FragmentSoftmax {
+public:
+    // Most tiles need not look for their maximum, since the base that the rows have will do. False,
+    // with nothing added, if they have none or if it makes a weight too large.
+    DEVICE bool try_weigh(u32 (&weights)[SCORES / 2], const f32 (&levels)[SCORES],
+                          const Scoring &scoring, bool wants_maximum) {
+        if (RARELY(wants_maximum)) {
+            track_maxima(levels);
+        }
+        const float2 offsets = {rows_[0].base * scoring.exp2_unit,
+                                rows_[1].base * scoring.exp2_unit};
+        const float2 sums = exponentiate(weights, levels, offsets, scoring);
+        const bool fits =
+            is_fused(offsets.x) && is_fused(offsets.y) && fmaxf(sums.x, sums.y) <= LARGEST_WEIGHT;
+        if (!__all_sync(ALL_LANES, fits)) {
+            return false;
+        }
+        add(sums);
+        return true;
     }
-    if (__any_sync(ALL_LANES, fmaxf(fabsf(offsets[0]), fabsf(offsets[1])) > LARGEST_FUSED_OFFSET)) {
-        f32 bases[2];
+
+    // Moves the base to suit this tile, and the output of earlier tiles with it.
+    template <int COUNT>
+    DEVICE void rebase_and_weigh(u32 (&weights)[SCORES / 2], f32 (&levels)[SCORES],
+                                 f32 (&output)[COUNT], const Scoring &scoring) {
+        // Only this tile's maximum counts, so that asking for the row's changes no other result.
+        const float2 maxima = track_maxima(levels);
+        const f32 factors[2] = {rows_[0].follow(quad_maximum(maxima.x), scoring),
+                                rows_[1].follow(quad_maximum(maxima.y), scoring)};
+        UNROLL for (int i = 0; i < COUNT; i++) { output[i] *= factors[half_of(i)]; }
+
+        f32 offsets[2];
+        f32 subtracted[2];
         UNROLL for (int half = 0; half < 2; half++) {
-            const bool huge = fabsf(offsets[half]) > LARGEST_FUSED_OFFSET;
-            bases[half] = huge ? rows[half].base : 0;
-            offsets[half] = huge ? 0 : offsets[half];
+            const f32 base = rows_[half].finite_base();
+            const f32 offset = base * scoring.exp2_unit;
+            offsets[half] = is_fused(offset) ? offset : 0;
+            subtracted[half] = is_fused(offset) ? 0 : base;
         }
-        UNROLL for (int i = 0; i < SCORES; i++) { levels[i] -= bases[half_of(i)]; }
-    }
-    UNROLL for (int i = 0; i < SCORES; i++) {
-        levels[i] = fast_exp2(fmaf(levels[i], scoring.exp2_unit, -offsets[half_of(i)]));
-        rows[half_of(i)].sum += levels[i];
-    }
-}
-
-// The accumulator's layout is also that of a left operand, two elements to a register.
-DEVICE void pack_weights(u32 (&packed)[SCORES / 2], const f32 (&weights)[SCORES]) {
-    UNROLL for (int i = 0; i < SCORES / 2; i++) {
-        packed[i] = narrow_pair<OA_COMPUTE_DTYPE>(weights[2 * i], weights[2 * i + 1]);
-    }
-}
-
-template <int COUNT>
-DEVICE void scale_rows(f32 (&output)[COUNT], const f32 (&factors)[2]) {
-    UNROLL for (int i = 0; i < COUNT; i++) { output[i] *= factors[half_of(i)]; }
-}
-
-// Stores LSE and the maximum, and leaves `softmax` ready for another item.
-DEVICE void finish_rows(RowSoftmax (&softmax)[2], f32 (&normalisers)[2], const Arguments &args,
-                        const Scoring &scoring, const Rows &rows, int row) {
-    UNROLL for (int half = 0; half < 2; half++) {
-        RowSoftmax &own = softmax[half];
-        own.sum += __shfl_xor_sync(ALL_LANES, own.sum, 1);
-        own.sum += __shfl_xor_sync(ALL_LANES, own.sum, 2);
-        normalisers[half] = own.normaliser();
-        const i32 token = rows.first + row + 8 * half;
-        if (lane_in_quad() == 0 && token < args.q_len) {
-            own.store_statistics(args, scoring, rows, token);
+        if (RARELY(__any_sync(ALL_LANES, subtracted[0] != 0 || subtracted[1] != 0))) {
+            UNROLL for (int i = 0; i < SCORES; i++) { levels[i] -= subtracted[half_of(i)]; }
         }
-        own = RowSoftmax();
+        add(exponentiate(weights, levels, {offsets[0], offsets[1]}, scoring));
     }
-}
+
+    // Stores LSE and the maximum, and starts afresh. `row` is the quad's first, within the tile.
+    DEVICE void finish(f32 (&normalisers)[2], const Arguments &args, const Scoring &scoring,
+                       const Rows &rows, int row) {
+        UNROLL for (int half = 0; half < 2; half++) {
+            RowSoftmax &own = rows_[half];
+            own.sum += __shfl_xor_sync(ALL_LANES, own.sum, 1);
+            own.sum += __shfl_xor_sync(ALL_LANES, own.sum, 2);
+            own.top = quad_maximum(own.top);
+            normalisers[half] = own.normaliser();
+            const i32 token = rows.first + row + 8 * half;
+            if (lane_in_quad() == 0 && token < args.q_len) {
+                own.store_statistics(args, scoring, rows, token);
+            }
+            own = RowSoftmax();
+        }
+    }
+
+private:
+    static constexpr f32 LARGEST_WEIGHT = 32768;  // within f16
+
+    // Up to here, the rounding of base * exp2_unit is too small to disturb the weights, and one
+    // fused multiply-add makes each exponent. Beyond it the base is subtracted first, which is
+    // exact.
+    DEVICE static bool is_fused(f32 offset) { return fabsf(offset) <= 1024; }
+
+    DEVICE static f32 quad_maximum(f32 value) {
+        value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, 1));
+        return fmaxf(value, __shfl_xor_sync(ALL_LANES, value, 2));
+    }
+
+    // Of this lane's elements of the tile.
+    DEVICE float2 track_maxima(const f32 (&levels)[SCORES]) {
+        f32 chains[4] = {levels[0], levels[1], levels[2], levels[3]};
+        UNROLL for (int i = 4; i < SCORES; i++) { chains[i % 4] = fmaxf(chains[i % 4], levels[i]); }
+        const float2 maxima = {fmaxf(chains[0], chains[1]), fmaxf(chains[2], chains[3])};
+        rows_[0].top = fmaxf(rows_[0].top, maxima.x);
+        rows_[1].top = fmaxf(rows_[1].top, maxima.y);
+        return maxima;
+    }
+
+    DEVICE static float2 exponentiate(u32 (&weights)[SCORES / 2], const f32 (&levels)[SCORES],
+                                      float2 offsets, const Scoring &scoring) {
+        f32 sums[2] = {-0.0f, -0.0f};  // adding to -0 needs no instruction
+        UNROLL for (int i = 0; i < SCORES; i += 2) {
+            const f32 offset = half_of(i) == 0 ? offsets.x : offsets.y;
+            const f32 low = fast_exp2(fmaf(levels[i], scoring.exp2_unit, -offset));
+            const f32 high = fast_exp2(fmaf(levels[i + 1], scoring.exp2_unit, -offset));
+            sums[half_of(i)] += low + high;
+            weights[i / 2] = narrow_pair<OA_COMPUTE_DTYPE>(low, high);
+        }
+        return {sums[0], sums[1]};
+    }
+
+    DEVICE void add(float2 sums) {
+        rows_[0].sum += sums.x;
+        rows_[1].sum += sums.y;
+    }
+
+    RowSoftmax rows_[2];
+};
 
 // Lane l of a quad ends with word l of each of the four lanes.
 DEVICE void transpose_in_quad(u32 (&words)[4]) {

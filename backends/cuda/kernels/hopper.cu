@@ -4,8 +4,8 @@
 #include "hopper_producer.cuh"
 
 // The producer's warpgroup gives up registers to the consumers. A lone consumer has enough.
-constexpr int PRODUCER_REGISTERS = CONSUMERS == 2 ? 40 : 32;
-constexpr int CONSUMER_REGISTERS = CONSUMERS == 2 ? 232 : 160;
+constexpr int PRODUCER_REGISTERS = CONSUMERS == 3 ? 32 : MASKED ? 40 : 24;
+constexpr int CONSUMER_REGISTERS = CONSUMERS == 3 ? 160 : MASKED ? 232 : 240;
 
 extern "C" __global__ __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1) void omniattn_hopper(
     const __grid_constant__ Arguments args, const __grid_constant__ TensorMaps maps) {

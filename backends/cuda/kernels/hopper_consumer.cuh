@@ -18,13 +18,14 @@ public:
         await_queries();
         start_scores();
         products_wait<0>();
-        weigh(flags);
-        pack_weights(weights_, levels_);
-        clear_output();
+        finish_scores(flags);
+        softmax_.rebase_and_weigh(weights_, levels_, output_, scoring_);
 
         NO_UNROLL for (at_.count++; (flags = await_keys()) != ENDS_STREAM; at_.count++) {
-            if (flags & STARTS_ITEM) {
-                pipeline_.query_ring.release(query_at_);
+            if (RARELY(flags & STARTS_ITEM)) {
+                if constexpr (!OA_Q_REGISTERS) {
+                    pipeline_.query_ring.release(query_at_);
+                }
                 query_at_.count++;
                 await_queries();
             }
@@ -32,32 +33,25 @@ public:
             start_scores();
             start_previous_output();
             pass_turn();
-
             products_wait<1>();
-            if (flags & STARTS_ITEM) {
-                finish_rows(softmax_, normalisers_, args_, scoring_, previous_rows(), row());
-            }
-            weigh(flags);
-            if constexpr (OA_OVERLAP) {
-                // This wait ended long ago. Its loop stops the assembler from moving the wait for
-                // the product, below, ahead of the exponentials.
-                pipeline_.value_ring.wait_filled(at_.previous());
-            }
+            finish_scores(flags);
 
-            finish_previous_output();
-            pack_weights(weights_, levels_);
-            if (flags & STARTS_ITEM) {
-                store_output(output_, normalisers_, args_, previous_rows(), row());
-                clear_output();
-            } else if (__any_sync(ALL_LANES, factors_[0] != 1 || factors_[1] != 1)) {
-                scale_rows(output_, factors_);
+            has_output_ = !(flags & STARTS_ITEM);
+            bool is_weighed = false;
+            if (RARELY(flags & STARTS_ITEM)) {
+                finish_previous_item();
+            } else {
+                is_weighed = try_weigh();
+            }
+            if (RARELY(!is_weighed)) {
+                softmax_.rebase_and_weigh(weights_, levels_, output_, scoring_);
             }
         }
-
         start_previous_output();
-        finish_rows(softmax_, normalisers_, args_, scoring_, previous_rows(), row());
-        finish_previous_output();
-        store_output(output_, normalisers_, args_, previous_rows(), row());
+        finish_previous_item();
+        if (index_ == 0) {
+            await_turn();  // leaves no barrier half passed
+        }
     }
 
 private:
@@ -70,8 +64,6 @@ private:
         const u32 thread = thread_index_here() - WARPGROUP;
         return thread / WARP * 16 + thread % WARP / 4;
     }
-
-    DEVICE const Rows &previous_rows() { return pipeline_.step(at_.previous()).rows; }
 
     // Starting products in turn keeps one warpgroup's softmax beside another's products.
     DEVICE void await_turn() {
@@ -102,6 +94,18 @@ private:
             load_queries();
         } else {
             pipeline_.query_ring.wait_filled(query_at_);
+        }
+        if constexpr (OA_Q_REGISTERS) {
+            const u32 thread = thread_index_here() % WARPGROUP;
+            const u32 own_row = thread / WARP * 16 + thread % 16;
+            UNROLL for (int dim = 0; dim < QK_PADDED; dim += 16) {
+                const u32 octet = dim / 8 + thread % WARP / 16;
+                load_left_operand(&queries_[dim / 4],
+                                  own_queries() + dim / 64 * QueryPanels::PANEL_BYTES +
+                                      own_row * PANEL_ROW_BYTES + (octet ^ own_row) % 8 * 16);
+            }
+            __syncwarp();
+            pipeline_.query_ring.release(query_at_);
         }
     }
 
@@ -136,22 +140,27 @@ private:
         const SharedOperand keys(shared_address(&pipeline_.keys[at_.slot()]),
                                  KeyPanels::PANEL_BYTES);
         products_begin();
-        product_set(levels_, queries.at(0, 0), keys.at(0, 0));
+        const auto query = [&](int dim) {
+            if constexpr (OA_Q_REGISTERS) {
+                return &queries_[dim / 4];
+            } else {
+                return queries.at(0, dim);
+            }
+        };
+        product_set(levels_, query(0), keys.at(0, 0));
         UNROLL for (int dim = 16; dim < QK_PADDED; dim += 16) {
-            product_add(levels_, queries.at(0, dim), keys.at(0, dim));
+            product_add(levels_, query(dim), keys.at(0, dim));
         }
         products_commit();
     }
 
-    DEVICE void weigh(u32 flags) {
+    DEVICE void finish_scores(u32 flags) {
         pin(levels_);
         pipeline_.key_ring.release(at_);
         scoring_.apply(levels_);
-        if (flags & HIDES_KEYS) {
+        if (RARELY(flags & HIDES_KEYS)) {
             hide_invisible(levels_, pipeline_.step(at_).tile, row());
         }
-        softmax_step(levels_, softmax_, factors_, scoring_);
-        pin(levels_);
     }
 
     DEVICE void start_previous_output() {
@@ -162,7 +171,8 @@ private:
         pin(output_);
         products_begin();
         UNROLL for (int key = 0; key < TILE_KV; key += 16) {
-            product_add_registers(output_, &weights_[key / 4], values.at(key, 0));
+            product_by_rows(output_, &weights_[key / 4], values.at(key, 0),
+                            key != 0 || has_output_);
         }
         products_commit();
     }
@@ -173,8 +183,31 @@ private:
         pipeline_.value_ring.release(at_.previous());
     }
 
-    DEVICE void clear_output() {
-        UNROLL for (int i = 0; i < V_PADDED / 2; i++) { output_[i] = 0; }
+    // The product in flight reads the weights' registers. With OVERLAP, a second set takes the new
+    // weights meanwhile.
+    DEVICE bool try_weigh() {
+        const bool wants_maximum = args_.row_max_base != 0;
+        if constexpr (OA_OVERLAP) {
+            u32 next[SCORES / 2];
+            const bool is_weighed = softmax_.try_weigh(next, levels_, scoring_, wants_maximum);
+            // Ended long ago, but its loop keeps the assembler from moving the wait below any
+            // earlier.
+            pipeline_.value_ring.wait_filled(at_.previous());
+            finish_previous_output();
+            UNROLL for (int i = 0; i < SCORES / 2; i++) { weights_[i] = copy_register(next[i]); }
+            return is_weighed;
+        } else {
+            finish_previous_output();
+            return softmax_.try_weigh(weights_, levels_, scoring_, wants_maximum);
+        }
+    }
+
+    DEVICE void finish_previous_item() {
+        const Rows &rows = pipeline_.step(at_.previous()).rows;
+        f32 normalisers[2];
+        softmax_.finish(normalisers, args_, scoring_, rows, row());
+        finish_previous_output();
+        store_output(output_, normalisers, args_, rows, row());
     }
 
     Pipeline &pipeline_;
@@ -183,10 +216,10 @@ private:
     const int index_;
     Cursor<STAGES> at_;
     Cursor<Q_STAGES> query_at_;
-    RowSoftmax softmax_[2];
-    f32 factors_[2];
-    f32 normalisers_[2];
+    FragmentSoftmax softmax_;
+    u32 queries_[OA_Q_REGISTERS ? QK_PADDED / 4 : 1];
     f32 levels_[SCORES];
     u32 weights_[SCORES / 2];
-    f32 output_[V_PADDED / 2];
+    f32 output_[V_PADDED / 2] = {};
+    bool has_output_ = false;  // until an item's first product, output_ holds leftovers
 };

@@ -142,7 +142,8 @@ private:
                 }
                 top = fmaxf(top, row_levels[key]);
             }
-            factors[row] = softmax.raise(line_maximum(top), scoring_);
+            softmax.top = line_maximum(top);
+            factors[row] = softmax.follow(softmax.top, scoring_);
             f32 sum = 0;
             UNROLL for (int key = 0; key < OWN_KEYS; key++) {
                 const f32 weight =

@@ -10,6 +10,7 @@ using f32 = float;
 
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+#define RARELY(condition) __builtin_expect(!!(condition), 0)
 #define NO_UNROLL _Pragma("unroll 1")
 
 struct Arguments {

@@ -13,14 +13,12 @@ struct RowSoftmax {
     f32 base = minus_infinity();
     f32 sum = 0;
 
-    // Takes the maximum including a new tile. Returns the factor for all that was accumulated
-    // before.
-    DEVICE f32 raise(f32 new_top, const Scoring &scoring) {
-        top = new_top;
-        const f32 growth = (top - base) * scoring.exp2_unit;  // NaN while nothing is visible
+    // Takes a new tile's maximum. Returns the factor for all that was accumulated before.
+    DEVICE f32 follow(f32 maximum, const Scoring &scoring) {
+        const f32 growth = (maximum - base) * scoring.exp2_unit;  // NaN while nothing is visible
         const bool moves = growth > BASE_SLACK;
         const f32 factor = moves ? fast_exp2(-growth) : 1;
-        base = moves ? top : base;
+        base = moves ? maximum : base;
         sum *= factor;
         return factor;
     }

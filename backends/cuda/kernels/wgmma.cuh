@@ -13,8 +13,7 @@ public:
     // The shuffle lets the compiler keep the descriptors in uniform registers, where wgmma wants
     // them.
     DEVICE SharedOperand(u32 address, u32 panel_bytes)
-        : low_(__shfl_sync(ALL_LANES, (address >> 4) + (panel_bytes >> 4 << 16), 0)),
-          panel_bytes_(panel_bytes) {}
+        : low_((address >> 4) + (panel_bytes >> 4 << 16)), panel_bytes_(panel_bytes) {}
 
     // The descriptor of the part that starts here.
     DEVICE u64 at(int row, int column) const {
@@ -48,6 +47,12 @@ DEVICE void products_wait() {
 template <int COUNT>
 DEVICE void pin(f32 (&registers)[COUNT]) {
     UNROLL for (int i = 0; i < COUNT; i++) { asm volatile("" : "+f"(registers[i])::"memory"); }
+}
+
+// A copy that the compiler can neither elide nor move across a wait.
+DEVICE u32 copy_register(u32 value) {
+    asm volatile("prmt.b32 %0, %0, 0, 0x3210;" : "+r"(value));
+    return value;
 }
 
 #if OA_COMPUTE_DTYPE == F16
@@ -96,40 +101,52 @@ DEVICE void pin(f32 (&registers)[COUNT]) {
 #define BIND_256(mode) BIND_240(mode), BIND_EIGHT(mode, 120)
 
 #define PRODUCT(N) "wgmma.mma_async.sync.aligned.m64n" #N "k16." PRODUCT_TYPES " {" NAMES_##N "}, "
+#define FOUR(I0, I1, I2, I3) "{%" #I0 ", %" #I1 ", %" #I2 ", %" #I3 "}"
+#define BIND_FOUR(a) "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])
 
-// I0 to I4 number the operands after the accumulators. The flags that end an instruction are:
-// add to d, the signs of a and b, and whether each operand in shared memory is transposed.
-#define DEFINE_PRODUCTS(N, I0, I1, I2, I3, I4)                                                  \
-    /* d = a * transpose(b) */                                                                  \
-    DEVICE void product_set(f32 (&d)[N / 2], u64 a, u64 b) {                                    \
-        asm volatile(PRODUCT(N) "%" #I0 ", %" #I1 ", 0, 1, 1, 0, 0;"                            \
-                     : BIND_##N("=f") : "l"(a), "l"(b));                                        \
-    }                                                                                           \
-    /* d += a * transpose(b) */                                                                 \
-    DEVICE void product_add(f32 (&d)[N / 2], u64 a, u64 b) {                                    \
-        asm volatile(PRODUCT(N) "%" #I0 ", %" #I1 ", 1, 1, 1, 0, 0;"                            \
-                     : BIND_##N("+f") : "l"(a), "l"(b));                                        \
-    }                                                                                           \
-    /* d += a * b, with a in four registers */                                                  \
-    DEVICE void product_add_registers(f32 (&d)[N / 2], const u32 *a, u64 b) {                   \
-        asm volatile(PRODUCT(N) "{%" #I0 ", %" #I1 ", %" #I2 ", %" #I3 "}, %" #I4 ", 1, 1, 1, 1;" \
-                     : BIND_##N("+f") : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));    \
+// I0 to I5 number the operands after the accumulators. The flags that end an instruction are: add to
+// d, the signs of a and b, and whether each operand in shared memory is transposed.
+#define DEFINE_PRODUCTS(N, I0, I1, I2, I3, I4, I5)                                      \
+    /* d = a * transpose(b) */                                                          \
+    DEVICE void product_set(f32 (&d)[N / 2], u64 a, u64 b) {                            \
+        asm volatile(PRODUCT(N) "%" #I0 ", %" #I1 ", 0, 1, 1, 0, 0;"                    \
+                     : BIND_##N("=f") : "l"(a), "l"(b));                                \
+    }                                                                                   \
+    /* d += a * transpose(b) */                                                         \
+    DEVICE void product_add(f32 (&d)[N / 2], u64 a, u64 b) {                            \
+        asm volatile(PRODUCT(N) "%" #I0 ", %" #I1 ", 1, 1, 1, 0, 0;"                    \
+                     : BIND_##N("+f") : "l"(a), "l"(b));                                \
+    }                                                                                   \
+    /* The same two, with a in four registers */                                        \
+    DEVICE void product_set(f32 (&d)[N / 2], const u32 *a, u64 b) {                     \
+        asm volatile(PRODUCT(N) FOUR(I0, I1, I2, I3) ", %" #I4 ", 0, 1, 1, 0;"          \
+                     : BIND_##N("=f") : BIND_FOUR(a), "l"(b));                          \
+    }                                                                                   \
+    DEVICE void product_add(f32 (&d)[N / 2], const u32 *a, u64 b) {                     \
+        asm volatile(PRODUCT(N) FOUR(I0, I1, I2, I3) ", %" #I4 ", 1, 1, 1, 0;"          \
+                     : BIND_##N("+f") : BIND_FOUR(a), "l"(b));                          \
+    }                                                                                   \
+    /* d = (keep ? d : 0) + a * b */                                                    \
+    DEVICE void product_by_rows(f32 (&d)[N / 2], const u32 *a, u64 b, bool keep) {      \
+        asm volatile("{\n.reg .pred keep;\nsetp.ne.b32 keep, %" #I5 ", 0;\n"            \
+                     PRODUCT(N) FOUR(I0, I1, I2, I3) ", %" #I4 ", keep, 1, 1, 1;\n}"    \
+                     : BIND_##N("+f") : BIND_FOUR(a), "l"(b), "r"(u32(keep)));          \
     }
 
-DEFINE_PRODUCTS(16, 8, 9, 10, 11, 12)
-DEFINE_PRODUCTS(32, 16, 17, 18, 19, 20)
-DEFINE_PRODUCTS(48, 24, 25, 26, 27, 28)
-DEFINE_PRODUCTS(64, 32, 33, 34, 35, 36)
-DEFINE_PRODUCTS(80, 40, 41, 42, 43, 44)
-DEFINE_PRODUCTS(96, 48, 49, 50, 51, 52)
-DEFINE_PRODUCTS(112, 56, 57, 58, 59, 60)
-DEFINE_PRODUCTS(128, 64, 65, 66, 67, 68)
-DEFINE_PRODUCTS(144, 72, 73, 74, 75, 76)
-DEFINE_PRODUCTS(160, 80, 81, 82, 83, 84)
-DEFINE_PRODUCTS(176, 88, 89, 90, 91, 92)
-DEFINE_PRODUCTS(192, 96, 97, 98, 99, 100)
-DEFINE_PRODUCTS(208, 104, 105, 106, 107, 108)
-DEFINE_PRODUCTS(224, 112, 113, 114, 115, 116)
-DEFINE_PRODUCTS(240, 120, 121, 122, 123, 124)
-DEFINE_PRODUCTS(256, 128, 129, 130, 131, 132)
+DEFINE_PRODUCTS(16, 8, 9, 10, 11, 12, 13)
+DEFINE_PRODUCTS(32, 16, 17, 18, 19, 20, 21)
+DEFINE_PRODUCTS(48, 24, 25, 26, 27, 28, 29)
+DEFINE_PRODUCTS(64, 32, 33, 34, 35, 36, 37)
+DEFINE_PRODUCTS(80, 40, 41, 42, 43, 44, 45)
+DEFINE_PRODUCTS(96, 48, 49, 50, 51, 52, 53)
+DEFINE_PRODUCTS(112, 56, 57, 58, 59, 60, 61)
+DEFINE_PRODUCTS(128, 64, 65, 66, 67, 68, 69)
+DEFINE_PRODUCTS(144, 72, 73, 74, 75, 76, 77)
+DEFINE_PRODUCTS(160, 80, 81, 82, 83, 84, 85)
+DEFINE_PRODUCTS(176, 88, 89, 90, 91, 92, 93)
+DEFINE_PRODUCTS(192, 96, 97, 98, 99, 100, 101)
+DEFINE_PRODUCTS(208, 104, 105, 106, 107, 108, 109)
+DEFINE_PRODUCTS(224, 112, 113, 114, 115, 116, 117)
+DEFINE_PRODUCTS(240, 120, 121, 122, 123, 124, 125)
+DEFINE_PRODUCTS(256, 128, 129, 130, 131, 132, 133)
 // clang-format on

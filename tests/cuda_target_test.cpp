@@ -1,0 +1,116 @@
+// Calls sent to an application's stream, through omniattn/cuda.h.
+#include <omniattn/cuda.h>
+
+#include "support/fixture.hpp"
+
+extern "C" {
+#include "platform.h"
+}
+
+namespace oa_test {
+namespace {
+
+std::vector<Kernel> cuda_kernels() {
+    std::vector<Kernel> kernels = all_kernels();
+    std::erase_if(kernels, [](const Kernel &k) { return k.device.backend != OA_BACKEND_CUDA; });
+    return kernels;
+}
+
+// Calls the driver as an application would, but with no toolkit to link against.
+template <typename... Arguments>
+int call_driver(const char *name, Arguments... arguments) {
+    static const std::array<const char *, 3> names = {"libcuda.so.1", "nvcuda.dll", nullptr};
+    static void *const library = oa_library_open(names.data());
+    return reinterpret_cast<int (*)(Arguments...)>(oa_library_function(library, name))(
+        arguments...);
+}
+
+template <typename... Arguments>
+void cu(const char *name, Arguments... arguments) {
+    if (const int result = call_driver(name, arguments...); result != 0) {
+        throw std::runtime_error(std::string(name) + " gave " + std::to_string(result));
+    }
+}
+
+void *current_context() {
+    void *context = nullptr;
+    cu("cuCtxGetCurrent", &context);
+    return context;
+}
+
+// The application's side: a stream in the primary context, which is current meanwhile.
+class Stream {
+public:
+    explicit Stream(int index) {
+        void *context = nullptr;
+        cu("cuDeviceGet", &device_, index);
+        cu("cuDevicePrimaryCtxRetain", &context, device_);
+        cu("cuCtxPushCurrent_v2", context);
+        cu("cuStreamCreate", &handle, 0U);
+    }
+    Stream(const Stream &) = delete;
+    Stream &operator=(const Stream &) = delete;
+    ~Stream() {
+        void *context = nullptr;
+        call_driver("cuStreamDestroy_v2", handle);
+        call_driver("cuCtxPopCurrent_v2", &context);
+        call_driver("cuDevicePrimaryCtxRelease_v2", device_);
+    }
+
+    CUstream_st *handle = nullptr;
+
+private:
+    int device_ = 0;
+};
+
+OA_SUITE(CudaTarget, cuda_kernels());
+
+TEST_P(CudaTarget, RunsOnTheGivenStreamOrTheDefaultOne) {
+    const Problem problem{.shape = {2, 2, 1, 70, 150, 64}, .causal = true};
+    const Plan plan = plan_for(problem);
+    ASSERT_TRUE(plan);
+    const Stream stream(kernel.device.index);
+    for (CUstream_st *handle : {stream.handle, static_cast<CUstream_st *>(nullptr)}) {
+        Call call(device(), plan.get(), problem);
+        const oa_target target = oa_cuda_target(handle);
+        call.send(&target);
+        cu("cuStreamSynchronize", handle);
+        EXPECT_TRUE(within_bounds(problem, call.collect(), expected(problem)));
+    }
+}
+
+// With more items than multiprocessors, so that each replay must reset the item counter.
+TEST_P(CudaTarget, ACapturedGraphReadsTheLengthsAfresh) {
+    Problem problem{.shape = {2, 200, 2, 3, 200, 64}, .kv_lens = {200, 200}};
+    const Plan plan = plan_for(problem);
+    ASSERT_TRUE(plan);
+    Call call(device(), plan.get(), problem);
+    const Stream stream(kernel.device.index);
+    const oa_target target = oa_cuda_target(stream.handle);
+    void *graph = nullptr;
+    void *executable = nullptr;
+    constexpr int strictest_mode = 0;  // fails if the call allocates or waits
+    cu("cuStreamBeginCapture_v2", stream.handle, strictest_mode);
+    call.send(&target);
+    cu("cuStreamEndCapture", stream.handle, &graph);
+    cu("cuGraphInstantiateWithFlags", &executable, graph, 0ULL);
+    call.expect_nothing_written();
+    for (const std::vector<int32_t> &lengths : {std::vector{129, 0}, {1, 200}}) {
+        problem.kv_lens = lengths;
+        call.reset(lengths);
+        cu("cuGraphLaunch", executable, stream.handle);
+        cu("cuStreamSynchronize", stream.handle);
+        EXPECT_TRUE(within_bounds(problem, call.collect(), expected(problem)));
+    }
+    cu("cuGraphExecDestroy", executable);
+    cu("cuGraphDestroy", graph);
+}
+
+TEST_P(CudaTarget, TheThreadsContextIsLeftAlone) {
+    const void *before = current_context();
+    check({.shape = {1, 1, 1, 8, 8, 64}});
+    EXPECT_EQ(current_context(), before);
+}
+
+}  // namespace
+}  // namespace oa_test
