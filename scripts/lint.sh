@@ -29,17 +29,25 @@ configure_for_tidy() {
         -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
 }
 
-# A file that CMake does not build needs another project's headers, and cannot be parsed here.
-clang_tidy() {
-    local file
-    for file; do
-        if grep -qF "/$file\"" "$build_root/lint/compile_commands.json"; then
-            printf '%s\0' "$file"
-        else
-            say "clang-tidy skips $file, which is not part of the build"
-        fi
-    done | xargs -0 -r -n 1 -P "$(nproc)" "$tidy_prefix/bin/clang-tidy" --quiet \
-        -p "$build_root/lint" --extra-arg=--no-default-config
+# Only for its headers, which bench/peers/ggml_peer.c includes.
+ggml_prefix=$cache/ggml-headers
+
+need_ggml_headers() {
+    [[ -e $ggml_prefix/complete ]] && return
+    conda_install "$ggml_prefix" --no-deps llama.cpp
+    touch "$ggml_prefix/complete"
+}
+
+# A file that CMake does not build gets the flags of its nearest neighbour.
+tidy_host() {
+    printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" "$tidy_prefix/bin/clang-tidy" --quiet \
+        -p "$build_root/lint" --extra-arg=--no-default-config "--extra-arg=-isystem$ggml_prefix/include" \
+        "--extra-arg=-idirafter$root/cli" "--extra-arg=-idirafter$root/bench"
+}
+
+tidy_kernels() {
+    "$tidy_prefix/bin/clang-tidy" --quiet "$@" -- --no-default-config -x cuda -std=c++17 -Isrc \
+        --cuda-device-only --cuda-gpu-arch=sm_90a -nocudainc -nocudalib -include scripts/cuda_lint.h
 }
 
 lint() {
@@ -58,11 +66,13 @@ lint() {
     check '\.py$' "$tools/ruff" check --quiet
     check '\.py$' "$tools/ruff" format --quiet --diff
     check '^(bench|bindings|scripts|tools)/.*\.py$' "$tools/mypy" --no-error-summary
-    check '^dev$|^\.ci/run$|\.sh$' shellcheck
-    if [[ " ${files[*]} " =~ \.(c|cpp)\  ]]; then
+    check '^dev$|^tools/mesa-chip$|^\.ci/run$|\.sh$' shellcheck
+    if [[ " ${files[*]} " =~ \.(c|cpp|cu)\  ]]; then
         set_up need_clang_tidy
+        set_up need_ggml_headers
         set_up configure_for_tidy
-        check '\.(c|cpp)$' clang_tidy
+        check '\.(c|cpp)$' tidy_host
+        check '\.cu$' tidy_kernels
     fi
     ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"
     say "lint passed"

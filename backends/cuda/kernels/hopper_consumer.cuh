@@ -66,13 +66,13 @@ private:
     }
 
     // Starting products in turn keeps one warpgroup's softmax beside another's products.
-    DEVICE void await_turn() {
+    DEVICE void await_turn() const {
         if constexpr (TAKES_TURNS) {
             named_barrier_sync(TURN_BARRIERS + index_, 2 * WARPGROUP);
         }
     }
 
-    DEVICE void pass_turn() {
+    DEVICE void pass_turn() const {
         if constexpr (TAKES_TURNS) {
             named_barrier_arrive(TURN_BARRIERS + (index_ + 1) % CONSUMERS, 2 * WARPGROUP);
         }

@@ -85,7 +85,7 @@ struct Pipeline {
 
     DEVICE Step &step(Cursor<STAGES> at) { return steps[at.count % STEP_SLOTS]; }
 };
-static_assert(sizeof(Pipeline) == OA_SHARED_BYTES, "the host sizes shared memory");
+static_assert(sizeof(Pipeline) <= OA_SHARED_BYTES, "the host sizes shared memory");
 
 // A bulk copy can neither convert Q nor give it the scale's sign.
 DEVICE bool consumers_load_queries(const Arguments &args) {

@@ -157,7 +157,7 @@ private:
     u32 index_;
     WorkItem item_;
     KeyWalk walk_;
-    KeyTile tile_;
+    KeyTile tile_ = {};
     bool starts_item_;
     Cursor<STAGES> at_;
     Cursor<Q_STAGES> query_at_;

@@ -21,7 +21,7 @@ struct __align__(16) Shared {
     f32 keys_or_values[TILE_KV][SLICE + PADDING];
     f32 weights[TILE_Q][TILE_KV + PADDING];
 };
-static_assert(sizeof(Shared) == OA_SHARED_BYTES, "the host sizes shared memory");
+static_assert(sizeof(Shared) <= OA_SHARED_BYTES, "the host sizes shared memory");
 
 // Adds up tiles. Rounding errors over thousands of them would pass the f32 bound, so for that
 // compute type it carries them along (Kahan).

@@ -34,7 +34,7 @@ constexpr u32 ALL_LANES = 0xffffffffu;
 constexpr f32 LOG2_E = 1.44269504088896341f;
 constexpr f32 LARGEST_F32 = 3.40282347e38f;
 
-__device__ constexpr int divide_up(int value, int divisor) {
+__host__ __device__ constexpr int divide_up(int value, int divisor) {
     return (value + divisor - 1) / divisor;
 }
 
