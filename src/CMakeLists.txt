@@ -17,4 +17,5 @@ target_sources(omniattn_objects PRIVATE
   settings.c
   target.c
   tensor.c)
+add_subdirectory(expr)
 add_subdirectory(mask)

@@ -5,6 +5,9 @@ target_sources(omniattn_objects PRIVATE
   documents.c
   elements.c
   file.c
+  from_expr.c
+  from_expr_repeat.c
+  from_expr_source.c
   mask.c
   neighborhood.c
   operations.c
