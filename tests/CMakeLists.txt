@@ -22,6 +22,8 @@ target_sources(omniattn_tests PRIVATE
   forward_errors_test.cpp
   layouts_test.cpp
   many_items_test.cpp
+  mask_builders_test.cpp
+  mask_files_test.cpp
   mask_views_test.cpp
   masked_test.cpp
   numerics_test.cpp
@@ -40,6 +42,10 @@ endif()
 target_compile_features(omniattn_tests PRIVATE cxx_std_20)
 target_include_directories(omniattn_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(omniattn_tests PRIVATE omniattn::static GTest::gtest_main Threads::Threads)
+# The suite must run wherever it is copied, so it holds the fixture as text.
+file(READ fuzz/mask_seeds/version1.mask version1_mask HEX)
+set_source_files_properties(mask_files_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS VERSION1_MASK_HEX="${version1_mask}")
 target_precompile_headers(omniattn_tests PRIVATE support/common.hpp)
 if(NOT MSVC)
   target_compile_options(omniattn_tests PRIVATE -O1)

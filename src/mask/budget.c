@@ -65,8 +65,9 @@ static void sample_block(survey *seen) {
     const uint32_t row = (uint32_t)(scramble(draws) % shape->row_count);
     const uint32_t column = (uint32_t)(scramble(draws + 1) % shape->columns);
     if (seen->source->start_row != NULL) {
-        const oa_mask_block first = oa_mask_block_at(shape, row, 0);
-        seen->source->start_row(seen->source->state, &first);
+        oa_mask_block pair = oa_mask_block_at(shape, row, column);
+        pair.end_kv = oa_mask_min(pair.end_kv + shape->block_kv, shape->kv_len);
+        seen->source->start_row(seen->source->state, &pair);
     }
     const oa_tile_kind kind = draw(seen, row, column);
     if (kind == OA_TILE_PARTIAL) {

@@ -42,18 +42,30 @@ static axis_window window_at(const grid_axis *axis, int64_t coordinate) {
     return (axis_window){group + first * axis->dilation, group + last * axis->dilation};
 }
 
-/* The spans on one line of the innermost axis, whose coordinate 0 is the key `origin`. */
-static size_t list_line(const token_grid *grid, axis_window window, int64_t origin,
-                        oa_span *spans) {
-    const int64_t dilation = grid->axes[AXES - 1].dilation;
-    const int64_t kv_len = grid->shape->kv_len;
+/* Keeps the coordinates that reach the row's keys, where coordinate c starts at the key
+ * origin + c * unit. */
+static axis_window narrow(axis_window window, int64_t dilation, int64_t origin, int64_t unit,
+                          const oa_mask_block *row) {
+    const int64_t gap = row->first_kv - (origin + window.first * unit);
+    if (gap >= unit) {
+        window.first += (gap / unit + dilation - 1) / dilation * dilation;
+    }
+    if (origin + window.last * unit >= row->end_kv) {
+        window.last = origin < row->end_kv ? (row->end_kv - 1 - origin) / unit : -1;
+    }
+    return window;
+}
+
+static size_t list_line(axis_window window, int64_t dilation, int64_t origin,
+                        const oa_mask_block *row, oa_span *spans) {
+    window = narrow(window, dilation, origin, 1, row);
     if (dilation == 1) {
-        spans[0] = oa_span_clipped(origin + window.first, origin + window.last + 1, kv_len);
+        spans[0] = oa_span_clipped(origin + window.first, origin + window.last + 1, row->end_kv);
         return 1;
     }
     size_t count = 0;
     for (int64_t key = origin + window.first; key <= origin + window.last; key += dilation) {
-        spans[count++] = oa_span_clipped(key, key + 1, kv_len);
+        spans[count++] = (oa_span){(int32_t)key, (int32_t)key + 1};
     }
     return count;
 }
@@ -70,12 +82,16 @@ static size_t list_neighbours(void *state, const oa_mask_block *row, int64_t q, 
         windows[axis] = window_at(&axes[axis], position % axes[axis].size);
         position /= axes[axis].size;
     }
-    const int64_t kv_offset = oa_mask_kv_offset(grid->shape, row->batch);
+    const int64_t line = axes[2].size;
+    const int64_t plane = axes[1].size * line;
+    const int64_t origin = -oa_mask_kv_offset(grid->shape, row->batch);
+    const axis_window planes = narrow(windows[0], axes[0].dilation, origin, plane, row);
     size_t count = 0;
-    for (int64_t z = windows[0].first; z <= windows[0].last; z += axes[0].dilation) {
-        for (int64_t y = windows[1].first; y <= windows[1].last; y += axes[1].dilation) {
-            const int64_t origin = (z * axes[1].size + y) * axes[2].size - kv_offset;
-            count += list_line(grid, windows[2], origin, spans + count);
+    for (int64_t z = planes.first; z <= planes.last; z += axes[0].dilation) {
+        const int64_t corner = origin + z * plane;
+        const axis_window lines = narrow(windows[1], axes[1].dilation, corner, line, row);
+        for (int64_t y = lines.first; y <= lines.last; y += axes[1].dilation) {
+            count += list_line(windows[2], axes[2].dilation, corner + y * line, row, spans + count);
         }
     }
     return count;

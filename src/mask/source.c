@@ -22,17 +22,18 @@ oa_mask_block oa_mask_block_at(const oa_mask_shape *shape, uint32_t row, uint32_
     return block;
 }
 
-static void start_row(const oa_mask_source *source, const oa_mask_block *first) {
-    if (source->start_row != NULL && first->end_kv > 0) {
-        source->start_row(source->state, first);
+static void start_row(const oa_mask_source *source, const oa_mask_block *row) {
+    if (source->start_row != NULL && row->end_kv > 0) {
+        source->start_row(source->state, row);
     }
 }
 
 static oa_status add_row(oa_mask_builder *builder, const oa_mask_shape *shape,
                          const oa_mask_source *source, uint32_t row, oa_error *error) {
-    const oa_mask_block first = oa_mask_block_at(shape, row, 0);
-    oa_mask_block block = first;
-    start_row(source, &first);
+    oa_mask_block block = oa_mask_block_at(shape, row, 0);
+    oa_mask_block whole_row = block;
+    whole_row.end_kv = shape->kv_len;
+    start_row(source, &whole_row);
     for (uint32_t column = 0; column < shape->columns;) {
         move_to(&block, shape, column);
         const int64_t change =
@@ -44,7 +45,7 @@ static oa_status add_row(oa_mask_builder *builder, const oa_mask_shape *shape,
         column = end_column;
         if (!source->draws_once && oa_mask_builder_wants_forecast(builder)) {
             OA_TRY(oa_mask_forecast(shape, source, error));
-            start_row(source, &first);
+            start_row(source, &whole_row);
         }
     }
     oa_mask_builder_end_row(builder);

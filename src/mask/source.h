@@ -18,7 +18,8 @@ typedef struct oa_mask_block {
 
 typedef struct oa_mask_source {
     void *state;
-    /* NULL, or is given the first block of a block row, in any order, before any of it is drawn. */
+    /* NULL, or is given a block row, with the keys that will be drawn of it. Rows come in any
+     * order. */
     void (*start_row)(void *state, const oa_mask_block *block);
     /* Sets the visible bits of a cleared tile; a row's blocks come from left to right. Returns a
      * key such that no query of the block changes its answer from first_kv up to, but without, that

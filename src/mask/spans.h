@@ -10,7 +10,8 @@ typedef struct oa_span {
 } oa_span;
 
 /* Writes the spans of query `q` of a block row: sorted by their beginnings and within the keys.
- * They may overlap or be empty. Returns their number. */
+ * They may overlap or be empty, and what lies outside the row's keys may be left out. Returns their
+ * number. */
 typedef size_t (*oa_spans_fn)(void *state, const oa_mask_block *row, int64_t q, oa_span *spans);
 
 oa_status oa_mask_from_spans(const oa_mask_shape *shape, uint64_t most_per_query, oa_spans_fn list,
