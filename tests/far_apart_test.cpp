@@ -39,8 +39,8 @@ Slabs in_one_buffer(oa_device *device, int64_t count, int64_t stride) {
     return slabs;
 }
 
-// Where buffers are small, as on lavapipe, two of several still lie far enough apart. A tensor then
-// spans memory that is not its own, but has no element there.
+// Where a buffer is limited to 4 GiB or less, two of several still lie far enough apart. A tensor
+// then spans memory that is not its own, but has no element there.
 Slabs in_two_buffers(oa_device *device, int64_t least_stride) {
     Slabs slabs;
     std::vector<std::pair<uint64_t, oa_buffer *>> by_address;
@@ -109,7 +109,7 @@ protected:
         const auto axis = static_cast<int>(std::string("bht").find(order[0]));
         const int64_t count = tensor_of(problem, Role::q).shape[axis];
         Slabs slabs = in_one_buffer(device(), count, stride);
-        if (slabs.places.empty() && count == 2 && !on_gpu()) {
+        if (slabs.places.empty() && count == 2) {
             slabs = in_two_buffers(device(), stride);
         }
         if (slabs.places.empty()) {
