@@ -43,6 +43,13 @@ static oa_interval choose(const oa_interval *x, const oa_interval *y, const oa_i
     };
 }
 
+/* Not by casts: GCC 12 vectorises a pair of them from double to float and back into nothing. */
+static oa_interval rounded(const oa_interval *x) {
+    const int32_t low = oa_expr_apply(OA_OP_INT_TO_FLOAT, (int32_t)x->low, 0, 0);
+    const int32_t high = oa_expr_apply(OA_OP_INT_TO_FLOAT, (int32_t)x->high, 0, 0);
+    return oa_interval_of_floats(oa_expr_float(low), oa_expr_float(high), false);
+}
+
 static oa_interval truncated(const oa_interval *x) {
     const int32_t low = oa_expr_truncate((float)x->low);
     const int32_t high = oa_expr_truncate((float)x->high);
@@ -76,7 +83,7 @@ oa_interval oa_interval_apply(const oa_expr_node *node, const oa_interval *x, co
         case OA_OP_BOOL_TO_INT:
             return *x;
         case OA_OP_INT_TO_FLOAT:
-            return oa_interval_of_floats((float)x->low, (float)x->high, false);
+            return rounded(x);
         case OA_OP_FLOAT_TO_INT:
             return truncated(x);
         default:
