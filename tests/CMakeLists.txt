@@ -18,6 +18,10 @@ target_sources(omniattn_tests PRIVATE
   comparison_test.cpp
   convert_test.cpp
   device_test.cpp
+  expr_errors_test.cpp
+  expr_language_test.cpp
+  expr_property_test.cpp
+  expr_random.cpp
   far_apart_test.cpp
   forward_errors_test.cpp
   layouts_test.cpp
