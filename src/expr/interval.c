@@ -30,6 +30,12 @@ static oa_interval equal(const oa_interval *x, const oa_interval *y) {
 
 static oa_interval negation(oa_interval x) { return oa_interval_of_ints(x.high == 0, x.low == 0); }
 
+static oa_interval logical(oa_expr_op op, const oa_interval *x, const oa_interval *y) {
+    return op == OA_OP_AND
+               ? oa_interval_of_ints(x->low != 0 && y->low != 0, x->high != 0 && y->high != 0)
+               : oa_interval_of_ints(x->low != 0 || y->low != 0, x->high != 0 || y->high != 0);
+}
+
 static oa_interval choose(const oa_interval *x, const oa_interval *y, const oa_interval *z) {
     if (x->is_constant) {
         return x->word != 0 ? *y : *z;
@@ -76,6 +82,10 @@ oa_interval oa_interval_apply(const oa_expr_node *node, const oa_interval *x, co
         case OA_OP_NOT_EQUAL:
         case OA_OP_FNOT_EQUAL:
             return negation(equal(x, y));
+        case OA_OP_AND:
+        case OA_OP_OR:
+            return node->type == OA_EXPR_BOOL ? logical(node->op, x, y)
+                                              : oa_interval_apply_int(node->op, x, y);
         case OA_OP_NOT:
             return negation(*x);
         case OA_OP_SELECT:

@@ -73,6 +73,7 @@ static oa_status begin(parser *p, pending_kind kind, const oa_expr_operator *op)
         return FAIL(p, p->token.span.start, "the nesting here is deeper than the limit of %d",
                     OA_MAX_EXPR_NESTING);
     }
+    /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): there is an entry for each character */
     p->pendings[p->pending_count++] = (pending){kind, p->token.span, op, p->operand_count, nesting};
     OA_TRY(advance(p));
     p->wants_operand = true;

@@ -1,20 +1,12 @@
 /* Builds a mask from any text, and compares it with one whose blocks are single elements. That one
  * is bounded over other rectangles, and never evaluated by vectors. */
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "fuzz.h"
 #include "omniattn/omniattn.h"
 
 enum { TOKENS = 70, LONG_TEXT = 400 };
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
-
-static void require(bool holds) {
-    if (!holds) {
-        abort();
-    }
-}
 
 static oa_mask *build(const oa_mask_desc *desc, const char *text) {
     static const float reals[] = {0.5F, -0.0F, INFINITY, -3, 1e-40F, NAN, 1e30F, -INFINITY};
@@ -39,8 +31,8 @@ static oa_mask *build(const oa_mask_desc *desc, const char *text) {
     oa_error error = {0};
     const oa_status status =
         oa_mask_from_expr(desc, text, inputs, sizeof inputs / sizeof *inputs, &mask, &error);
-    require(status == OA_OK ? mask != NULL
-                            : status == OA_ERROR_INVALID_ARGUMENT && error.message[0] != '\0');
+    FUZZ_CHECK(status == OA_OK ? mask != NULL
+                               : status == OA_ERROR_INVALID_ARGUMENT && error.message[0] != '\0');
     return mask;
 }
 
@@ -50,8 +42,8 @@ static void compare(const oa_mask_desc *desc, const oa_mask *a, const oa_mask *b
         const int64_t head = lane % desc->heads;
         for (int64_t q = 0; q < desc->q_len; q++) {
             for (int64_t kv = 0; kv < desc->kv_len; kv++) {
-                require(oa_mask_is_visible(a, batch, head, q, kv) ==
-                        oa_mask_is_visible(b, batch, head, q, kv));
+                FUZZ_CHECK(oa_mask_is_visible(a, batch, head, q, kv) ==
+                           oa_mask_is_visible(b, batch, head, q, kv));
             }
         }
     }
@@ -83,7 +75,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         desc.block_q = 1;
         desc.block_kv = 1;
         oa_mask *by_elements = build(&desc, text);
-        require(by_elements != NULL);
+        FUZZ_CHECK(by_elements != NULL);
         compare(&desc, mask, by_elements);
         oa_mask_destroy(by_elements);
     }
