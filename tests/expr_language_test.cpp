@@ -124,6 +124,18 @@ TEST(ExprLanguage, NanFailsComparisonsAndLosesToNumbers) {
                  "n = sqrt(z - 1); max(n, 2) == 2 && max(2, n) == 2 && clamp(n, 1, 3) == 1"});
 }
 
+TEST(ExprLanguage, BoundsRememberNan) {
+    EXPECT_EQ(picture(build(sized(1, 4), "int(sqrt(kv - 2) + 5) > 0")), "..##/");
+    EXPECT_EQ(picture(build(sized(1, 4), "int(-5 - sqrt(kv - 2)) < 0")), "..##/");
+    EXPECT_EQ(picture(build(sized(2, 4), "(q == 0 ? 1 : sqrt(kv - 2)) >= 0")), "####/..##/");
+}
+
+TEST(ExprLanguage, OnlyTrueDiagonalsShareATile) {
+    const oa_mask_desc desc = OA_MASK_DESC(.q_len = 4, .kv_len = 4, .block_q = 2, .block_kv = 2);
+    EXPECT_EQ(picture(build(desc, "q == kv || q == 1 - kv")), "##../##../..#./...#/");
+    EXPECT_EQ(picture(build(desc, "q + 2147483645 >= kv + 2147483645")), "#..#/##.#/####/...#/");
+}
+
 TEST(ExprLanguage, NumbersAndLayout) {
     expect_true({"1. == 1", ".5 == 1 / 2", "1e3 == 1000", "25E-2 == 0.25", "1.5e+1f == 15",
                  "0.1 == 1 / 10", "1e-99 == 0", "00.5 == 0.5", "3.4028235e38 < inf",
