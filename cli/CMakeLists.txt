@@ -1,4 +1,5 @@
 add_executable(omniattn_cli
+  clock.c
   device.c
   devices.c
   failure.c
@@ -6,13 +7,18 @@ add_executable(omniattn_cli
   input_file.c
   json.c
   main.c
+  mask.c
+  mask_options.c
   npy.c
   options.c
   output_files.c
+  raster.c
   run.c
   run_compute.c
+  run_mask.c
   run_problem.c
-  run_report.c)
+  run_report.c
+  svg.c)
 set_target_properties(omniattn_cli PROPERTIES OUTPUT_NAME omniattn)
 target_include_directories(omniattn_cli PRIVATE .)
 target_compile_definitions(omniattn_cli PRIVATE $<$<PLATFORM_ID:Linux>:_XOPEN_SOURCE=700>)

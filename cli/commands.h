@@ -14,6 +14,7 @@ typedef struct cli_command {
 
 extern const cli_command cli_devices_command;
 extern const cli_command cli_run_command;
+extern const cli_command cli_mask_command;
 extern const cli_command cli_bench_command;
 
 #endif

@@ -1,4 +1,4 @@
-/* A .npy file that an option names, read whole. Pipes work too. */
+/* A .npy file or saved mask that an option names, read whole. Pipes work too. */
 #ifndef CLI_INPUT_FILE_H
 #define CLI_INPUT_FILE_H
 
@@ -8,12 +8,18 @@ typedef struct cli_input_file {
     const char *option;
     const char *path; /* NULL if the option was not given */
     unsigned char *bytes;
+    size_t size;
+    bool is_saved_mask; /* and so has no array */
     npy_array array;
 } cli_input_file;
 
 /* Does nothing without a path. Release the file after a failure too. */
 oa_status cli_input_read(cli_input_file *file, const char *option, const char *path,
                          oa_error *error);
+
+/* The same, but the file may also be a saved mask, which is left to the library to check. */
+oa_status cli_input_read_mask(cli_input_file *file, const char *option, const char *path,
+                              oa_error *error);
 
 /* Frees the data. The array's shape stays valid. */
 void cli_input_release(cli_input_file *file);

@@ -123,6 +123,11 @@ void cli_json_integer(cli_json *json, const char *key, int64_t value) {
     printf("%" PRId64, value);
 }
 
+void cli_json_count(cli_json *json, const char *key, uint64_t value) {
+    begin_member(json, key);
+    printf("%" PRIu64, value);
+}
+
 void cli_json_number(cli_json *json, const char *key, double value) {
     begin_member(json, key);
     if (isfinite(value)) {

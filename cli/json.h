@@ -25,6 +25,7 @@ void cli_json_text(cli_json *json, const char *key, const char *text);
 /* An array of the lines of `text`. */
 void cli_json_lines(cli_json *json, const char *key, const char *text);
 void cli_json_integer(cli_json *json, const char *key, int64_t value);
+void cli_json_count(cli_json *json, const char *key, uint64_t value);
 /* What is not finite is written as null. */
 void cli_json_number(cli_json *json, const char *key, double value);
 void cli_json_bool(cli_json *json, const char *key, bool value);

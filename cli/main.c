@@ -2,12 +2,13 @@
 #include <string.h>
 
 #include "commands.h"
+#include "mask_options.h"
 
 static const cli_command *const commands[] = {&cli_devices_command, &cli_run_command,
-                                              &cli_bench_command};
+                                              &cli_mask_command, &cli_bench_command};
 
 /* Subcommands whose features do not exist yet. */
-static const char *const reserved_names[] = {"mask", "check", "tune"};
+static const char *const reserved_names[] = {"check", "tune"};
 
 static bool is_help(const char *argument) {
     return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
@@ -61,6 +62,19 @@ static oa_status dispatch(char **arguments, oa_error *error) {
     return CLI_BAD_INPUT(error, "unknown command '%s'; --help lists the commands", name);
 }
 
+/* The library names its field for the memory budget, and the command names its option. */
+static void print_failure(const oa_error *error) {
+    static const char field[] = "max_bytes";
+    const char *text = error->message;
+    const char *at = error->status == OA_ERROR_OVER_BUDGET ? strstr(text, field) : NULL;
+    if (at) {
+        fprintf(stderr, "omniattn: %.*s" CLI_BUDGET_OPTION "%s\n", (int)(at - text), text,
+                at + strlen(field));
+    } else {
+        fprintf(stderr, "omniattn: %s\n", text);
+    }
+}
+
 int main(int argc, char **argv) {
     if (argc < 2) {
         print_overview(stderr);
@@ -72,7 +86,7 @@ int main(int argc, char **argv) {
         status = cli_flush_stdout(&error);
     }
     if (status != OA_OK) {
-        fprintf(stderr, "omniattn: %s\n", error.message);
+        print_failure(&error);
     }
     return cli_exit_code(status);
 }

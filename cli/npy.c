@@ -406,6 +406,15 @@ npy_shape_text npy_format_shape(const int64_t shape[NPY_MAX_RANK], int rank) {
     return result;
 }
 
+npy_shape_text npy_format_index(const npy_array *array, uint64_t row, int64_t column) {
+    int64_t index[NPY_MAX_RANK] = {[NPY_MAX_RANK - 1] = column};
+    for (int axis = NPY_MAX_RANK - 2; axis >= 0; axis--) {
+        index[axis] = (int64_t)(row % (uint64_t)array->shape[axis]);
+        row /= (uint64_t)array->shape[axis];
+    }
+    return npy_format_shape(index, array->rank);
+}
+
 size_t npy_write_f32_header(const int64_t shape[NPY_MAX_RANK], int rank,
                             unsigned char header[NPY_MAX_WRITTEN_HEADER]) {
     const size_t start = LENGTH_OFFSET + 2;

@@ -35,6 +35,8 @@ typedef struct npy_shape_text {
     char text[96];
 } npy_shape_text;
 npy_shape_text npy_format_shape(const int64_t shape[NPY_MAX_RANK], int rank);
+/* Likewise the index of an element, whose row counts as in npy_read_row. */
+npy_shape_text npy_format_index(const npy_array *array, uint64_t row, int64_t column);
 
 /* The header for host floats in C order. Returns its length. */
 size_t npy_write_f32_header(const int64_t shape[NPY_MAX_RANK], int rank,

@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool is_flag(const char *argument) { return argument[0] == '-'; }
+/* An expression may start with one minus sign. */
+static bool is_flag(const char *argument) { return strncmp(argument, "--", 2) == 0; }
 
 static const cli_option *find_option(const cli_option *table, const char *argument) {
     const size_t length = strcspn(argument, "=");
@@ -33,7 +34,7 @@ static oa_status take_value(const cli_option *option, char ***cursor, const char
         return equals ? CLI_BAD_INPUT(error, "%s takes no value", option->name) : OA_OK;
     } else if (equals) {
         *value = equals + 1;
-    } else if (next && strncmp(next, "--", 2) != 0) {
+    } else if (next && !is_flag(next)) {
         *value = next;
         ++*cursor;
     } else {

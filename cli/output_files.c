@@ -74,13 +74,19 @@ oa_status cli_outputs_prepare(cli_output_file *outputs, size_t count, const cli_
     return OA_OK;
 }
 
-static oa_status write_and_close(const cli_output_file *output, FILE *stream, oa_error *error) {
+static bool write_contents(const cli_output_file *output, FILE *stream) {
+    if (output->bytes) {
+        return fwrite(output->bytes, 1, output->size, stream) == output->size;
+    }
     unsigned char header[NPY_MAX_WRITTEN_HEADER];
     const size_t header_bytes = npy_write_f32_header(output->shape, output->rank, header);
     const size_t count = (size_t)cli_output_count(output);
-    const bool written = fwrite(header, 1, header_bytes, stream) == header_bytes &&
-                         fwrite(output->values, sizeof(float), count, stream) == count &&
-                         cli_sync(stream);
+    return fwrite(header, 1, header_bytes, stream) == header_bytes &&
+           fwrite(output->values, sizeof(float), count, stream) == count;
+}
+
+static oa_status write_and_close(const cli_output_file *output, FILE *stream, oa_error *error) {
+    const bool written = write_contents(output, stream) && cli_sync(stream);
     const int cause = errno;
     if (fclose(stream) != 0 || !written) {
         return CLI_OTHER_FAILURE(error, "cannot write: %s", strerror(written ? errno : cause));
@@ -184,6 +190,7 @@ oa_status cli_outputs_write(cli_output_file *outputs, size_t count, oa_error *er
 void cli_outputs_release(cli_output_file *outputs, size_t count) {
     for (size_t i = 0; i < count; i++) {
         free(outputs[i].values);
+        free(outputs[i].bytes);
         free(outputs[i].resolved);
     }
 }

@@ -8,10 +8,12 @@
 typedef struct cli_output_file {
     const char *option;
     const char *path; /* NULL if the option was not given */
-    /* The contents, which the caller fills before writing. */
+    /* The contents, which the caller fills before writing: an array, or else plain bytes. */
     int rank;
     int64_t shape[NPY_MAX_RANK]; /* leading axes beyond the rank are 1 */
     float *values;               /* freed on release */
+    void *bytes;                 /* likewise */
+    size_t size;
     /* Private. */
     cli_path_info info;
     char *resolved; /* NULL for a device or pipe, which is written in place */

@@ -3,7 +3,7 @@
 
 #include "commands.h"
 
-enum { UNBOUNDED = -1, MAX_BLOCK = 1024 };
+enum { UNBOUNDED = -1 };
 
 static oa_status parse_window(const char *text, void *field, oa_error *error) {
     int32_t sides[2];
@@ -16,13 +16,6 @@ static oa_status parse_window(const char *text, void *field, oa_error *error) {
     if (sides[1] != UNBOUNDED) {
         window->right = (oa_optional_i32)OA_GIVEN(sides[1]);
     }
-    return OA_OK;
-}
-
-static oa_status parse_block(const char *text, void *field, oa_error *error) {
-    int32_t sizes[2];
-    CLI_TRY(cli_read_integers(text, 2, 1, MAX_BLOCK, sizes, NULL, error));
-    *(run_block *)field = (run_block){sizes[0], sizes[1]};
     return OA_OK;
 }
 
@@ -58,19 +51,17 @@ static const cli_option option_table[] = {
      "keys seen either side of the row's position; -1 is unbounded"},
     {"--kv-lens", "F", cli_parse_text, FIELD(inputs[RUN_KV_LENS]), "keys in use [batch]"},
     {"--softcap", "X", parse_softcap, FIELD(softcap), "score = X * tanh(score / X)"},
+    {"--mask", "EXPR", cli_parse_text, FIELD(mask.text), "an expression, true where visible"},
     {"--mask-file", "F", cli_parse_text, FIELD(inputs[RUN_MASK]),
-     "booleans [batch, heads, queries, keys], true where visible"},
-    {"--block", "Q,KV", parse_block, FIELD(block), "the mask's block size; by default 128,128"},
+     "a saved mask, or booleans [batch, heads, queries, keys]"},
+    CLI_MASK_OPTION_ROWS(FIELD(mask)),
     {"--json", NULL, cli_parse_switch, FIELD(json), "print the report as JSON"},
     {"--verbose", NULL, cli_parse_switch, FIELD(device.verbose), CLI_VERBOSE_HELP},
     /* Reserved. */
     {"--alibi"},
     {"--bias"},
     {"--sinks"},
-    {"--mask"},
     {"--score"},
-    {"--tensor"},
-    {"--scalar"},
     {"--dropout"},
     {"--seed"},
     {"--dout"},
@@ -89,7 +80,7 @@ static const char *const output_options[RUN_OUTPUTS] = {"--out", "--lse", "--row
 
 typedef struct run_state {
     run_options options;
-    cli_input_file inputs[RUN_INPUTS];
+    cli_input_file inputs[RUN_FILES];
     cli_output_file outputs[RUN_OUTPUTS];
     run_problem problem;
     cli_device device;
@@ -97,13 +88,16 @@ typedef struct run_state {
 
 static oa_status open_files(run_state *state, oa_error *error) {
     const run_options *options = &state->options;
-    for (int i = 0; i < RUN_INPUTS; i++) {
+    for (int i = 0; i < RUN_MASK; i++) {
         CLI_TRY(cli_input_read(&state->inputs[i], input_options[i], options->inputs[i], error));
     }
+    CLI_TRY(cli_input_read_mask(&state->inputs[RUN_MASK], input_options[RUN_MASK],
+                                options->inputs[RUN_MASK], error));
+    CLI_TRY(cli_mask_read_tensors(&options->mask, &state->inputs[RUN_INPUTS], error));
     for (int i = 0; i < RUN_OUTPUTS; i++) {
         state->outputs[i] = (cli_output_file){output_options[i], options->outputs[i]};
     }
-    return cli_outputs_prepare(state->outputs, RUN_OUTPUTS, state->inputs, RUN_INPUTS, error);
+    return cli_outputs_prepare(state->outputs, RUN_OUTPUTS, state->inputs, RUN_FILES, error);
 }
 
 /* Results lack the leading axes that Q's file lacks. */
@@ -121,18 +115,35 @@ static void shape_outputs(run_state *state) {
     }
 }
 
-static void note_idle_options(const run_options *options) {
-    if (options->block.q > 0 && !options->inputs[RUN_MASK]) {
-        fputs("omniattn: note: --block has no effect without a mask\n", stderr);
+static oa_status check_mask_options(const run_options *options, oa_error *error) {
+    const cli_mask_options *mask = &options->mask;
+    if (mask->text && options->inputs[RUN_MASK]) {
+        return CLI_BAD_INPUT(error, "--mask and --mask-file exclude each other");
     }
-    if (options->q_offset.given && !options->causal && !options->window.given) {
-        fputs("omniattn: note: --q-offset has no effect without --causal or --window\n", stderr);
+    if (!mask->text && mask->tensors.count + mask->scalars.count > 0) {
+        return CLI_BAD_INPUT(error, "%s is for an expression, but --mask is not given",
+                             mask->tensors.count > 0 ? "--tensor" : "--scalar");
+    }
+    return OA_OK;
+}
+
+static void note_idle_options(const run_options *options) {
+    const cli_mask_options *mask = &options->mask;
+    if ((mask->block.q > 0 || mask->max_bytes > 0) && !mask->text && !options->inputs[RUN_MASK]) {
+        fprintf(stderr, "omniattn: note: %s has no effect without a mask\n",
+                mask->block.q > 0 ? "--block" : CLI_BUDGET_OPTION);
+    }
+    if (options->q_offset.given && !options->causal && !options->window.given &&
+        !cli_mask_mentions(mask, "q_pos")) {
+        fputs("omniattn: note: --q-offset has no effect without --causal, --window or q_pos\n",
+              stderr);
     }
 }
 
 static oa_status run_steps(run_state *state, char **arguments, oa_error *error) {
     run_options *options = &state->options;
     CLI_TRY(cli_parse_options(option_table, arguments, options, error));
+    CLI_TRY(check_mask_options(options, error));
     CLI_TRY(open_files(state, error));
     CLI_TRY(run_problem_load(&state->problem, options, state->inputs, error));
     shape_outputs(state);
@@ -154,7 +165,7 @@ static oa_status run_attention(char **arguments, oa_error *error) {
     oa_device_close(state.device.handle);
     run_problem_destroy(&state.problem);
     cli_outputs_release(state.outputs, RUN_OUTPUTS);
-    for (int i = 0; i < RUN_INPUTS; i++) {
+    for (int i = 0; i < RUN_FILES; i++) {
         cli_input_release(&state.inputs[i]);
     }
     return status;

@@ -3,9 +3,11 @@
 #define CLI_RUN_H
 
 #include "device.h"
+#include "mask_options.h"
 #include "output_files.h"
 
 enum { RUN_Q, RUN_K, RUN_V, RUN_KV_LENS, RUN_MASK, RUN_INPUTS };
+enum { RUN_FILES = RUN_INPUTS + CLI_MAX_REPEATS }; /* those of --tensor come last */
 enum { RUN_OUT, RUN_LSE, RUN_ROW_MAX, RUN_OUTPUTS };
 enum { RUN_OPERANDS = RUN_V + 1 };
 
@@ -17,12 +19,6 @@ typedef struct run_window {
     oa_optional_i32 left;
     oa_optional_i32 right;
 } run_window;
-
-/* All zero if not given. */
-typedef struct run_block {
-    int32_t q;
-    int32_t kv;
-} run_block;
 
 typedef struct run_options {
     const char *inputs[RUN_INPUTS];
@@ -36,7 +32,7 @@ typedef struct run_options {
     oa_optional_i32 q_offset;
     bool causal;
     run_window window;
-    run_block block;
+    cli_mask_options mask;
     bool json;
 } run_options;
 
@@ -61,12 +57,16 @@ oa_status run_problem_load(run_problem *problem, const run_options *options, cli
                            oa_error *error);
 void run_problem_destroy(run_problem *problem);
 
+/* A step of loading, once the lengths are known. */
+oa_status run_load_mask(run_problem *problem, const run_options *options,
+                        const cli_input_file *files, oa_error *error);
+
 /* What ran. It outlasts the plan. */
 typedef struct run_summary {
     char kernel[64];
     char settings[512];
     char passed_over[4096];
-    run_block plan_block;
+    cli_block plan_block;
     double plan_seconds;
     double seconds;
 } run_summary;

@@ -1,12 +1,12 @@
 /* Plans and runs the call of `omniattn run`. */
 #include <math.h>
 #include <string.h>
-#include <time.h>
 
+#include "clock.h"
 #include "run.h"
 
 /* Every kernel takes this mask block. */
-static const run_block default_block = {128, 128};
+static const cli_block default_block = {128, 128};
 enum { LEAST_PLAN_BLOCK = 16 };
 
 typedef struct run_call {
@@ -20,12 +20,6 @@ typedef struct run_call {
     oa_mask_view mask;
     oa_forward_args args;
 } run_call;
-
-static double wall_seconds(void) {
-    struct timespec now = {0};
-    timespec_get(&now, TIME_UTC);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
 
 static oa_status upload(oa_device *device, const void *data, size_t bytes, oa_buffer **buffer,
                         oa_error *error) {
@@ -113,7 +107,7 @@ static oa_plan_desc describe_plan(const run_options *options, const run_problem 
 }
 
 /* Replaces the plan, and the mask that was packed for it. */
-static oa_status make_plan(run_call *call, run_block block, run_summary *summary, oa_error *error) {
+static oa_status make_plan(run_call *call, cli_block block, run_summary *summary, oa_error *error) {
     oa_plan_destroy(call->plan);
     oa_buffer_destroy(call->inputs[RUN_MASK]);
     call->inputs[RUN_MASK] = NULL;
@@ -145,10 +139,12 @@ static bool is_plan_block(int32_t size) {
 /* The plan takes the mask's own block size if that costs no faster kernel. Otherwise the mask is
  * re-blocked, which changes no result. */
 static oa_status choose_plan(run_call *call, run_summary *summary, oa_error *error) {
-    const run_block wanted = call->options->block;
+    const oa_mask_info info = cli_mask_info(call->problem->mask);
+    const cli_block wanted = {info.block_q, info.block_kv};
+    const bool is_default = wanted.q == default_block.q && wanted.kv == default_block.kv;
     run_summary own = {0};
-    const bool usable = call->problem->mask && is_plan_block(wanted.q) &&
-                        is_plan_block(wanted.kv) && make_plan(call, wanted, &own, error) == OA_OK;
+    const bool usable = !is_default && is_plan_block(wanted.q) && is_plan_block(wanted.kv) &&
+                        make_plan(call, wanted, &own, error) == OA_OK;
     if (usable && (call->options->kernel || own.passed_over[0] == '\0')) {
         *summary = own;
         return OA_OK;
@@ -182,9 +178,9 @@ static oa_status compute(run_call *call, cli_output_file *outputs, run_summary *
                          oa_error *error) {
     CLI_TRY(upload_inputs(call, error));
     CLI_TRY(create_outputs(call, outputs, error));
-    const double start = wall_seconds();
+    const double start = cli_wall_seconds();
     CLI_TRY(choose_plan(call, summary, error));
-    summary->plan_seconds = wall_seconds() - start;
+    summary->plan_seconds = cli_wall_seconds() - start;
 
     CLI_TRY(oa_recording_create(call->device, &call->recording, error));
     const oa_target target = oa_recording_target(call->recording);

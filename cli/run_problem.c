@@ -115,15 +115,6 @@ static bool stays_finite(double value, oa_dtype stored, oa_dtype computed) {
     return isfinite(value);
 }
 
-static npy_shape_text index_of(const npy_array *array, uint64_t row, int64_t column) {
-    int64_t index[NPY_MAX_RANK] = {[RUN_DIM] = column};
-    for (int axis = RUN_TOKENS; axis >= 0; axis--) {
-        index[axis] = (int64_t)(row % (uint64_t)array->shape[axis]);
-        row /= (uint64_t)array->shape[axis];
-    }
-    return npy_format_shape(index, array->rank);
-}
-
 /* One infinity would turn whole rows of the result into NaN, even from a hidden key. */
 static oa_status check_row(const cli_input_file *file, uint64_t row, const double *values,
                            oa_dtype stored, oa_dtype computed, oa_error *error) {
@@ -131,12 +122,12 @@ static oa_status check_row(const cli_input_file *file, uint64_t row, const doubl
         if (!isfinite(values[i])) {
             return CLI_BAD_FILE(error, file,
                                 "element %s is %g; only keys past --kv-lens need not be finite",
-                                index_of(&file->array, row, i).text, values[i]);
+                                npy_format_index(&file->array, row, i).text, values[i]);
         }
         if (!stays_finite(values[i], stored, computed)) {
             const oa_dtype narrow = stays_finite(values[i], stored, stored) ? computed : stored;
             return CLI_BAD_FILE(error, file, "element %s is %g, which overflows %s%s",
-                                index_of(&file->array, row, i).text, values[i],
+                                npy_format_index(&file->array, row, i).text, values[i],
                                 oa_dtype_name(narrow),
                                 narrow == OA_F16 ? " (65504 at most); use bf16 or f32" : "");
         }
@@ -181,99 +172,6 @@ static oa_status load_operand(run_problem *problem, int which, const cli_input_f
     return OA_OK;
 }
 
-/* ---- The mask ---- */
-
-static oa_status check_mask_shape(const cli_input_file *file, const int64_t *q, const int64_t *k,
-                                  oa_error *error) {
-    const int64_t *shape = file->array.shape;
-    const int64_t heads = shape[RUN_HEADS];
-    if (shape[RUN_TOKENS] != q[RUN_TOKENS] || shape[RUN_DIM] != k[RUN_TOKENS]) {
-        return CLI_BAD_FILE(error, file,
-                            "the shape %s is a mask for %" PRId64 " queries and %" PRId64
-                            " keys, but the tensors' lengths are %" PRId64 " and %" PRId64,
-                            shape_of(file).text, shape[RUN_TOKENS], shape[RUN_DIM], q[RUN_TOKENS],
-                            k[RUN_TOKENS]);
-    }
-    if (shape[RUN_BATCH] != 1 && shape[RUN_BATCH] != q[RUN_BATCH]) {
-        return CLI_BAD_FILE(error, file,
-                            "the shape %s has a batch size of %" PRId64 ", not 1 or %" PRId64,
-                            shape_of(file).text, shape[RUN_BATCH], q[RUN_BATCH]);
-    }
-    if (heads != 1 && heads != k[RUN_HEADS] && heads != q[RUN_HEADS]) {
-        return CLI_BAD_FILE(error, file,
-                            "the shape %s has %" PRId64 " heads, not 1, the %" PRId64
-                            " KV heads or the %" PRId64 " query heads",
-                            shape_of(file).text, heads, k[RUN_HEADS], q[RUN_HEADS]);
-    }
-    return OA_OK;
-}
-
-static oa_status narrow_flags(const cli_input_file *file, double *values, unsigned char *flags,
-                              oa_error *error) {
-    const npy_array *array = &file->array;
-    const int64_t keys = array->shape[RUN_DIM];
-    for (uint64_t row = 0; row < array->count / (uint64_t)keys; row++) {
-        npy_read_row(array, row, values);
-        for (int64_t key = 0; key < keys; key++) {
-            if (values[key] != 0 && values[key] != 1) {
-                return CLI_BAD_FILE(error, file,
-                                    "element %s is %.17g, but a mask is boolean: 0 or 1",
-                                    index_of(array, row, key).text, values[key]);
-            }
-            *flags++ = values[key] == 1;
-        }
-    }
-    return OA_OK;
-}
-
-static oa_tensor dense_flags(const npy_array *array, const void *flags) {
-    return oa_tensor_4d(oa_host_range(flags, (size_t)array->count), OA_BOOL, array->shape[0],
-                        array->shape[1], array->shape[2], array->shape[3]);
-}
-
-static oa_status mask_from_integers(const oa_mask_desc *desc, const cli_input_file *file,
-                                    oa_mask **mask, oa_error *error) {
-    double *values = cli_allocate((uint64_t)desc->kv_len, sizeof *values, error);
-    unsigned char *flags = cli_allocate(file->array.count, 1, error);
-    oa_status status =
-        values && flags ? narrow_flags(file, values, flags, error) : OA_ERROR_OUT_OF_HOST_MEMORY;
-    if (status == OA_OK) {
-        const oa_tensor visible = dense_flags(&file->array, flags);
-        status = oa_mask_from_dense(desc, &visible, mask, error);
-    }
-    free(flags);
-    free(values);
-    return status;
-}
-
-static oa_status load_mask(run_problem *problem, const cli_input_file *files, run_block block,
-                           oa_error *error) {
-    const cli_input_file *file = &files[RUN_MASK];
-    const npy_array *array = &file->array;
-    if (array->kind == NPY_FLOAT) {
-        /* In an additive mask 0 means visible, so any guess could invert it. */
-        return CLI_BAD_FILE(error, file,
-                            "the array holds floats, but a mask is boolean, true where a key is "
-                            "visible; for an additive mask, save `mask == 0`");
-    }
-    CLI_TRY(check_mask_shape(file, files[RUN_Q].array.shape, files[RUN_K].array.shape, error));
-    if (array->count == 0) {
-        return OA_OK;
-    }
-    const oa_mask_desc desc =
-        OA_MASK_DESC(.batch = array->shape[RUN_BATCH], .heads = array->shape[RUN_HEADS],
-                     .q_len = array->shape[RUN_TOKENS], .kv_len = array->shape[RUN_DIM],
-                     .block_q = block.q, .block_kv = block.kv);
-    if (array->kind != NPY_BOOL) {
-        return mask_from_integers(&desc, file, &problem->mask, error);
-    }
-    oa_tensor visible = dense_flags(array, array->data);
-    for (int axis = 0; axis < NPY_MAX_RANK; axis++) {
-        visible.strides[axis] = array->strides[axis];
-    }
-    return oa_mask_from_dense(&desc, &visible, &problem->mask, error);
-}
-
 static void choose_dtypes(run_problem *problem, const run_options *options, const npy_array *q) {
     const oa_dtype natural = q->kind == NPY_FLOAT && q->element_bytes == 2 ? OA_F16 : OA_F32;
     const oa_dtype dtype = options->dtype != OA_DTYPE_NONE ? options->dtype : natural;
@@ -291,9 +189,9 @@ oa_status run_problem_load(run_problem *problem, const run_options *options, cli
     if (files[RUN_KV_LENS].path) {
         CLI_TRY(load_kv_lens(problem, &files[RUN_KV_LENS], files[RUN_K].array.shape, error));
     }
-    if (files[RUN_MASK].path) {
-        CLI_TRY(load_mask(problem, files, options->block, error));
-        cli_input_release(&files[RUN_MASK]);
+    CLI_TRY(run_load_mask(problem, options, files, error));
+    for (int i = RUN_MASK; i < RUN_FILES; i++) {
+        cli_input_release(&files[i]);
     }
     for (int i = 0; i < RUN_OPERANDS; i++) {
         CLI_TRY(load_operand(problem, i, &files[i], error));

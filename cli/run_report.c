@@ -6,27 +6,14 @@
 
 enum { JSON_FORMAT = 1 };
 
-static oa_mask_info info_of(const oa_mask *mask) {
-    oa_mask_info info = OA_MASK_INFO();
-    oa_mask_get_info(mask, &info, NULL);
-    return info;
-}
-
-static void write_block(cli_json *json, const char *key, run_block block) {
-    cli_json_begin_array(json, key);
-    cli_json_integer(json, NULL, block.q);
-    cli_json_integer(json, NULL, block.kv);
-    cli_json_end_array(json);
-}
-
 static void write_mask(cli_json *json, const oa_mask *mask, const run_summary *summary) {
-    const oa_mask_info info = info_of(mask);
+    const oa_mask_info info = cli_mask_info(mask);
     cli_json_begin_object(json, "mask");
-    write_block(json, "block", (run_block){info.block_q, info.block_kv});
-    write_block(json, "plan_block", summary->plan_block);
-    cli_json_integer(json, "full_blocks", (int64_t)info.full_blocks);
-    cli_json_integer(json, "partial_blocks", (int64_t)info.partial_blocks);
-    cli_json_integer(json, "bytes", (int64_t)info.bytes);
+    cli_json_block(json, "block", (cli_block){info.block_q, info.block_kv});
+    cli_json_block(json, "plan_block", summary->plan_block);
+    cli_json_count(json, "full_blocks", info.full_blocks);
+    cli_json_count(json, "partial_blocks", info.partial_blocks);
+    cli_json_count(json, "bytes", info.bytes);
     cli_json_end_object(json);
 }
 
@@ -72,7 +59,7 @@ static void print_text(const cli_device *device, const run_problem *problem,
                npy_format_shape(operand->shape, NPY_MAX_RANK).text, i == RUN_V ? '\n' : ',');
     }
     if (problem->mask) {
-        const oa_mask_info info = info_of(problem->mask);
+        const oa_mask_info info = cli_mask_info(problem->mask);
         printf("mask:         %" PRIu64 " full and %" PRIu64
                " partial blocks of %dx%d, run at %dx%d\n",
                info.full_blocks, info.partial_blocks, info.block_q, info.block_kv,

@@ -1,0 +1,7 @@
+/* Times steps on the host. */
+#ifndef CLI_CLOCK_H
+#define CLI_CLOCK_H
+
+double cli_wall_seconds(void);
+
+#endif
