@@ -263,8 +263,8 @@ typedef struct oa_expr_input {
     const char *name;
     oa_dtype scalar_dtype; /* OA_BOOL, OA_I32 or OA_F32; OA_DTYPE_NONE for a tensor */
     double scalar;         /* for OA_I32, a whole number that fits */
-    /* Of rank 0 to 4, with any strides, and not empty. OA_BOOL reads as bool, OA_F16, OA_BF16,
-     * OA_F32 and OA_F64 as f32, and integers as int32: a value that does not fit is an error. */
+    /* Of rank 0 to 4, with any strides, and not empty. OA_BOOL reads as bool, floats (OA_F8_E4M3
+     * too) as f32, and integers as int32: a value that does not fit is an error. */
     oa_tensor tensor;
 } oa_expr_input;
 

@@ -19,6 +19,7 @@ typedef struct tile_facts {
 typedef struct verifier {
     oa_mask *mask;
     tile_facts *tiles;
+    uint32_t tile_count;
     uint32_t tiles_used;
     uint32_t row;
     int64_t queries; /* in the row */
@@ -45,7 +46,7 @@ static tile_facts study_tile(const oa_mask_shape *shape, const uint32_t *tile) {
 
 static oa_status study_tiles(const verifier *check, oa_error *error) {
     const oa_mask_shape *shape = &check->mask->shape;
-    for (uint32_t i = 0; i < check->mask->tile_count; i++) {
+    for (uint32_t i = 0; i < check->tile_count; i++) {
         check->tiles[i] = study_tile(shape, oa_mask_tile(check->mask, i));
         const uint32_t visible = check->tiles[i].visible;
         if (visible == 0 || visible >= (uint32_t)(shape->block_q * shape->block_kv)) {
@@ -95,7 +96,7 @@ static oa_status check_runs(const verifier *check, const oa_mask_row *row, oa_er
 
 static oa_status check_tile_use(verifier *check, oa_mask_partial partial, oa_error *error) {
     const oa_mask_shape *shape = &check->mask->shape;
-    if (partial.tile >= check->mask->tile_count || partial.tile > check->tiles_used) {
+    if (partial.tile >= check->tile_count || partial.tile > check->tiles_used) {
         return refuse_column(check, partial.column,
                              "the tile does not exist or is used before an earlier one", error);
     }
@@ -158,8 +159,8 @@ static int compare_tiles(const void *left, const void *right) {
 
 /* Sorts rather than hashes, so that no choice of tiles makes it slow. */
 static oa_status check_distinct(const verifier *check, oa_error *error) {
-    qsort(check->tiles, check->mask->tile_count, sizeof *check->tiles, compare_tiles);
-    for (uint32_t i = 1; i < check->mask->tile_count; i++) {
+    qsort(check->tiles, check->tile_count, sizeof *check->tiles, compare_tiles);
+    for (uint32_t i = 1; i < check->tile_count; i++) {
         if (compare_tiles(&check->tiles[i - 1], &check->tiles[i]) == 0) {
             return OA_MASK_DAMAGED(error, "a tile is stored twice");
         }
@@ -178,15 +179,15 @@ static oa_status check_all(verifier *check, oa_error *error) {
         OA_TRY(check_runs(check, &mask->rows[check->row], error));
         OA_TRY(check_partials(check, &mask->rows[check->row], error));
     }
-    if (check->tiles_used != mask->tile_count) {
+    if (check->tiles_used != check->tile_count) {
         return OA_MASK_DAMAGED(error, "tile %" PRIu32 " is never used", check->tiles_used);
     }
     return check_distinct(check, error);
 }
 
 oa_status oa_mask_verify(oa_mask *mask, oa_error *error) {
-    verifier check = {.mask = mask};
-    check.tiles = calloc((size_t)oa_mask_max(mask->tile_count, 1), sizeof *check.tiles);
+    verifier check = {.mask = mask, .tile_count = mask->tile_count};
+    check.tiles = calloc((size_t)oa_mask_max(check.tile_count, 1), sizeof *check.tiles);
     if (check.tiles == NULL) {
         return OA_NO_MEMORY(error, "checking a mask's tiles");
     }

@@ -95,7 +95,9 @@ def tree_speculation() -> Case:
 
 def shifted_squares(height: int, width: int, r: int) -> Array:
     def along(size: int) -> Array:
-        inner = np.array([np.pad(np.ones(2 * r + 1), (i, size - 2 * r - 1 - i)) for i in range(size - 2 * r)])
+        inner = np.array(
+            [np.pad(np.ones(2 * r + 1), (i, size - 2 * r - 1 - i)) for i in range(size - 2 * r)]
+        )
         return np.pad(inner, ((r, r), (0, 0)), "edge")
 
     return np.kron(along(height), along(width)) > 0

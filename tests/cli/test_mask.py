@@ -66,7 +66,9 @@ def test_scalars_take_their_type_from_their_text(folder: Folder) -> None:
 def test_the_picture_shades_each_cell(folder: Folder, q_len: int, kv_len: int, block: str) -> None:
     text = "kv < 2 * q && (kv < 50 || (q * kv) % 7 < q // 16 % 8)"
     dense = elements(folder, text, q_len, kv_len)[0, 0]
-    heading, _, *lines = mask(folder, text, q_len, kv_len, "--block", block).split("\n\n")[1].splitlines()
+    heading, _, *lines = (
+        mask(folder, text, q_len, kv_len, "--block", block).split("\n\n")[1].splitlines()
+    )
     height, width = map(int, heading.split("a cell is ")[1].split(" x "))
     cells = [
         [dense[q : q + height, kv : kv + width] for kv in range(0, kv_len, width)]
@@ -98,10 +100,11 @@ def test_pictures_are_bounded_and_keep_a_thin_line(folder: Folder) -> None:
     assert lines[-32:] == ["." * 2 * i + "--" + "." * (62 - 2 * i) for i in range(32)]
     assert (folder.path / "mask.svg").stat().st_size < 10_000
 
-    every_cell_differs = "q % 2 <= kv % 2"
-    flags = ["--batch", "3", "--heads", "5", "--block", "1,1", "--svg", "mask.svg"]
-    mask(folder, every_cell_differs, 128, 128, *flags)
+    every_cell_differs = "kv % 4 > 0"
+    flags = ["--batch", "3", "--heads", "5", "--svg", "mask.svg"]
+    mask(folder, every_cell_differs, 128, 256, *flags)
     assert len(ET.parse(folder.path / "mask.svg").findall(f"{SVG}g")) == 8
+    assert (folder.path / "mask.svg").stat().st_size < 2e6
 
 
 @pytest.mark.parametrize(("q_len", "kv_len"), [(0, 0), (0, 7), (5, 0)])
@@ -158,7 +161,14 @@ def test_a_hopeless_mask_is_refused_from_a_sample(folder: Folder) -> None:
 
 
 @pytest.mark.parametrize(
-    "flags", ["", "--q-offset -2", "--kv-lens one.npy", "--kv-lens each.npy", "--kv-lens each.npy --q-offset 1"]
+    "flags",
+    [
+        "",
+        "--q-offset -2",
+        "--kv-lens one.npy",
+        "--kv-lens each.npy",
+        "--kv-lens each.npy --q-offset 1",
+    ],
 )
 def test_q_pos_agrees_with_causal(folder: Folder, flags: str) -> None:
     folder.save(one=np.array(4), each=np.array([6, 3]))
