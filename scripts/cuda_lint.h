@@ -60,6 +60,10 @@ __device__ bool isnan(float);
 #define OA_QK_DIM 72
 #define OA_V_DIM 128
 #define OA_SOFTCAP 1
+#define OA_ALIBI 1
+#define OA_BIAS_DTYPE BF16
+#define OA_SINKS 1
+#define OA_DROPOUT 1
 #define OA_MASK_BLOCK_Q 128
 #define OA_MASK_BLOCK_KV 128
 #define OA_SHARED_BYTES 232448

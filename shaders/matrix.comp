@@ -156,15 +156,43 @@ void weigh(Scoring scoring, int q, bool has_hidden) {
     }
 }
 
+void modify_scores(WorkItem item, KeyTile tile, int q) {
+    RowModifier modifiers[SLOTS];
+    UNROLL for (int slot = 0; slot < SLOTS; slot++) {
+        modifiers[slot] = start_row_modifier(item, tile, first_row_of(q) + query_of(slot));
+    }
+    UNROLL for (int score = 0; score < LANE_SCORES; score++) {
+        int column = key_of_score(score) + int(key_of_lane());
+        scores[q][score] = modified_score(modifiers[slot_of(score)], scores[q][score], column);
+    }
+}
+
+void drop_weights(WorkItem item, KeyTile tile, int q) {
+    RowDropout dropouts[SLOTS];
+    UNROLL for (int slot = 0; slot < SLOTS; slot++) {
+        dropouts[slot] = start_row_dropout(item, tile, first_row_of(q) + query_of(slot));
+    }
+    UNROLL for (int score = 0; score < LANE_SCORES; score++) {
+        int column = key_of_score(score) + int(key_of_lane());
+        scores[q][score] = after_dropout(dropouts[slot_of(score)], scores[q][score], column);
+    }
+}
+
 void weigh_tile(WorkItem item, Scoring scoring, KeyTile tile) {
     find_levels(scoring);
+    if (MODIFIED) {
+        UNROLL for (int q = 0; q < QUERY_TILES; q++) { modify_scores(item, tile, q); }
+    }
     if (sees_whole_tile(item, tile, first_row_of(0), first_row_of(QUERY_TILES) - 1)) {
-        UNROLL for (int q = 0; q < QUERY_TILES; q++) { weigh(scoring, q, false); }
+        UNROLL for (int q = 0; q < QUERY_TILES; q++) { weigh(scoring, q, MODIFIED); }
     } else {
         UNROLL for (int q = 0; q < QUERY_TILES; q++) {
             hide_keys(item, tile, q);
             weigh(scoring, q, true);
         }
+    }
+    if (DROPOUT != 0) {
+        UNROLL for (int q = 0; q < QUERY_TILES; q++) { drop_weights(item, tile, q); }
     }
 }
 
@@ -249,7 +277,7 @@ void walk_keys(WorkItem item, Scoring scoring) {
 void finish_rows(WorkItem item, Scoring scoring, int q) {
     UNROLL for (int slot = 0; slot < SLOTS; slot++) {
         float sum = sum_over_keys(sums[q][slot]);
-        factors[q][slot] = normaliser(sum);
+        factors[q][slot] = row_total(item, scoring, peaks[q][slot], sum).factor;
         int row = first_row_of(q) + query_of(slot);
         if (row < item.rows && key_of_lane() == 0 && first_output_dim() == 0) {
             store_statistics(item, scoring, row, peaks[q][slot], sum);

@@ -170,6 +170,12 @@ void multiply_queries_and_keys(KeyTile tile) {
 void score_and_hide(KeyTile tile) {
     UNROLL for (int r = 0; r < ROWS; r++) {
         UNROLL for (int k = 0; k < KEYS; k++) { levels[r][k] = level_of(scoring, levels[r][k]); }
+        if (MODIFIED) {
+            RowModifier modifier = start_row_modifier(item, tile, row_of(r));
+            UNROLL for (int k = 0; k < KEYS; k++) {
+                levels[r][k] = modified_score(modifier, levels[r][k], int(key_of(k)));
+            }
+        }
     }
     if (TILE_KV >= COLUMNS && sees_whole_tile(item, tile, 0, item.rows - 1)) {
         return;
@@ -226,10 +232,14 @@ void raise_peak(int r, float new_peak) {
     }
 }
 
-void publish_weights(int quad) {
+void publish_weights(KeyTile tile, int quad) {
     vec4 peaks = back[statistic_index(0, quad)];
     for (int other = 1; other < COLUMNS; other++) {
         peaks = max(peaks, back[statistic_index(other, quad)]);
+    }
+    RowDropout dropouts[4];
+    UNROLL for (int i = 0; i < 4 && DROPOUT != 0; i++) {
+        dropouts[i] = start_row_dropout(item, tile, row_of(4 * quad + i));
     }
     vec4 sums = vec4(0);
     UNROLL for (int k = 0; k < KEYS; k++) {
@@ -239,6 +249,9 @@ void publish_weights(int quad) {
             weights[i] = mix(0.0, weight(scoring, level, peaks[i]), level > NO_PEAK);
         }
         sums += weights;
+        UNROLL for (int i = 0; i < 4 && DROPOUT != 0; i++) {
+            weights[i] = after_dropout(dropouts[i], weights[i], int(key_of(k)));
+        }
         if (has_keys()) {
             front[row_quad_of(quad) * WEIGHT_PITCH + key_of(k)] = weights;
         }
@@ -328,7 +341,7 @@ void start_rows() {
 
 void store_row(int r, float row_sum) {
     uvec2 address = output_address(item, row_of(r));
-    float factor = normaliser(row_sum);
+    float factor = row_total(item, scoring, peak[r], row_sum).factor;
     UNROLL for (int v = 0; v < OUTPUT_QUADS; v++) {
         uint quad = v * COLUMNS + column;
         if (quad < V_QUADS) {
@@ -387,7 +400,7 @@ void main() {
         score_and_hide(tile);
         publish_peaks();
         barrier();
-        UNROLL for (int quad = 0; quad < ROW_QUADS; quad++) { publish_weights(quad); }
+        UNROLL for (int quad = 0; quad < ROW_QUADS; quad++) { publish_weights(tile, quad); }
         multiply_weights_and_values(tile);
     }
     store_rows();

@@ -30,6 +30,10 @@ typedef struct oa_structure {
     int32_t softcap;
     int32_t mask_block_q; /* 0 without a mask */
     int32_t mask_block_kv;
+    int32_t alibi;
+    oa_dtype bias_dtype; /* OA_DTYPE_NONE without a bias */
+    int32_t sinks;
+    int32_t dropout;
 } oa_structure;
 
 /* What a kernel may consider when it chooses its settings. Typical sizes are 0 if unknown. */

@@ -72,13 +72,15 @@ oa_status oa_forward_check_shapes(const oa_plan *plan, const oa_forward_args *ar
 
 /* ---- Parameters ---- */
 
-static oa_status check_feature(bool given, bool planned, const char *name, oa_error *error) {
+/* `field` is the plan's name for the argument `name`. */
+static oa_status check_feature(bool given, bool planned, const char *name, const char *field,
+                               oa_error *error) {
     if (given && !planned) {
         return OA_INVALID(error, "%s is given, but the plan has none: set the plan's %s", name,
-                          name);
+                          field);
     }
     if (planned && !given) {
-        return OA_INVALID(error, "%s is missing, but the plan's %s is set", name, name);
+        return OA_INVALID(error, "%s is missing, but the plan's %s is set", name, field);
     }
     return OA_OK;
 }
@@ -112,6 +114,7 @@ static oa_status check_marked_as_given(const oa_forward_args *args, oa_error *er
     } fields[] = {
         {"scale", args->scale.value != 0, args->scale.given},
         {"softcap", args->softcap.value != 0, args->softcap.given},
+        {"dropout", args->dropout.value != 0, args->dropout.given},
         {"window_left", args->window_left.value != 0, args->window_left.given},
         {"window_right", args->window_right.value != 0, args->window_right.given},
         {"kv_len", args->kv_len.value != 0, args->kv_len.given},
@@ -133,7 +136,8 @@ static oa_status check_parameters(const oa_problem *problem, const oa_forward_ar
     if (!isfinite(args->scale.value)) {
         return OA_INVALID(error, "scale is %g; it must be finite", (double)args->scale.value);
     }
-    OA_TRY(check_feature(args->softcap.given, problem->structure.softcap, "softcap", error));
+    OA_TRY(check_feature(args->softcap.given, problem->structure.softcap, "softcap", "softcap",
+                         error));
     if (args->softcap.given && !(isfinite(args->softcap.value) && args->softcap.value > 0)) {
         return OA_INVALID(error, "softcap is %g; it must be positive and finite",
                           (double)args->softcap.value);
@@ -147,6 +151,60 @@ static oa_status check_parameters(const oa_problem *problem, const oa_forward_ar
     OA_TRY(check_one_form(args->kv_len, &args->kv_lens, "kv_len", error));
     OA_TRY(check_one_form(args->q_offset, &args->q_offsets, "q_offset", error));
     return check_one_form(args->kv_offset, &args->kv_offsets, "kv_offset", error);
+}
+
+static oa_status check_bias(const oa_structure *structure, const oa_forward_args *args,
+                            oa_error *error) {
+    const oa_tensor *bias = &args->bias;
+    oa_axis axes[] = {
+        {args->q.shape[BATCH], "it must be 1 or the batch, which"},
+        {args->q.shape[HEAD], "it must be 1 or q_heads, which"},
+        {args->q.shape[TOKEN], "it must be 1 or the number of rows, which"},
+        {args->k.shape[TOKEN], "it must be 1 or the number of keys, which"},
+    };
+    for (int axis = 0; axis < 4; axis++) {
+        axes[axis].size = bias->shape[axis] == 1 ? 1 : axes[axis].size;
+    }
+    return oa_tensor_check_shape(bias, "bias", structure->bias_dtype, "the plan's bias_dtype is", 4,
+                                 axes, error);
+}
+
+static oa_status check_dropout(const oa_forward_args *args, oa_error *error) {
+    const bool has_device_seed = oa_tensor_is_given(&args->device_seed);
+    if (!args->dropout.given && (has_device_seed || args->seed != 0)) {
+        return OA_INVALID(error, "%s is given, but dropout is not",
+                          has_device_seed ? "device_seed" : "seed");
+    }
+    if (!(args->dropout.value >= 0 && args->dropout.value < 1)) {
+        return OA_INVALID(error, "dropout is %g; it must be at least 0 and less than 1",
+                          (double)args->dropout.value);
+    }
+    if (has_device_seed && args->seed != 0) {
+        return OA_INVALID(error, "both seed and device_seed are given");
+    }
+    const oa_axis one = {1, "the number of seeds"};
+    const oa_dtype dtype = args->device_seed.dtype == OA_I64 ? OA_I64 : OA_U64;
+    return check_optional_shape(&args->device_seed, "device_seed", dtype, 1, &one, error);
+}
+
+static oa_status check_modifiers(const oa_problem *problem, const oa_forward_args *args,
+                                 oa_error *error) {
+    const oa_structure *structure = &problem->structure;
+    const bool has_bias = oa_tensor_is_given(&args->bias);
+    OA_TRY(check_feature(oa_tensor_is_given(&args->alibi_slopes), structure->alibi, "alibi_slopes",
+                         "alibi", error));
+    OA_TRY(check_feature(has_bias, structure->bias_dtype != OA_DTYPE_NONE, "bias", "bias_dtype",
+                         error));
+    OA_TRY(
+        check_feature(oa_tensor_is_given(&args->sinks), structure->sinks, "sinks", "sinks", error));
+    OA_TRY(check_feature(args->dropout.given, structure->dropout, "dropout", "dropout", error));
+    const oa_axis heads = {problem->q_heads, "the plan's q_heads"};
+    OA_TRY(check_optional_shape(&args->alibi_slopes, "alibi_slopes", OA_F32, 1, &heads, error));
+    OA_TRY(check_optional_shape(&args->sinks, "sinks", OA_F32, 1, &heads, error));
+    if (has_bias) {
+        OA_TRY(check_bias(structure, args, error));
+    }
+    return check_dropout(args, error);
 }
 
 static oa_status check_mask(const oa_problem *problem, const oa_forward_args *args,
@@ -264,6 +322,10 @@ static oa_status check_memory(const oa_plan *plan, const oa_forward_args *args, 
         {"kv_lens", args->kv_lens, 0},
         {"q_offsets", args->q_offsets, 0},
         {"kv_offsets", args->kv_offsets, 0},
+        {"alibi_slopes", args->alibi_slopes, 0},
+        {"bias", args->bias, 0},
+        {"sinks", args->sinks, 0},
+        {"device_seed", args->device_seed, 0},
         {"mask.rows", as_bytes(mask.rows.address, mask.rows.bytes), ALIGNED_RANGE},
         {"mask.full_runs", as_bytes(mask.full_runs.address, mask.full_runs.bytes), ALIGNED_RANGE},
         {"mask.partial_blocks", as_bytes(mask.partial_blocks.address, mask.partial_blocks.bytes),
@@ -292,7 +354,9 @@ oa_status oa_forward_check_contents(const oa_plan *plan, const oa_forward_args *
                                     oa_error *error) {
     const oa_problem *problem = &plan->problem;
     OA_TRY(check_parameters(problem, args, error));
-    OA_TRY(check_feature(args->mask != NULL, problem->structure.mask_block_q != 0, "mask", error));
+    OA_TRY(check_modifiers(problem, args, error));
+    OA_TRY(check_feature(args->mask != NULL, problem->structure.mask_block_q != 0, "mask", "mask",
+                         error));
     if (args->mask != NULL) {
         OA_TRY(check_mask(problem, args, error));
     }

@@ -57,6 +57,24 @@ static void lower_parameters(const oa_problem *problem, const oa_forward_args *a
     to->bottom_right = !args->q_offset.given && !oa_tensor_is_given(&args->q_offsets);
 }
 
+static void lower_modifiers(const oa_forward_args *args, oa_arguments *to) {
+    to->alibi_slopes = args->alibi_slopes.address;
+    to->alibi_slopes_stride = stride(&args->alibi_slopes, 0);
+    to->sinks = args->sinks.address;
+    to->sinks_stride = stride(&args->sinks, 0);
+    LOWER_ROWS(to, bias, &args->bias);
+    to->bias_key_stride = stride(&args->bias, 3);
+    to->seed = args->seed;
+    to->seed_address = args->device_seed.address;
+    to->batch_base = args->batch_base;
+    to->head_base = args->head_base;
+    const double share = args->dropout.value;
+    if (share >= 0 && share < 1) { /* a query has not checked it */
+        to->dropout_threshold = (uint32_t)(share * 0x1p32);
+        to->dropout_scale = (float)(1 / (1 - share));
+    }
+}
+
 static uint32_t entry_count(oa_range range, uint64_t entry_bytes) {
     const uint64_t count = range.bytes / entry_bytes;
     return count < UINT32_MAX ? (uint32_t)count : UINT32_MAX;
@@ -121,6 +139,7 @@ void oa_forward_lower(const oa_plan *plan, const oa_forward_args *args, oa_call 
     *dispatch = (oa_dispatch){.program = plan->program};
     lower_tensors(args, &dispatch->arguments);
     lower_parameters(&plan->problem, args, &dispatch->arguments);
+    lower_modifiers(args, &dispatch->arguments);
     if (args->mask != NULL) {
         lower_mask(args->mask, &dispatch->arguments);
     }

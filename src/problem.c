@@ -41,6 +41,10 @@ static oa_status resolve_dtypes(const oa_plan_desc *desc, oa_structure *to, oa_e
     OA_TRY(resolve_dtype(desc->k_dtype, desc->dtype, "k_dtype", &to->k_dtype, error));
     OA_TRY(resolve_dtype(desc->v_dtype, desc->dtype, "v_dtype", &to->v_dtype, error));
     OA_TRY(resolve_dtype(desc->out_dtype, desc->dtype, "out_dtype", &to->out_dtype, error));
+    if (desc->bias_dtype != OA_DTYPE_NONE) {
+        OA_TRY(
+            resolve_dtype(desc->bias_dtype, OA_DTYPE_NONE, "bias_dtype", &to->bias_dtype, error));
+    }
     return resolve_dtype(desc->compute_dtype, desc->dtype, "compute_dtype", &to->compute_dtype,
                          error);
 }
@@ -80,7 +84,10 @@ static oa_status check_hint(int64_t value, const char *name, oa_error *error) {
 
 oa_status oa_problem_from_desc(const oa_plan_desc *desc, oa_problem *problem, oa_error *error) {
     *problem = (oa_problem){
-        .structure = {.softcap = desc->softcap},
+        .structure = {.softcap = desc->softcap,
+                      .alibi = desc->alibi,
+                      .sinks = desc->sinks,
+                      .dropout = desc->dropout},
         .causal = desc->causal,
         .window = desc->window,
         .typical_batch = desc->typical_batch,

@@ -30,6 +30,7 @@ target_sources(omniattn_tests PRIVATE
   mask_files_test.cpp
   mask_views_test.cpp
   masked_test.cpp
+  modifiers_test.cpp
   numerics_test.cpp
   overlap_test.cpp
   plan_test.cpp

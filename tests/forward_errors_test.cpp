@@ -64,6 +64,37 @@ TEST_P(ForwardErrors, MismatchedShapes) {
     EXPECT_BAD_CALL(args.lse.dtype = OA_F16, "lse.dtype is f16", "f32");
 }
 
+TEST_P(ForwardErrors, Modifiers) {
+    start({.shape = {2, 2, 1, 10, 20, 64},
+           .alibi_slopes = {1, 2},
+           .bias = Bias{constant(0)},
+           .sinks = {1, 2},
+           .dropout = Dropout{0.5F, 1, true}});
+    EXPECT_BAD_CALL(args.alibi_slopes = oa_tensor{}, "alibi_slopes is missing", "plan's alibi");
+    EXPECT_BAD_CALL(args.alibi_slopes.shape[0] = 1, "alibi_slopes.shape[0] is 1", "q_heads is 2");
+    EXPECT_BAD_CALL(args.sinks.dtype = OA_F16, "sinks.dtype is f16", "f32");
+    EXPECT_BAD_CALL(args.bias.shape[3] = 19, "bias.shape[3] is 19", "1 or the number of keys",
+                    "20");
+    EXPECT_BAD_CALL(args.bias.dtype = OA_F16, "bias.dtype is f16", "bias_dtype is f32");
+    EXPECT_BAD_CALL(args.bias.bytes -= 1, "bias.bytes");
+    EXPECT_BAD_CALL(args.bias.address = args.lse.address, "overlaps bias");
+    EXPECT_BAD_CALL(args.dropout.value = 1, "dropout is 1", "less than 1");
+    EXPECT_BAD_CALL(args.dropout.value = -0.5F, "dropout is -0.5");
+    EXPECT_BAD_CALL(args.dropout.value = std::nanf(""), "dropout is nan");
+    EXPECT_BAD_CALL(args.seed = 3, "both seed and device_seed");
+    EXPECT_BAD_CALL(args.device_seed.dtype = OA_U32, "device_seed.dtype is u32", "u64");
+}
+
+TEST_P(ForwardErrors, ModifiersOutsideThePlan) {
+    start();
+    const oa_tensor four = oa_tensor_1d({args.q.address, args.q.bytes}, OA_F32, 4);
+    EXPECT_BAD_CALL(args.alibi_slopes = four, "alibi_slopes is given", "set the plan's alibi");
+    EXPECT_BAD_CALL(args.sinks = four, "sinks is given", "set the plan's sinks");
+    EXPECT_BAD_CALL(args.bias = args.q, "bias is given", "set the plan's bias_dtype");
+    EXPECT_BAD_CALL((args.dropout = {0.5F, 1}), "dropout is given", "set the plan's dropout");
+    EXPECT_BAD_CALL(args.seed = 1, "seed is given, but dropout is not");
+}
+
 TEST_P(ForwardErrors, OutsideThePlan) {
     start();
     EXPECT_BAD_CALL(args.q.dtype = OA_BF16, "q.dtype is bf16", "plan's dtype is f16");

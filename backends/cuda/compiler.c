@@ -70,6 +70,10 @@ static void write_instantiation(const oa_program *program, char *source) {
     define(source, "qk_dim", structure->qk_dim);
     define(source, "v_dim", structure->v_dim);
     define(source, "softcap", structure->softcap);
+    define(source, "alibi", structure->alibi);
+    define(source, "bias_dtype", (int32_t)structure->bias_dtype);
+    define(source, "sinks", structure->sinks);
+    define(source, "dropout", structure->dropout);
     define(source, "mask_block_q", structure->mask_block_q);
     define(source, "mask_block_kv", structure->mask_block_kv);
     define(source, "shared_bytes",

@@ -100,7 +100,7 @@ static oa_status check_settings(const oa_device *device, const oa_structure *str
 typedef struct tuning {
     int32_t most_qk_dim;
     int32_t most_v_dim;
-    bool fills_registers; /* so that a soft cap would spill */
+    bool fills_registers; /* so that any work on scores would spill */
     oa_settings settings;
 } tuning;
 
@@ -126,8 +126,10 @@ static bool suits(const tuning *row, const oa_problem *problem) {
     const int64_t rows = problem->typical_q_len;
     const bool idles_a_consumer =
         rows != 0 && rows + CONSUMER_ROWS <= row->settings.value[OA_TILE_Q];
+    const bool works_on_scores = structure->softcap || structure->alibi || structure->dropout ||
+                                 structure->bias_dtype != OA_DTYPE_NONE;
     return structure->qk_dim <= row->most_qk_dim && structure->v_dim <= row->most_v_dim &&
-           !(row->fills_registers && structure->softcap) && !idles_a_consumer;
+           !(row->fills_registers && works_on_scores) && !idles_a_consumer;
 }
 
 static oa_status configure(const oa_device *device, const oa_problem *problem,

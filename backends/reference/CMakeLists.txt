@@ -1,4 +1,4 @@
 target_sources(omniattn_objects PRIVATE
   device.c
   forward.c
-  visibility.c)
+  modifiers.c visibility.c)

@@ -5,6 +5,7 @@
 
 #include "error.h"
 #include "floats.h"
+#include "modifiers.h"
 #include "tensor.h"
 #include "visibility.h"
 
@@ -18,7 +19,7 @@ typedef struct scratch {
     bool *visible;  /* [kv_len] */
 } scratch;
 
-/* In base e. Both are -inf for a row that sees no key. */
+/* In base e. Both are -inf for a row that sees no key and has no sink. */
 typedef struct row_summary {
     double maximum;
     double log_sum;
@@ -72,7 +73,7 @@ static double dot(const double *a, const double *b, int64_t count) {
 }
 
 /* Fills the scores of the visible keys and returns the largest. */
-static double score_keys(const oa_reference_lane *lane, const double *query,
+static double score_keys(const oa_reference_lane *lane, int64_t row, const double *query,
                          const scratch *memory) {
     const int32_t dim = lane->structure->qk_dim;
     const double cap = lane->arguments->softcap;
@@ -85,6 +86,8 @@ static double score_keys(const oa_reference_lane *lane, const double *query,
         if (lane->structure->softcap) {
             score = cap * tanh(score / cap);
         }
+        score = oa_reference_modify(lane, row, key, score);
+        memory->visible[key] = score != -INFINITY;
         memory->scores[key] = score;
         maximum = fmax(maximum, score);
     }
@@ -92,20 +95,23 @@ static double score_keys(const oa_reference_lane *lane, const double *query,
 }
 
 /* `out` starts as zeros. */
-static row_summary attend(const oa_reference_lane *lane, const double *query, const scratch *memory,
-                          double *restrict out) {
+static row_summary attend(const oa_reference_lane *lane, int64_t row, const double *query,
+                          const scratch *memory, double *restrict out) {
     const int32_t dim = lane->structure->v_dim;
-    const double maximum = score_keys(lane, query, memory);
-    double sum = 0;
+    const double maximum = score_keys(lane, row, query, memory);
+    const double sink = oa_reference_sink(lane);
+    const double base = fmax(maximum, sink);
+    double sum = sink != -INFINITY ? exp(sink - base) : 0;
     for (int64_t key = 0; key < lane->kv_len; key++) {
         if (!memory->visible[key]) {
             continue;
         }
-        const double weight = exp(memory->scores[key] - maximum);
+        const double weight = exp(memory->scores[key] - base);
+        const double kept = weight * oa_reference_dropout(lane, row, key);
         const double *value = memory->values + key * dim;
         sum += weight;
         for (int32_t d = 0; d < dim; d++) {
-            out[d] += weight * value[d];
+            out[d] += kept * value[d];
         }
     }
     if (sum == 0) {
@@ -114,7 +120,7 @@ static row_summary attend(const oa_reference_lane *lane, const double *query, co
     for (int32_t d = 0; d < dim; d++) {
         out[d] /= sum;
     }
-    return (row_summary){maximum, maximum + log(sum)};
+    return (row_summary){maximum, base + log(sum)};
 }
 
 static void run_row(const oa_reference_lane *lane, uint64_t row, const scratch *memory) {
@@ -129,7 +135,7 @@ static void run_row(const oa_reference_lane *lane, uint64_t row, const scratch *
     load_rounded(query, ROW_ADDRESS(q), structure->q_dtype, structure->qk_dim,
                  structure->compute_dtype);
     oa_reference_mark_visible(lane, (int64_t)row, memory->visible);
-    const row_summary summary = attend(lane, query, memory, out);
+    const row_summary summary = attend(lane, (int64_t)row, query, memory, out);
 
     store_rounded(ROW_ADDRESS(out), structure->out_dtype, out, structure->v_dim);
     if (args->lse_base != 0) {

@@ -1,4 +1,4 @@
-/* Which keys a row sees: step 6 of the contract. */
+/* Which keys lengths, positions and the block mask let a row see. */
 #ifndef OA_REFERENCE_VISIBILITY_H
 #define OA_REFERENCE_VISIBILITY_H
 

@@ -44,7 +44,8 @@ function(omniattn_shader name source)
   add_custom_command(
     OUTPUT ${output}
     COMMAND ${OMNIATTN_GLSLANG} --quiet --target-env vulkan${shader_VULKAN} ${shader_DEFINES}
-            -I${shader_source_dir} -I${shader_binary_dir} --depfile ${output}.d
+            -I${shader_source_dir} -I${shader_binary_dir} -I${PROJECT_SOURCE_DIR}/src
+            --depfile ${output}.d
             -o ${output} ${shader_source_dir}/${source}
     COMMAND ${OMNIATTN_SPIRV_VAL} --target-env vulkan${shader_VULKAN} ${output}
     DEPENDS ${shader_source_dir}/${source}

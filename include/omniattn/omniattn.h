@@ -280,6 +280,7 @@ typedef struct oa_plan_desc {
     oa_dtype v_dtype;
     oa_dtype out_dtype;
     oa_dtype compute_dtype; /* Q, K and V are rounded to it; OA_F16 and OA_BF16 use matrix units */
+    oa_dtype bias_dtype;    /* if given, calls give a bias of this type */
     int32_t q_heads;        /* required; query head h reads KV head h / (q_heads / kv_heads) */
     int32_t kv_heads;       /* divides q_heads, which is its default */
     int32_t qk_dim;         /* 1 to OA_MAX_HEAD_DIM. Required. */
@@ -287,6 +288,9 @@ typedef struct oa_plan_desc {
     bool causal;            /* hides keys with kv_pos > q_pos */
     bool window;            /* calls may give window_left and window_right */
     bool softcap;           /* calls give softcap */
+    bool alibi;             /* calls give alibi_slopes */
+    bool sinks;             /* calls give sinks */
+    bool dropout;           /* calls give dropout */
     bool mask;              /* calls give mask */
     int32_t mask_block_q;   /* of the views that calls give: 16, 32, ... 1024; 128 by default */
     int32_t mask_block_kv;
@@ -556,6 +560,20 @@ typedef struct oa_forward_args {
     oa_tensor kv_lens;
     oa_tensor q_offsets;
     oa_tensor kv_offsets;
+    /* Score modifiers, each given if and only if the plan names it. */
+    oa_tensor alibi_slopes; /* OA_F32 [q_heads]: score -= slope * |q_pos - kv_pos| */
+    /* [batch, q_heads, q_len, capacity], where any axis may be 1, with any strides: score += bias.
+     * It hides a key unless it is above -1e9. */
+    oa_tensor bias;
+    oa_tensor sinks; /* OA_F32 [q_heads]: one more score in each row's sum and LSE; -inf is none */
+    oa_optional_f32 dropout; /* the share of probabilities zeroed: from 0 up to, but without, 1 */
+    /* Dropout's pattern depends only on the seed, the sequence and head, and the positions. */
+    uint64_t seed;
+    oa_tensor
+        device_seed; /* in place of seed: OA_U64 or OA_I64 [1], read each time the work runs */
+    uint32_t
+        batch_base; /* added to the sequence and head, for a call that is part of a larger one */
+    uint32_t head_base;
     /* At least oa_call_info's workspace_bytes. The own queue and recordings bring one if absent. */
     oa_workspace workspace;
 } oa_forward_args;

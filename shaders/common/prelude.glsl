@@ -15,4 +15,5 @@
 #include "common/work_item.glsl"
 #include "common/key_tiles.glsl"
 #include "common/scoring.glsl"
+#include "common/modifiers.glsl"
 // clang-format on

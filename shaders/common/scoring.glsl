@@ -25,7 +25,7 @@ Scoring start_scoring() {
     Scoring scoring;
     scoring.query_sign = ARG(scale) < 0 ? -1.0 : 1.0;
     scoring.scale = abs(ARG(scale));
-    scoring.unit = SOFTCAP != 0 ? 1.0 : scoring.scale;
+    scoring.unit = SOFTCAP != 0 || MODIFIED ? 1.0 : scoring.scale;
     // These clamps keep products and reciprocals finite and normal.
     scoring.unit_log2 = min(scoring.unit, 2.35e38) * LOG2_E;
     scoring.cap = SOFTCAP != 0 ? clamp(ARG(softcap), 1e-30, 3e37) : 1.0;
@@ -50,9 +50,10 @@ float soft_cap(Scoring scoring, float score) {
     return (is_near ? score : signed_cap) * (is_near ? ratio : far);
 }
 
-// `product` is query_sign * dot(q, k).
+// `product` is query_sign * dot(q, k). modifiers.glsl follows.
 float level_of(Scoring scoring, float product) {
-    return SOFTCAP != 0 ? soft_cap(scoring, product * scoring.scale) : product;
+    float score = product * scoring.scale;
+    return SOFTCAP != 0 ? soft_cap(scoring, score) : MODIFIED ? score : product;
 }
 
 // exp(score - the peak's score): exactly 1 at the peak, however large the scores are.
@@ -66,22 +67,43 @@ float shrink_factor(Scoring scoring, float old_peak, float new_peak) {
     return weight(scoring, old_peak == NO_PEAK ? new_peak : old_peak, new_peak);
 }
 
-// What a row's finished output is multiplied by.
-float normaliser(float sum) { return sum == 0 ? 0.0 : 1.0 / sum; }
+// A finished row's softmax, with its sink.
+struct RowTotal {
+    float base;    // a score
+    float sum;     // of exp(score - base); 0 if there is no key and no sink
+    float factor;  // that the output is multiplied by
+};
+
+RowTotal row_total(WorkItem item, Scoring scoring, float peak, float sum) {
+    RowTotal total = RowTotal(sum != 0 ? peak * scoring.unit : 0.0, sum,
+                              DROPOUT != 0 ? ARG(dropout_scale) : 1.0);
+    uint sink_bits = MINUS_INFINITY_BITS;
+    if (SINKS != 0) {
+        sink_bits = Bytes4(advance(ARG(sinks), item.head, ARG(sinks_stride))).value;
+    }
+    if (sink_bits != MINUS_INFINITY_BITS) {
+        float sink = clamp(uintBitsToFloat(sink_bits), -2.35e38, 2.35e38);
+        float ratio = exp2(-min(abs(sink - total.base), 200.0) * LOG2_E);
+        bool sink_leads = sum == 0 || sink > total.base;
+        total.base = sink_leads ? sink : total.base;
+        total.sum = sink_leads ? fma(sum, ratio, 1.0) : sum + ratio;
+        total.factor *= sink_leads ? ratio : 1.0;
+    }
+    total.factor = sum == 0 ? 0.0 : total.factor / total.sum;
+    return total;
+}
 
 // Writes the LSE and the row maximum, where the call asks for them. `row` is below item.rows.
 void store_statistics(WorkItem item, Scoring scoring, int row, float peak, float sum) {
-    uint maximum_bits = MINUS_INFINITY_BITS;
-    uint lse_bits = MINUS_INFINITY_BITS;
-    if (sum != 0) {
-        precise float maximum = (peak * scoring.unit) * LOG2_E;
-        maximum_bits = floatBitsToUint(maximum);
-        lse_bits = floatBitsToUint(maximum + log2(sum));
-    }
+    RowTotal total = row_total(item, scoring, peak, sum);
     if (is_given(ARG(lse_base))) {
-        Bytes4(ROW_ADDRESS(lse, item, row)).value = lse_bits;
+        precise float lse = total.base * LOG2_E + log2(total.sum != 0 ? total.sum : 1.0);
+        Bytes4(ROW_ADDRESS(lse, item, row)).value =
+            total.sum != 0 ? floatBitsToUint(lse) : MINUS_INFINITY_BITS;
     }
     if (is_given(ARG(row_max_base))) {
-        Bytes4(ROW_ADDRESS(row_max, item, row)).value = maximum_bits;
+        precise float maximum = ((sum != 0 ? peak : 0.0) * scoring.unit) * LOG2_E;
+        Bytes4(ROW_ADDRESS(row_max, item, row)).value =
+            sum != 0 ? floatBitsToUint(maximum) : MINUS_INFINITY_BITS;
     }
 }

@@ -18,7 +18,8 @@ struct WorkItem {
     // band_end.
     int band_first;
     int band_end;
-    uvec2 keys;  // key 0 of this head
+    uvec2 centre;  // q_pos - kv_pos for row 0 and key 0, in 64 bits
+    uvec2 keys;    // key 0 of this head
     uvec2 values;
 };
 
@@ -30,28 +31,30 @@ uvec2 head_address(uvec2 base, uint sequence, uvec2 batch_stride, uint head, uve
     return advance(advance(base, sequence, batch_stride), head, head_stride);
 }
 
+int kv_offset_of(uint sequence) {
+    return sequence_value(ARG(kv_offsets), ARG(kv_offsets_stride), sequence, ARG(kv_offset));
+}
+
 // q_pos - kv_pos for row 0 and key 0 of a sequence, in 64 bits.
 uvec2 diagonal(uint sequence, int kv_len) {
     if (ARG(bottom_right) != 0) {
         return widen(kv_len - ARG(q_len));
     }
     int q_offset = sequence_value(ARG(q_offsets), ARG(q_offsets_stride), sequence, ARG(q_offset));
-    int kv_offset =
-        sequence_value(ARG(kv_offsets), ARG(kv_offsets_stride), sequence, ARG(kv_offset));
-    return subtract64(widen(q_offset), widen(kv_offset));
+    return subtract64(widen(q_offset), widen(kv_offset_of(sequence)));
 }
 
 void find_key_range(inout WorkItem item) {
     int kv_len = sequence_value(ARG(kv_lens), ARG(kv_lens_stride), item.sequence, ARG(kv_len));
     kv_len = clamp(kv_len, 0, ARG(kv_len));
-    uvec2 centre = add64(diagonal(item.sequence, kv_len), widen(item.first_row));
+    item.centre = add64(diagonal(item.sequence, kv_len), widen(item.first_row));
     item.band_first = -UNBOUNDED;
     item.band_end = UNBOUNDED;
     if (ARG(window_left) >= 0) {
-        item.band_first = clamp64(subtract64(centre, widen(ARG(window_left))), UNBOUNDED);
+        item.band_first = clamp64(subtract64(item.centre, widen(ARG(window_left))), UNBOUNDED);
     }
     if (ARG(window_right) >= 0) {
-        item.band_end = clamp64(add64(centre, widen(ARG(window_right))), UNBOUNDED) + 1;
+        item.band_end = clamp64(add64(item.centre, widen(ARG(window_right))), UNBOUNDED) + 1;
     }
     item.end_key = clamp(item.rows - 1 + item.band_end, 0, kv_len);
     item.first_key = clamp(item.band_first, 0, item.end_key);

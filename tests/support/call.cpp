@@ -98,6 +98,14 @@ Call::Call(oa_device *device, const oa_plan *plan, Problem problem)
     add_per_sequence(args.kv_lens, "kv_lens", problem_.kv_lens);
     add_per_sequence(args.q_offsets, "q_offsets", problem_.q_offsets);
     add_per_sequence(args.kv_offsets, "kv_offsets", problem_.kv_offsets);
+    add_per_head(args.alibi_slopes, "alibi_slopes", problem_.alibi_slopes);
+    add_per_head(args.sinks, "sinks", problem_.sinks);
+    if (problem_.bias) {
+        add_bias();
+    }
+    if (problem_.dropout && problem_.dropout->seed_on_device) {
+        add_device_seed();
+    }
     if (problem_.mask) {
         args.mask = &mask_.emplace(memory_, problem_.shape, *problem_.mask, plan).view;
     }
@@ -145,6 +153,40 @@ void Call::add_per_sequence(oa_tensor &tensor, const char *name,
     const Memory::Region region = memory_.add(name, bytes, sizeof(int32_t));
     write_per_sequence(memory_.host(region), values);
     placed_.emplace_back(&tensor, region);
+}
+
+void Call::add_per_head(oa_tensor &tensor, const char *name, const std::vector<float> &values) {
+    if (values.empty()) {
+        return;
+    }
+    tensor = oa_tensor_1d({0, 2 * values.size() * sizeof(float)}, OA_F32, std::ssize(values));
+    tensor.strides[0] *= 2;
+    const Memory::Region region = memory_.add(name, tensor.bytes, sizeof(float));
+    for (size_t head = 0; head < values.size(); head++) {
+        std::memcpy(memory_.host(region) + head * tensor.strides[0], &values[head], sizeof(float));
+    }
+    placed_.emplace_back(&tensor, region);
+}
+
+void Call::add_bias() {
+    const oa_tensor tensor = args.bias = bias_tensor_of(problem_);
+    const Memory::Region region = memory_.add("bias", tensor.bytes, size_of(tensor.dtype));
+    const int64_t *shape = tensor.shape;
+    for (int64_t row = 0; row < shape[0] * shape[1] * shape[2]; row++) {
+        const RowIndex at{row / shape[2] / shape[1], row / shape[2] % shape[1], row % shape[2]};
+        for (int64_t key = 0; key < shape[3]; key++) {
+            const double value = problem_.bias->values(at.batch, at.head, at.row, key);
+            MUST(oa_convert(memory_.host(region) + offset_of(tensor, at) + key * tensor.strides[3],
+                            tensor.dtype, &value, OA_F64, 1, &error));
+        }
+    }
+    placed_.emplace_back(&args.bias, region);
+}
+
+void Call::add_device_seed() {
+    const uint64_t seed = problem_.dropout->seed;
+    args.device_seed = oa_tensor_1d({0, sizeof seed}, OA_U64, 1);
+    placed_.emplace_back(&args.device_seed, memory_.add_copy("device_seed", &seed, sizeof seed));
 }
 
 void Call::write_input(Role role) {

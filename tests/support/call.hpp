@@ -58,6 +58,9 @@ private:
     void write_input(Role role);
     std::vector<float> take_result(Role role);
     void add_per_sequence(oa_tensor &tensor, const char *name, const std::vector<int32_t> &values);
+    void add_per_head(oa_tensor &tensor, const char *name, const std::vector<float> &values);
+    void add_bias();
+    void add_device_seed();
     oa_tensor &argument(Role role);
 
     const oa_plan *plan_;

@@ -66,6 +66,15 @@ std::string describe(const Problem &problem) {
     print(text, "kv_lens", problem.kv_lens);
     print(text, "q_offsets", problem.q_offsets);
     print(text, "kv_offsets", problem.kv_offsets);
+    print(text, "alibi", !problem.alibi_slopes.empty());
+    print(text, "sinks", !problem.sinks.empty());
+    if (problem.bias) {
+        text << " bias=" << oa_dtype_name(problem.bias->dtype)
+             << "/single:" << problem.bias->single;
+    }
+    if (problem.dropout) {
+        text << " dropout=" << problem.dropout->share << "/seed:" << problem.dropout->seed;
+    }
     print(text, "no-lse", !problem.lse);
     print(text, "no-row-max", !problem.row_max);
     print(text, "hints", problem.hints);

@@ -45,6 +45,50 @@ bool is_visible(const Problem &problem, const Sequence &sequence, const RowIndex
                         key);
 }
 
+double modified(const Problem &problem, const Sequence &sequence, const RowIndex &at, int64_t key,
+                double score) {
+    if (!problem.alibi_slopes.empty()) {
+        const int64_t distance = std::abs(at.row + sequence.q_offset - key - sequence.kv_offset);
+        score -= problem.alibi_slopes[at.head] * static_cast<double>(distance);
+    }
+    if (!problem.bias) {
+        return score;
+    }
+    const oa_tensor tensor = bias_tensor_of(problem);
+    const int64_t *shape = tensor.shape;
+    Row bias = {problem.bias->values(at.batch % shape[0], at.head % shape[1], at.row % shape[2],
+                                     key % shape[3])};
+    round_to(bias, tensor.dtype);
+    return bias[0] > -1e9 ? score + bias[0] : -infinity;
+}
+
+// Written from docs/contract.md, so that a change to the library's generator fails.
+void drop(Row &probabilities, const Problem &problem, const RowIndex &at) {
+    const auto half_mix = [](uint32_t x) {
+        x = (x ^ x >> 16) * 0x85EBCA6BU;
+        return x ^ x >> 13;
+    };
+    const auto mix = [&](uint32_t x) {
+        x = half_mix(x) * 0xC2B2AE35U;
+        return x ^ x >> 16;
+    };
+    const Dropout &dropout = *problem.dropout;
+    const Sequence sequence = sequence_of(problem, at.batch);
+    auto low = static_cast<uint32_t>(dropout.seed);
+    auto high = static_cast<uint32_t>(dropout.seed >> 32);
+    for (const int64_t word :
+         {at.batch + dropout.batch_base, at.head + dropout.head_base, at.row + sequence.q_offset}) {
+        low = mix(low ^ mix(high + static_cast<uint32_t>(word) + 0x9E3779B9U));
+        high = mix(high + low);
+    }
+    for (int64_t key = 0; key < std::ssize(probabilities); key++) {
+        const auto position = static_cast<uint32_t>(key + sequence.kv_offset);
+        const uint32_t draw = (half_mix(position * 0x9E3779B9U + low) ^ high) * 0xC2B2AE35U;
+        probabilities[key] *=
+            draw < std::floor(dropout.share * 0x1p32) ? 0 : 1 / (1.0 - dropout.share);
+    }
+}
+
 // In base 2, and -inf where hidden.
 Row logits_of(const Problem &problem, const RowIndex &at, const Row &query, const Matrix &keys) {
     const double scale = problem.scale ? *problem.scale : 1 / std::sqrt(problem.shape.dim);
@@ -55,7 +99,8 @@ Row logits_of(const Problem &problem, const RowIndex &at, const Row &query, cons
             const double score =
                 scale * std::transform_reduce(query.begin(), query.end(), keys[key].begin(), 0.0);
             const double cap = problem.softcap.value_or(0);
-            logits[key] = log2_e * (problem.softcap ? cap * std::tanh(score / cap) : score);
+            const double capped = problem.softcap ? cap * std::tanh(score / cap) : score;
+            logits[key] = log2_e * modified(problem, sequence, at, key, capped);
         }
     }
     return logits;
@@ -68,23 +113,24 @@ struct Softmax {
     double row_max = -infinity;
 };
 
-Softmax softmax(const Row &logits) {
+Softmax softmax(const Row &logits, double sink) {
     Softmax result{Row(logits.size())};
     for (const double logit : logits) {
         result.row_max = std::max(result.row_max, logit);
     }
-    if (result.row_max == -infinity) {
+    const double base = std::max(result.row_max, sink);
+    if (base == -infinity) {
         return result;
     }
-    double sum = 0;
+    double sum = std::exp2(sink - base);
     for (size_t key = 0; key < logits.size(); key++) {
-        result.probabilities[key] = std::exp2(logits[key] - result.row_max);
+        result.probabilities[key] = std::exp2(logits[key] - base);
         sum += result.probabilities[key];
     }
     for (double &probability : result.probabilities) {
         probability /= sum;
     }
-    result.lse = result.row_max + std::log2(sum);
+    result.lse = base + std::log2(sum);
     return result;
 }
 
@@ -111,7 +157,14 @@ void for_each_row(const Problem &problem,
             const Matrix keys = rounded_head(problem, Role::k, batch, kv_head, length);
             const Matrix values = rounded_head(problem, Role::v, batch, kv_head, length);
             for (int64_t row = 0; row < shape.q_len; row++) {
-                use(softmax(logits_of(problem, {batch, head, row}, queries[row], keys)), values);
+                const RowIndex at{batch, head, row};
+                const double sink =
+                    problem.sinks.empty() ? -infinity : log2_e * problem.sinks[head];
+                Softmax result = softmax(logits_of(problem, at, queries[row], keys), sink);
+                if (problem.dropout) {
+                    drop(result.probabilities, problem, at);
+                }
+                use(result, values);
             }
         }
     }

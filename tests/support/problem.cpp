@@ -93,6 +93,24 @@ oa_tensor tensor_of(const Problem &problem, Role role) {
     return tensor;
 }
 
+oa_tensor bias_tensor_of(const Problem &problem) {
+    const Shape &s = problem.shape;
+    const Bias &bias = *problem.bias;
+    const auto size = [&](char axis, int64_t full) {
+        return bias.single.find(axis) == std::string::npos ? full : 1;
+    };
+    const int64_t rows = size('t', s.q_len);
+    const int64_t keys = size('k', s.kv_len);
+    oa_tensor tensor =
+        oa_tensor_4d({}, bias.dtype, size('b', s.batch), size('h', s.q_heads), rows, keys);
+    tensor.bytes = tensor.shape[0] * tensor.shape[1] * rows * keys * size_of(bias.dtype);
+    if (bias.keys_outermost) {
+        tensor.strides[2] = size_of(bias.dtype);
+        tensor.strides[3] = rows * size_of(bias.dtype);
+    }
+    return tensor;
+}
+
 Values values_of(const Problem &problem, Role role) {
     const Values *const inputs[] = {&problem.q, &problem.k, &problem.v};
     const auto index = static_cast<int>(role);
@@ -145,6 +163,10 @@ oa_plan_desc plan_desc_of(const Problem &problem, const char *kernel) {
     desc.causal = problem.causal;
     desc.window = problem.window_left || problem.window_right;
     desc.softcap = problem.softcap.has_value();
+    desc.alibi = !problem.alibi_slopes.empty();
+    desc.bias_dtype = problem.bias ? problem.bias->dtype : OA_DTYPE_NONE;
+    desc.sinks = !problem.sinks.empty();
+    desc.dropout = problem.dropout.has_value();
     desc.alignment = alignment_of(problem);
     if (problem.mask) {
         desc.mask = true;
@@ -180,6 +202,12 @@ oa_forward_args args_of(const Problem &problem) {
     args.kv_len = given(problem.kv_len);
     args.q_offset = given(problem.q_offset);
     args.kv_offset = given(problem.kv_offset);
+    if (problem.dropout) {
+        args.dropout = OA_GIVEN(problem.dropout->share);
+        args.seed = problem.dropout->seed_on_device ? 0 : problem.dropout->seed;
+        args.batch_base = problem.dropout->batch_base;
+        args.head_base = problem.dropout->head_base;
+    }
     return args;
 }
 

@@ -61,6 +61,21 @@ struct Mask {
     std::function<void(MaskLists &)> edit{};
 };
 
+struct Bias {
+    Values values;  // of (batch, head, row, key), on the bias's own axes
+    oa_dtype dtype = OA_F32;
+    std::string single{};  // axes of size 1, among b, h, t and k
+    bool keys_outermost = false;
+};
+
+struct Dropout {
+    float share;
+    uint64_t seed = 0;
+    bool seed_on_device = false;
+    uint32_t batch_base = 0;
+    uint32_t head_base = 0;
+};
+
 struct Problem {
     Shape shape;
     Types types{};
@@ -76,6 +91,10 @@ struct Problem {
     std::vector<int32_t> q_offsets{};
     std::vector<int32_t> kv_offsets{};
     std::optional<Mask> mask{};
+    std::vector<float> alibi_slopes{};  // for each query head, like the sinks
+    std::optional<Bias> bias{};
+    std::vector<float> sinks{};
+    std::optional<Dropout> dropout{};
 
     Values q{};  // standard normal unless given
     Values k{};
@@ -106,6 +125,9 @@ enum class Role : uint8_t { q, k, v, out, lse, row_max };
 oa_tensor tensor_of(const Problem &problem, Role role);
 const Layout &layout_of(const Problem &problem, Role role);
 
+// Like tensor_of, for a problem that has a bias.
+oa_tensor bias_tensor_of(const Problem &problem);
+
 // Of Q, K or V, with defaults and repeated axes applied.
 Values values_of(const Problem &problem, Role role);
 
@@ -122,7 +144,8 @@ int32_t alignment_of(const Problem &problem);
 // Points into `problem`.
 oa_plan_desc plan_desc_of(const Problem &problem, const char *kernel);
 
-// The scalars and the tensors of tensor_of, but no memory, mask or per-sequence tensors.
+// The scalars and the tensors of tensor_of, but no memory, mask, modifier tensors or per-sequence
+// tensors.
 oa_forward_args args_of(const Problem &problem);
 
 std::string describe(const Problem &problem);

@@ -87,7 +87,7 @@ private:
     bool output_is_right(int64_t row) {
         const int64_t dim = problem_.shape.v_dim;
         const float *out = actual_.out.data() + row * dim;
-        if (expected_.lse[row] == -infinity) {
+        if (expected_.row_max[row] == -infinity) {
             return std::count(out, out + dim, 0.0F) == dim;
         }
         double error = 0;

@@ -41,15 +41,19 @@ DEVICE u32 narrow_pair(f32 low, f32 high) {
     return bits;
 }
 
+template <int DTYPE>
+DEVICE f32 load_exact(u64 address) {
+    if constexpr (DTYPE == F32) {
+        return read_global<f32>(address);
+    } else {
+        return widen<DTYPE>(read_global<u16>(address));
+    }
+}
+
 // Element `index` of a row, rounded to the compute type.
 template <int DTYPE>
 DEVICE f32 load_element(u64 row, int index) {
-    f32 value;
-    if constexpr (DTYPE == F32) {
-        value = read_global<f32>(row + 4 * index);
-    } else {
-        value = widen<DTYPE>(read_global<u16>(row + 2 * index));
-    }
+    f32 value = load_exact<DTYPE>(row + ELEMENT_BYTES<DTYPE> * index);
     if constexpr (OA_COMPUTE_DTYPE != F32 && OA_COMPUTE_DTYPE != DTYPE) {
         value = widen<OA_COMPUTE_DTYPE>(narrow<OA_COMPUTE_DTYPE>(value));
     }

@@ -6,13 +6,14 @@
 
 #include "elements.cuh"
 #include "key_tiles.cuh"
+#include "modifiers.cuh"
 #include "softmax.cuh"
 
 constexpr int SCORES = TILE_KV / 2;  // in each lane
 
 __device__ constexpr int half_of(int element) { return element / 2 % 2; }
 
-DEVICE int lane_in_quad() { return threadIdx.x % 4; }
+DEVICE int lane_in_quad() { return thread_index_here() % 4; }
 
 // `row` is the quad's first, within the tile.
 DEVICE void hide_invisible(f32 (&levels)[SCORES], const KeyTile &tile, int row) {
@@ -25,6 +26,31 @@ DEVICE void hide_invisible(f32 (&levels)[SCORES], const KeyTile &tile, int row) 
             if (half_of(i) == half && (own_word & 1u << column % 32) == 0) {
                 levels[i] = minus_infinity();
             }
+        }
+    }
+}
+
+DEVICE int column_of(int element) { return 8 * (element / 4) + 2 * lane_in_quad() + element % 2; }
+
+DEVICE void modify_scores(f32 (&scores)[SCORES], const Arguments &args, const Rows &rows,
+                          const KeyTile &tile, int row) {
+    UNROLL for (int half = 0; half < 2; half++) {
+        const RowModifier modifier(args, rows, tile, row + 8 * half);
+        UNROLL for (int i = 0; i < SCORES; i++) {
+            if (half_of(i) == half) {
+                scores[i] = modifier.apply(scores[i], column_of(i));
+            }
+        }
+    }
+}
+
+DEVICE void drop_weights(u32 (&weights)[SCORES / 2], const Arguments &args, const Rows &rows,
+                         const KeyTile &tile, int row) {
+    UNROLL for (int half = 0; half < 2; half++) {
+        const RowDropout dropout(args, rows, tile, row + 8 * half);
+        UNROLL for (int i = 2 * half; i < SCORES; i += 4) {
+            weights[i / 2] &= (dropout.keeps(column_of(i)) ? 0xffffu : 0) |
+                              (dropout.keeps(column_of(i + 1)) ? 0xffff0000u : 0);
         }
     }
 }
@@ -84,11 +110,9 @@ public:
             own.sum += __shfl_xor_sync(ALL_LANES, own.sum, 1);
             own.sum += __shfl_xor_sync(ALL_LANES, own.sum, 2);
             own.top = quad_maximum(own.top);
-            normalisers[half] = own.normaliser();
             const i32 token = rows.first + row + 8 * half;
-            if (lane_in_quad() == 0 && token < args.q_len) {
-                own.store_statistics(args, scoring, rows, token);
-            }
+            normalisers[half] =
+                own.finish(args, scoring, rows, token, lane_in_quad() == 0 && token < args.q_len);
             own = RowSoftmax();
         }
     }

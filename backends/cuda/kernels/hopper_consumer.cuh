@@ -20,6 +20,7 @@ public:
         products_wait<0>();
         finish_scores(flags);
         softmax_.rebase_and_weigh(weights_, levels_, output_, scoring_);
+        apply_dropout();
 
         NO_UNROLL for (at_.count++; (flags = await_keys()) != ENDS_STREAM; at_.count++) {
             if (RARELY(flags & STARTS_ITEM)) {
@@ -46,6 +47,7 @@ public:
             if (RARELY(!is_weighed)) {
                 softmax_.rebase_and_weigh(weights_, levels_, output_, scoring_);
             }
+            apply_dropout();
         }
         start_previous_output();
         finish_previous_item();
@@ -157,9 +159,13 @@ private:
     DEVICE void finish_scores(u32 flags) {
         pin(levels_);
         pipeline_.key_ring.release(at_);
+        const Step &step = pipeline_.step(at_);
         scoring_.apply(levels_);
+        if constexpr (MODIFIED) {
+            modify_scores(levels_, args_, step.rows, step.tile, row());
+        }
         if (RARELY(flags & HIDES_KEYS)) {
-            hide_invisible(levels_, pipeline_.step(at_).tile, row());
+            hide_invisible(levels_, step.tile, row());
         }
     }
 
@@ -187,7 +193,11 @@ private:
     // weights meanwhile.
     DEVICE bool try_weigh() {
         const bool wants_maximum = args_.row_max_base != 0;
-        if constexpr (OA_OVERLAP) {
+        if constexpr (OA_ALIBI) {  // scores climb towards the diagonal, so the attempt would be
+                                   // wasted
+            finish_previous_output();
+            return false;
+        } else if constexpr (OA_OVERLAP) {
             u32 next[SCORES / 2];
             const bool is_weighed = softmax_.try_weigh(next, levels_, scoring_, wants_maximum);
             // Ended long ago, but its loop keeps the assembler from moving the wait below any
@@ -199,6 +209,13 @@ private:
         } else {
             finish_previous_output();
             return softmax_.try_weigh(weights_, levels_, scoring_, wants_maximum);
+        }
+    }
+
+    DEVICE void apply_dropout() {
+        if constexpr (OA_DROPOUT) {
+            const Step &step = pipeline_.step(at_);
+            drop_weights(weights_, args_, step.rows, step.tile, row());
         }
     }
 

@@ -5,6 +5,7 @@
 // its size does not depend on theirs.
 #include "elements.cuh"
 #include "key_tiles.cuh"
+#include "modifiers.cuh"
 #include "softmax.cuh"
 
 constexpr int SIDE = 16;
@@ -135,8 +136,10 @@ private:
             RowSoftmax &softmax = softmax_[row];
             u32 visible[TILE_WORDS];
             tile.visible_columns(own_row(row), visible);
+            const RowModifier modifier(args_, item_.rows, tile, own_row(row));
             f32 top = softmax.top;
             UNROLL for (int key = 0; key < OWN_KEYS; key++) {
+                row_levels[key] = modifier.apply(row_levels[key], own_key(key));
                 if ((visible[key * SIDE / 32] >> own_key(key) % 32 & 1) == 0) {
                     row_levels[key] = minus_infinity();
                 }
@@ -144,11 +147,13 @@ private:
             }
             softmax.top = line_maximum(top);
             factors[row] = softmax.follow(softmax.top, scoring_);
+            const RowDropout dropout(args_, item_.rows, tile, own_row(row));
             f32 sum = 0;
             UNROLL for (int key = 0; key < OWN_KEYS; key++) {
                 const f32 weight =
                     fast_exp2((row_levels[key] - softmax.finite_base()) * scoring_.exp2_unit);
-                shared_.weights[own_row(row)][own_key(key)] = weight;
+                shared_.weights[own_row(row)][own_key(key)] =
+                    !OA_DROPOUT || dropout.keeps(own_key(key)) ? weight : 0;
                 sum += weight;
             }
             sums_[row].scale_and_add(factors[row], sum);
@@ -190,11 +195,10 @@ private:
             if (token >= args_.q_len) {
                 continue;
             }
-            if (place_in_line() == 0) {
-                softmax.store_statistics(args_, scoring_, rows, token);
-            }
+
             const u64 address = ROW_ADDRESS(args_, out, rows.sequence, rows.head, token);
-            const f32 normaliser = softmax.normaliser();
+            const f32 normaliser =
+                softmax.finish(args_, scoring_, rows, token, place_in_line() == 0);
             UNROLL for (int i = 0; i < V_SLICES * OWN_COLUMNS; i++) {
                 const int slice = i / OWN_COLUMNS;
                 const int column = slice * SLICE + place_in_line() * OWN_COLUMNS + i % OWN_COLUMNS;

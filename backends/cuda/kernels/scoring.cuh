@@ -11,13 +11,17 @@ DEVICE f32 query_sign(const Arguments &args) {
     return args.scale > 0 ? 1 : args.scale < 0 ? -1 : 0;
 }
 
+// Modifiers add to the score itself, so with them the unit is 1.
+constexpr bool MODIFIED = OA_ALIBI || OA_BIAS_DTYPE != 0;
+
 class Scoring {
 public:
     f32 unit;
     f32 exp2_unit;  // exp(score) = exp2(level * exp2_unit)
 
     DEVICE explicit Scoring(const Arguments &args) {
-        unit = args.scale != 0 ? fabsf(args.scale) : 1;
+        scale_ = args.scale != 0 ? fabsf(args.scale) : 1;
+        unit = MODIFIED ? 1 : scale_;
         exp2_unit = fminf(unit * LOG2_E, LARGEST_F32);
         if constexpr (OA_SOFTCAP) {
             per_cap_ = fminf(unit / args.softcap, LARGEST_F32);
@@ -25,9 +29,12 @@ public:
         }
     }
 
-    // Turns dot products into levels. The whole warp calls it.
+    // Turns dot products into levels, but for modifiers.cuh. The whole warp calls it.
     template <int COUNT>
     DEVICE void apply(f32 (&levels)[COUNT]) const {
+        if constexpr (MODIFIED) {
+            UNROLL for (int i = 0; i < COUNT; i++) { levels[i] *= scale_; }
+        }
         if constexpr (OA_SOFTCAP) {
             cap(levels);
         }
@@ -70,6 +77,7 @@ private:
         }
     }
 
+    f32 scale_;
     f32 per_cap_;
     f32 cap_level_;
 };

@@ -26,21 +26,33 @@ struct RowSoftmax {
     // Finite, so that hidden levels get the weight 0.
     DEVICE f32 finite_base() const { return base == minus_infinity() ? 0 : base; }
 
-    // The rest need the sum of the whole row.
-    DEVICE f32 normaliser() const {
-        const f32 estimate = fast_reciprocal(sum);
-        return sum == 0 ? 0 : fmaf(fmaf(-sum, estimate, 1), estimate, estimate);
-    }
-
-    DEVICE void store_statistics(const Arguments &args, const Scoring &scoring, const Rows &rows,
-                                 i32 row) const {
-        if (args.lse_base != 0) {
-            write_global(ROW_ADDRESS(args, lse, rows.sequence, rows.head, row),
-                         fmaf(base * scoring.unit, LOG2_E, __log2f(sum)));
+    // Once the sum is the whole row's. Returns what the output must be multiplied by, and with
+    // `stores` writes LSE and the maximum.
+    DEVICE f32 finish(const Arguments &args, const Scoring &scoring, const Rows &rows, i32 token,
+                      bool stores) const {
+        f32 base_score = base * scoring.unit;
+        f32 total = sum;
+        f32 factor = OA_DROPOUT ? args.dropout_scale : 1;
+        if constexpr (OA_SINKS) {
+            const f32 sink = read_global<f32>(args.sinks + rows.head * args.sinks_stride);
+            const f32 ratio = fast_exp2(-fabsf(sink - base_score) * LOG2_E);
+            if (sink > base_score) {
+                base_score = sink;
+                total = fmaf(sum, ratio, 1);
+                factor *= ratio;
+            } else if (sink != minus_infinity()) {
+                total += ratio;
+            }
         }
-        if (args.row_max_base != 0) {
-            write_global(ROW_ADDRESS(args, row_max, rows.sequence, rows.head, row),
+        if (stores && args.lse_base != 0) {
+            write_global(ROW_ADDRESS(args, lse, rows.sequence, rows.head, token),
+                         fmaf(base_score, LOG2_E, __log2f(total)));
+        }
+        if (stores && args.row_max_base != 0) {
+            write_global(ROW_ADDRESS(args, row_max, rows.sequence, rows.head, token),
                          top * scoring.unit * LOG2_E);
         }
+        const f32 estimate = fast_reciprocal(total);
+        return total == 0 ? 0 : factor * fmaf(fmaf(-total, estimate, 1), estimate, estimate);
     }
 };

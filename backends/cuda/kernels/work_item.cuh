@@ -32,6 +32,20 @@ DEVICE i32 per_sequence(u64 values, u64 stride, u32 sequence, i32 otherwise) {
     return values != 0 ? read_global<i32>(values + sequence * stride) : otherwise;
 }
 
+// The positions of a sequence's first row and first key.
+struct Offsets {
+    i64 q;
+    i64 kv;
+};
+
+DEVICE Offsets sequence_offsets(const Arguments &args, u32 sequence, i32 kv_len) {
+    const i64 kv = per_sequence(args.kv_offsets, args.kv_offsets_stride, sequence, args.kv_offset);
+    if (args.bottom_right) {
+        return {kv + (kv_len - args.q_len), kv};
+    }
+    return {per_sequence(args.q_offsets, args.q_offsets_stride, sequence, args.q_offset), kv};
+}
+
 DEVICE i32 bounded_shift(i64 shift) {
     return i32(max(min(shift, i64(UNBOUNDED)), i64(-UNBOUNDED)));
 }
@@ -52,12 +66,8 @@ DEVICE WorkItem work_item(const Arguments &args, u32 index) {
     const i32 length = per_sequence(args.kv_lens, args.kv_lens_stride, sequence, args.kv_len);
     item.kv_len = max(0, min(length, args.kv_len));
 
-    i64 diagonal = item.kv_len - args.q_len;  // the key at the position of row 0
-    if (!args.bottom_right) {
-        diagonal =
-            i64(per_sequence(args.q_offsets, args.q_offsets_stride, sequence, args.q_offset)) -
-            per_sequence(args.kv_offsets, args.kv_offsets_stride, sequence, args.kv_offset);
-    }
+    const Offsets offsets = sequence_offsets(args, sequence, item.kv_len);
+    const i64 diagonal = offsets.q - offsets.kv;  // the key at the position of row 0
     item.lowest_shift =
         args.window_left < 0 ? -UNBOUNDED : bounded_shift(diagonal - args.window_left);
     item.highest_shift =
