@@ -16,6 +16,7 @@ add_executable(omniattn_cli
   run.c
   run_compute.c
   run_mask.c
+  run_modifiers.c
   run_problem.c
   run_report.c
   svg.c)

@@ -1,6 +1,10 @@
 /* The options and the steps of `omniattn run`. */
 #include "run.h"
 
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+
 #include "commands.h"
 
 enum { UNBOUNDED = -1 };
@@ -23,6 +27,25 @@ static oa_status parse_softcap(const char *text, void *field, oa_error *error) {
     const oa_optional_f32 *cap = field;
     CLI_TRY(cli_parse_f32(text, field, error));
     return cap->value > 0 ? OA_OK : CLI_BAD_INPUT(error, "the soft cap must be positive");
+}
+
+static oa_status parse_dropout(const char *text, void *field, oa_error *error) {
+    const oa_optional_f32 *share = field;
+    CLI_TRY(cli_parse_f32(text, field, error));
+    if (share->value < 0 || share->value >= 1) {
+        return CLI_BAD_INPUT(error, "the share must be at least 0 and less than 1");
+    }
+    return OA_OK;
+}
+
+static oa_status parse_seed(const char *text, void *field, oa_error *error) {
+    char *end = NULL;
+    errno = 0;
+    *(run_seed *)field = (run_seed){true, strtoull(text, &end, 10)};
+    if (!isdigit((unsigned char)*text) || *end != '\0' || errno == ERANGE) {
+        return CLI_BAD_INPUT(error, "expected an integer from 0 to 2^64 - 1");
+    }
+    return OA_OK;
 }
 
 #define FIELD(name) offsetof(run_options, name)
@@ -51,6 +74,14 @@ static const cli_option option_table[] = {
      "keys seen either side of the row's position; -1 is unbounded"},
     {"--kv-lens", "F", cli_parse_text, FIELD(inputs[RUN_KV_LENS]), "keys in use [batch]"},
     {"--softcap", "X", parse_softcap, FIELD(softcap), "score = X * tanh(score / X)"},
+    {"--alibi", "F", cli_parse_text, FIELD(inputs[RUN_ALIBI]),
+     "slopes [heads]: score -= slope * distance"},
+    {"--bias", "F", cli_parse_text, FIELD(inputs[RUN_BIAS]),
+     "added to scores [batch, heads, queries, keys]; any axis may be 1"},
+    {"--sinks", "F", cli_parse_text, FIELD(inputs[RUN_SINKS]),
+     "one more score in each sum [heads]"},
+    {"--dropout", "P", parse_dropout, FIELD(dropout), "the share of probabilities to zero"},
+    {"--seed", "N", parse_seed, FIELD(seed), "of dropout's pattern; 0 by default"},
     {"--mask", "EXPR", cli_parse_text, FIELD(mask.text), "an expression, true where visible"},
     {"--mask-file", "F", cli_parse_text, FIELD(inputs[RUN_MASK]),
      "a saved mask, or booleans [batch, heads, queries, keys]"},
@@ -58,12 +89,7 @@ static const cli_option option_table[] = {
     {"--json", NULL, cli_parse_switch, FIELD(json), "print the report as JSON"},
     {"--verbose", NULL, cli_parse_switch, FIELD(device.verbose), CLI_VERBOSE_HELP},
     /* Reserved. */
-    {"--alibi"},
-    {"--bias"},
-    {"--sinks"},
     {"--score"},
-    {"--dropout"},
-    {"--seed"},
     {"--dout"},
     {"--dlse"},
     {"--dq"},
@@ -74,8 +100,8 @@ static const cli_option option_table[] = {
 };
 _Static_assert(CLI_COUNT(option_table) <= CLI_MAX_OPTIONS, "raise CLI_MAX_OPTIONS");
 
-static const char *const input_options[RUN_INPUTS] = {"--q", "--k", "--v", "--kv-lens",
-                                                      "--mask-file"};
+static const char *const input_options[RUN_INPUTS] = {
+    "--q", "--k", "--v", "--alibi", "--bias", "--sinks", "--kv-lens", "--mask-file"};
 static const char *const output_options[RUN_OUTPUTS] = {"--out", "--lse", "--row-max"};
 
 typedef struct run_state {
@@ -115,8 +141,11 @@ static void shape_outputs(run_state *state) {
     }
 }
 
-static oa_status check_mask_options(const run_options *options, oa_error *error) {
+static oa_status check_combinations(const run_options *options, oa_error *error) {
     const cli_mask_options *mask = &options->mask;
+    if (options->seed.given && !options->dropout.given) {
+        return CLI_BAD_INPUT(error, "--seed is for --dropout, which is not given");
+    }
     if (mask->text && options->inputs[RUN_MASK]) {
         return CLI_BAD_INPUT(error, "--mask and --mask-file exclude each other");
     }
@@ -133,17 +162,21 @@ static void note_idle_options(const run_options *options) {
         fprintf(stderr, "omniattn: note: %s has no effect without a mask\n",
                 mask->block.q > 0 ? "--block" : CLI_BUDGET_OPTION);
     }
-    if (options->q_offset.given && !options->causal && !options->window.given &&
-        !cli_mask_mentions(mask, "q_pos")) {
-        fputs("omniattn: note: --q-offset has no effect without --causal, --window or q_pos\n",
-              stderr);
+    const bool uses_positions = options->causal || options->window.given ||
+                                options->inputs[RUN_ALIBI] || options->dropout.given ||
+                                cli_mask_mentions(mask, "q_pos");
+    if (options->q_offset.given && !uses_positions) {
+        fputs(
+            "omniattn: note: --q-offset has no effect without --causal, --window, --alibi, "
+            "--dropout or q_pos\n",
+            stderr);
     }
 }
 
 static oa_status run_steps(run_state *state, char **arguments, oa_error *error) {
     run_options *options = &state->options;
     CLI_TRY(cli_parse_options(option_table, arguments, options, error));
-    CLI_TRY(check_mask_options(options, error));
+    CLI_TRY(check_combinations(options, error));
     CLI_TRY(open_files(state, error));
     CLI_TRY(run_problem_load(&state->problem, options, state->inputs, error));
     shape_outputs(state);

@@ -6,10 +6,10 @@
 #include "mask_options.h"
 #include "output_files.h"
 
-enum { RUN_Q, RUN_K, RUN_V, RUN_KV_LENS, RUN_MASK, RUN_INPUTS };
+enum { RUN_Q, RUN_K, RUN_V, RUN_ALIBI, RUN_BIAS, RUN_SINKS, RUN_KV_LENS, RUN_MASK, RUN_INPUTS };
 enum { RUN_FILES = RUN_INPUTS + CLI_MAX_REPEATS }; /* those of --tensor come last */
 enum { RUN_OUT, RUN_LSE, RUN_ROW_MAX, RUN_OUTPUTS };
-enum { RUN_OPERANDS = RUN_V + 1 };
+enum { RUN_OPERANDS = RUN_V + 1, RUN_CONVERTED = RUN_SINKS + 1 };
 
 /* The axes of Q, K, V and the output. A mask has keys in place of dim. */
 enum { RUN_BATCH, RUN_HEADS, RUN_TOKENS, RUN_DIM };
@@ -20,6 +20,11 @@ typedef struct run_window {
     oa_optional_i32 right;
 } run_window;
 
+typedef struct run_seed {
+    bool given;
+    uint64_t value;
+} run_seed;
+
 typedef struct run_options {
     const char *inputs[RUN_INPUTS];
     const char *outputs[RUN_OUTPUTS];
@@ -29,6 +34,8 @@ typedef struct run_options {
     oa_dtype kv_dtype;
     oa_optional_f32 scale;
     oa_optional_f32 softcap;
+    oa_optional_f32 dropout;
+    run_seed seed;
     oa_optional_i32 q_offset;
     bool causal;
     run_window window;
@@ -36,7 +43,7 @@ typedef struct run_options {
     bool json;
 } run_options;
 
-/* Q, K or V, contiguous and rounded. */
+/* Q, K, V or a modifier, contiguous and rounded. An absent one has no dtype. */
 typedef struct run_operand {
     oa_dtype dtype;
     int64_t shape[NPY_MAX_RANK];
@@ -45,7 +52,7 @@ typedef struct run_operand {
 } run_operand;
 
 typedef struct run_problem {
-    run_operand operands[RUN_OPERANDS];
+    run_operand operands[RUN_CONVERTED];
     int32_t *kv_lens;     /* NULL if not given */
     int64_t kv_len_count; /* the batch, or 1 for a length that all share */
     oa_mask *mask;        /* NULL if not given or empty */
@@ -57,7 +64,8 @@ oa_status run_problem_load(run_problem *problem, const run_options *options, cli
                            oa_error *error);
 void run_problem_destroy(run_problem *problem);
 
-/* A step of loading, once the lengths are known. */
+/* Steps of loading, once the lengths are known. */
+oa_status run_load_modifiers(run_problem *problem, cli_input_file *files, oa_error *error);
 oa_status run_load_mask(run_problem *problem, const run_options *options,
                         const cli_input_file *files, oa_error *error);
 

@@ -27,15 +27,31 @@ static oa_status upload(oa_device *device, const void *data, size_t bytes, oa_bu
     return oa_buffer_upload(*buffer, 0, data, bytes, error);
 }
 
+static oa_tensor per_head(oa_range memory, int64_t heads) {
+    oa_tensor tensor = oa_tensor_1d(memory, OA_F32, heads);
+    if (memory.bytes == sizeof(float)) {
+        tensor.strides[0] = 0;
+    }
+    return tensor;
+}
+
 static oa_status upload_inputs(run_call *call, oa_error *error) {
     const run_problem *problem = call->problem;
-    oa_tensor *const tensors[RUN_OPERANDS] = {&call->args.q, &call->args.k, &call->args.v};
-    for (int i = 0; i < RUN_OPERANDS; i++) {
+    oa_forward_args *args = &call->args;
+    oa_tensor *const tensors[RUN_CONVERTED] = {
+        &args->q, &args->k, &args->v, &args->alibi_slopes, &args->bias, &args->sinks};
+    for (int i = 0; i < RUN_CONVERTED; i++) {
         const run_operand *operand = &problem->operands[i];
         const int64_t *shape = operand->shape;
+        if (operand->dtype == OA_DTYPE_NONE) {
+            continue;
+        }
         CLI_TRY(upload(call->device, operand->data, operand->bytes, &call->inputs[i], error));
-        *tensors[i] = oa_tensor_4d(oa_buffer_range(call->inputs[i]), operand->dtype, shape[0],
-                                   shape[1], shape[2], shape[3]);
+        const oa_range memory = oa_buffer_range(call->inputs[i]);
+        *tensors[i] =
+            i == RUN_ALIBI || i == RUN_SINKS
+                ? per_head(memory, args->q.shape[RUN_HEADS])
+                : oa_tensor_4d(memory, operand->dtype, shape[0], shape[1], shape[2], shape[3]);
     }
     if (problem->kv_len_count == 1) {
         call->args.kv_len = (oa_optional_i32)OA_GIVEN(problem->kv_lens[0]);
@@ -97,6 +113,10 @@ static oa_plan_desc describe_plan(const run_options *options, const run_problem 
     desc.causal = options->causal;
     desc.window = options->window.given;
     desc.softcap = options->softcap.given;
+    desc.alibi = options->inputs[RUN_ALIBI] != NULL;
+    desc.bias_dtype = problem->operands[RUN_BIAS].dtype;
+    desc.sinks = options->inputs[RUN_SINKS] != NULL;
+    desc.dropout = options->dropout.given;
     desc.mask = problem->mask != NULL;
     desc.alignment = row_alignment(problem);
     desc.typical_batch = q->shape[RUN_BATCH];
@@ -204,7 +224,8 @@ oa_status run_compute(oa_device *device, const run_options *options, const run_p
         .args =
             OA_FORWARD_ARGS(.scale = options->scale, .softcap = options->softcap,
                             .window_left = options->window.left,
-                            .window_right = options->window.right, .q_offset = options->q_offset),
+                            .window_right = options->window.right, .q_offset = options->q_offset,
+                            .dropout = options->dropout, .seed = options->seed.value),
     };
     const oa_status status = compute(&call, outputs, summary, error);
     oa_recording_destroy(call.recording);

@@ -189,6 +189,7 @@ oa_status run_problem_load(run_problem *problem, const run_options *options, cli
     if (files[RUN_KV_LENS].path) {
         CLI_TRY(load_kv_lens(problem, &files[RUN_KV_LENS], files[RUN_K].array.shape, error));
     }
+    CLI_TRY(run_load_modifiers(problem, files, error));
     CLI_TRY(run_load_mask(problem, options, files, error));
     for (int i = RUN_MASK; i < RUN_FILES; i++) {
         cli_input_release(&files[i]);
@@ -201,7 +202,7 @@ oa_status run_problem_load(run_problem *problem, const run_options *options, cli
 }
 
 void run_problem_destroy(run_problem *problem) {
-    for (int i = 0; i < RUN_OPERANDS; i++) {
+    for (int i = 0; i < RUN_CONVERTED; i++) {
         free(problem->operands[i].data);
     }
     free(problem->kv_lens);

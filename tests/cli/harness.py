@@ -77,6 +77,9 @@ def attention(
     window: tuple[int, int] = (-1, -1),
     kv_lens: Array | None = None,
     mask: Array | None = None,
+    alibi: Array | None = None,
+    bias: Array | None = None,
+    sinks: Array | None = None,
 ) -> Results:
     batch, heads, q_len, dim = q.shape
     lengths = np.full(batch, k.shape[2]) if kv_lens is None else np.broadcast_to(kv_lens, batch)
@@ -89,6 +92,10 @@ def attention(
     scores = (dim**-0.5 if scale is None else scale) * (q @ k.swapaxes(2, 3))
     if softcap:
         scores = softcap * np.tanh(scores / softcap)
+    if alibi is not None:
+        scores = scores - alibi[:, None, None] * np.abs(q_pos - kv_pos)
+    if bias is not None:
+        scores = np.where(bias > -1e9, scores + bias, -np.inf)
     visible = np.broadcast_to(kv_pos < lengths, scores.shape).copy()
     if causal:
         visible &= kv_pos <= q_pos
@@ -102,9 +109,13 @@ def attention(
 
     scores = np.where(visible, scores, -np.inf)
     largest = scores.max(axis=-1, keepdims=True, initial=-np.inf)
-    weights = np.exp(scores - np.where(np.isfinite(largest), largest, 0))
-    total = np.maximum(weights.sum(axis=-1, keepdims=True), 1)  # only an empty row has less
-    lse = (largest + np.log(total)) / np.log(2)
+    sink = -np.inf if sinks is None else sinks[:, None, None]
+    base = np.maximum(largest, sink)
+    finite_base = np.where(np.isfinite(base), base, 0)
+    weights = np.exp(scores - finite_base)
+    total = weights.sum(axis=-1, keepdims=True) + np.exp(sink - finite_base)
+    total = np.maximum(total, 1)  # only an empty row has less
+    lse = (base + np.log(total)) / np.log(2)
     return Results(weights / total @ v, lse[..., 0], largest[..., 0] / np.log(2))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from harness import Folder, assert_fails, normal, omniattn
 
-RESERVED = "alibi bias sinks score dropout seed dout dlse dq dk dv grad"
+RESERVED = "score dout dlse dq dk dv grad"
 
 
 @pytest.mark.parametrize(
