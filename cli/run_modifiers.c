@@ -44,8 +44,11 @@ static oa_status check_bias(const cli_input_file *file, const cli_input_file *fi
 /* How many of a bias row's keys some sequence reads. */
 static int64_t keys_in_use(const run_problem *problem, const npy_array *bias, uint64_t row) {
     const int64_t *shape = bias->shape;
+    if (!problem->kv_lens) {
+        return shape[RUN_DIM];
+    }
     const int64_t batch = (int64_t)row / shape[RUN_TOKENS] / shape[RUN_HEADS];
-    int64_t longest = problem->kv_lens ? 0 : shape[RUN_DIM];
+    int64_t longest = 0;
     for (int64_t i = 0; i < problem->kv_len_count; i++) {
         const bool reads_row = shape[RUN_BATCH] == 1 || problem->kv_len_count == 1 || i == batch;
         longest = reads_row && problem->kv_lens[i] > longest ? problem->kv_lens[i] : longest;
