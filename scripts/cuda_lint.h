@@ -40,6 +40,7 @@ __device__ void __syncwarp();
 __device__ unsigned atomicAdd(unsigned *, unsigned);
 __device__ unsigned long __cvta_generic_to_shared(const void *);
 __device__ unsigned __funnelshift_lc(unsigned, unsigned, unsigned);
+__device__ unsigned __funnelshift_r(unsigned, unsigned, unsigned);
 __device__ unsigned __float_as_uint(float);
 __device__ float __uint_as_float(unsigned);
 __device__ float __fmul_rn(float, float);
@@ -66,6 +67,7 @@ __device__ bool isnan(float);
 #define OA_DROPOUT 1
 #define OA_MASK_BLOCK_Q 128
 #define OA_MASK_BLOCK_KV 128
+#define OA_MASK_BY_POSITION 1
 #define OA_SHARED_BYTES 232448
 #define OA_TILE_Q 128
 #define OA_TILE_KV 64

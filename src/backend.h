@@ -34,6 +34,7 @@ typedef struct oa_structure {
     oa_dtype bias_dtype; /* OA_DTYPE_NONE without a bias */
     int32_t sinks;
     int32_t dropout;
+    int32_t mask_by_position;
 } oa_structure;
 
 /* What a kernel may consider when it chooses its settings. Typical sizes are 0 if unknown. */

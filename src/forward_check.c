@@ -3,6 +3,7 @@
 
 #include "error.h"
 #include "forward.h"
+#include "mask/mask.h"
 #include "overlap.h"
 #include "tensor.h"
 
@@ -20,8 +21,7 @@ static oa_status check_length(const oa_tensor *tensor, const char *name, oa_erro
 }
 
 static oa_status check_item_count(const oa_plan *plan, const oa_tensor *q, oa_error *error) {
-    const int64_t tile = plan->program->settings.value[OA_TILE_Q];
-    const int64_t per_sequence = q->shape[HEAD] * ((q->shape[TOKEN] + tile - 1) / tile);
+    const int64_t per_sequence = q->shape[HEAD] * oa_forward_row_tiles(plan, q->shape[TOKEN]);
     if (per_sequence != 0 && q->shape[BATCH] > MOST_ITEMS / per_sequence) {
         return OA_INVALID(error,
                           "q's %" PRId64 " sequences of %" PRId64
@@ -207,17 +207,29 @@ static oa_status check_modifiers(const oa_problem *problem, const oa_forward_arg
     return check_dropout(args, error);
 }
 
+static oa_status check_mask_lengths(const oa_structure *structure, const oa_forward_args *args,
+                                    oa_error *error) {
+    const oa_mask_view *mask = args->mask;
+    if (structure->mask_by_position) {
+        OA_TRY(oa_mask_check_field("mask.q_len", mask->q_len, 0, OA_MAX_LENGTH, error));
+        return oa_mask_check_field("mask.kv_len", mask->kv_len, 0, OA_MAX_LENGTH, error);
+    }
+    if (mask->q_len != args->q.shape[TOKEN] || mask->kv_len != args->k.shape[TOKEN]) {
+        return OA_INVALID(error,
+                          "the mask is for q_len %" PRId64 " and kv_len %" PRId64
+                          ", but q has %" PRId64 " rows and k has %" PRId64
+                          " keys; to index it by q_pos and kv_pos, set the plan's mask_by_position",
+                          mask->q_len, mask->kv_len, args->q.shape[TOKEN], args->k.shape[TOKEN]);
+    }
+    return OA_OK;
+}
+
 static oa_status check_mask(const oa_problem *problem, const oa_forward_args *args,
                             oa_error *error) {
     const oa_mask_view *mask = args->mask;
     const oa_structure *structure = &problem->structure;
     const int64_t *q_shape = args->q.shape;
-    if (mask->q_len != q_shape[TOKEN] || mask->kv_len != args->k.shape[TOKEN]) {
-        return OA_INVALID(error,
-                          "the mask is for q_len %" PRId64 " and kv_len %" PRId64
-                          ", but q has %" PRId64 " rows and k has %" PRId64 " keys",
-                          mask->q_len, mask->kv_len, q_shape[TOKEN], args->k.shape[TOKEN]);
-    }
+    OA_TRY(check_mask_lengths(structure, args, error));
     if (mask->batch != 1 && mask->batch != q_shape[BATCH]) {
         return OA_INVALID(error, "mask.batch is %" PRId64 "; it must be 1 or the batch, %" PRId64,
                           mask->batch, q_shape[BATCH]);
@@ -234,10 +246,14 @@ static oa_status check_mask(const oa_problem *problem, const oa_forward_args *ar
             "mask_block_kv are %d and %d: pack the mask for this plan",
             mask->block_q, mask->block_kv, structure->mask_block_q, structure->mask_block_kv);
     }
-    /* No more than the call's items, whose count has been checked. */
-    const int64_t block_rows = (mask->q_len + mask->block_q - 1) / mask->block_q;
-    const uint64_t row_bytes =
-        (uint64_t)(block_rows * mask->heads * mask->batch) * sizeof(oa_mask_row);
+    const int64_t per_sequence = mask->heads * ((mask->q_len + mask->block_q - 1) / mask->block_q);
+    if (per_sequence != 0 && mask->batch > UINT32_MAX / per_sequence) {
+        return OA_INVALID(error,
+                          "the mask's %" PRId64 " sequences of %" PRId64
+                          " block rows pass the limit of %u",
+                          mask->batch, per_sequence, UINT32_MAX);
+    }
+    const uint64_t row_bytes = (uint64_t)(per_sequence * mask->batch) * sizeof(oa_mask_row);
     if (mask->rows.bytes < row_bytes) {
         return OA_INVALID(error, "mask.rows.bytes is %" PRIu64 ", but its block rows take %" PRIu64,
                           mask->rows.bytes, row_bytes);

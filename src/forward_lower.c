@@ -83,6 +83,8 @@ static uint32_t entry_count(oa_range range, uint64_t entry_bytes) {
 static void lower_mask(const oa_mask_view *mask, oa_arguments *to) {
     const uint64_t block_rows = divide_up((uint64_t)mask->q_len, (uint64_t)mask->block_q);
     const uint64_t tile_words = (uint64_t)mask->block_q * divide_up((uint64_t)mask->block_kv, 32);
+    to->mask_q_len = (int32_t)mask->q_len;
+    to->mask_kv_len = (int32_t)mask->kv_len;
     to->mask_rows = mask->rows.address;
     to->mask_runs = mask->full_runs.address;
     to->mask_partials = mask->partial_blocks.address;
@@ -109,6 +111,13 @@ static uint32_t lanes_that_fit_the_cache(const oa_plan *plan, const oa_arguments
     return (uint32_t)divide_up(kv_lanes, groups) * arguments->heads_per_kv_head;
 }
 
+/* By position there must be enough for any offset, since the device may hold it. */
+int64_t oa_forward_row_tiles(const oa_plan *plan, int64_t q_len) {
+    const int64_t tile = plan->program->settings.value[OA_TILE_Q];
+    const int64_t lead = plan->problem.structure.mask_by_position && q_len > 0 ? tile - 1 : 0;
+    return (lead + q_len + tile - 1) / tile;
+}
+
 static void schedule(const oa_plan *plan, const oa_forward_args *args, oa_call *call) {
     oa_dispatch *dispatch = &call->dispatches[0];
     oa_arguments *to = &dispatch->arguments;
@@ -116,8 +125,7 @@ static void schedule(const oa_plan *plan, const oa_forward_args *args, oa_call *
     const bool uneven =
         to->window_left >= 0 || to->window_right >= 0 || to->kv_lens != 0 || args->mask != NULL;
     to->lanes = (uint32_t)args->q.shape[0] * to->q_heads;
-    to->row_tiles =
-        (uint32_t)divide_up((uint64_t)to->q_len, (uint64_t)program->settings.value[OA_TILE_Q]);
+    to->row_tiles = (uint32_t)oa_forward_row_tiles(plan, to->q_len);
     to->group_lanes = uneven ? lanes_that_fit_the_cache(plan, to) : to->heads_per_kv_head;
     to->end_item = to->lanes * to->row_tiles;
     dispatch->groups = to->end_item;

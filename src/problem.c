@@ -67,8 +67,12 @@ static oa_status resolve_mask_block(const oa_plan_desc *desc, oa_structure *to, 
         if (desc->mask_block_q != 0 || desc->mask_block_kv != 0) {
             return OA_INVALID(error, "mask_block_q or mask_block_kv is given, but mask is false");
         }
+        if (desc->mask_by_position) {
+            return OA_INVALID(error, "mask_by_position is set, but mask is false");
+        }
         return OA_OK;
     }
+    to->mask_by_position = desc->mask_by_position;
     OA_TRY(resolve_power_of_two(desc->mask_block_q, DEFAULT_MASK_BLOCK, 16, 1024, "mask_block_q",
                                 &to->mask_block_q, error));
     return resolve_power_of_two(desc->mask_block_kv, DEFAULT_MASK_BLOCK, 16, 1024, "mask_block_kv",

@@ -28,6 +28,7 @@ target_sources(omniattn_tests PRIVATE
   many_items_test.cpp
   mask_builders_test.cpp
   mask_files_test.cpp
+  mask_positions_test.cpp
   mask_views_test.cpp
   masked_test.cpp
   modifiers_test.cpp

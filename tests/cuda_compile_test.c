@@ -24,6 +24,7 @@ typedef struct test_case {
 #define HOPPER(name, ...) {name, &oa_cuda_hopper, 90, {.q_heads = 1, __VA_ARGS__}}
 #define PORTABLE(name, sm, ...) {name, &oa_cuda_portable, sm, {.q_heads = 1, __VA_ARGS__}}
 #define F32_QUERIES .dtype = OA_F32, .k_dtype = OA_F16, .v_dtype = OA_F16, .compute_dtype = OA_F16
+#define BY_POSITION .mask = true, .mask_by_position = true
 /* clang-format on */
 
 /* Each row of hopper's tuning table, and each feature at the head sizes that leave least room. */
@@ -46,6 +47,9 @@ static const test_case cases[] = {
     HOPPER("d256-everything", .dtype = OA_BF16, .bias_dtype = OA_BF16, .qk_dim = 256,
            .softcap = true, .alibi = true, .sinks = true, .dropout = true, .mask = true),
     HOPPER("d256-mask64", .dtype = OA_F16, .qk_dim = 256, .mask = true, .mask_block_q = 64),
+    HOPPER("d128-position", .dtype = OA_F16, .qk_dim = 128, BY_POSITION),
+    HOPPER("d256-position-softcap", .dtype = OA_F16, .qk_dim = 256, .softcap = true, BY_POSITION),
+    PORTABLE("d64-position16", 80, .dtype = OA_F16, .qk_dim = 64, BY_POSITION, .mask_block_kv = 16),
     PORTABLE("f32-d128-modifiers", 90, .dtype = OA_F32, .bias_dtype = OA_F16, .qk_dim = 128,
              .alibi = true, .sinks = true, .dropout = true),
     PORTABLE("bf16-d576-softcap", 120, .dtype = OA_BF16, .qk_dim = 576, .softcap = true),

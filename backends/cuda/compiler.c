@@ -76,6 +76,7 @@ static void write_instantiation(const oa_program *program, char *source) {
     define(source, "dropout", structure->dropout);
     define(source, "mask_block_q", structure->mask_block_q);
     define(source, "mask_block_kv", structure->mask_block_kv);
+    define(source, "mask_by_position", structure->mask_by_position);
     define(source, "shared_bytes",
            (int32_t)kernel->block(structure, &program->settings).shared_bytes);
     define(source, "tile_q", settings[OA_TILE_Q]);

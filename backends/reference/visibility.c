@@ -3,6 +3,7 @@
 #include "tensor.h"
 
 static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+static int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 
 static int64_t sequence_value(uint64_t base, uint64_t stride, uint64_t sequence, int64_t absent) {
     if (base == 0) {
@@ -32,12 +33,24 @@ oa_reference_lane oa_reference_find_lane(const oa_dispatch *dispatch, uint32_t i
     return lane;
 }
 
+/* The lane's keys as columns of the mask: from key 0 to the last that the mask has. */
+typedef struct columns {
+    int64_t begin;
+    int64_t end;
+} columns;
+
+static columns columns_of(const oa_reference_lane *lane) {
+    const int64_t offset = lane->structure->mask_by_position ? lane->kv_offset : 0;
+    return (columns){offset, smaller(offset + lane->kv_len, lane->arguments->mask_kv_len)};
+}
+
 static void mark_run(const oa_reference_lane *lane, oa_mask_run run, bool *visible) {
+    const columns keys = columns_of(lane);
     const int64_t block_kv = lane->structure->mask_block_kv;
     const int64_t begin = run.first_column * block_kv;
-    const int64_t end = smaller(begin + run.column_count * block_kv, lane->kv_len);
-    for (int64_t key = begin; key < end; key++) {
-        visible[key] = true;
+    const int64_t end = smaller(begin + run.column_count * block_kv, keys.end);
+    for (int64_t column = larger(begin, keys.begin); column < end; column++) {
+        visible[column - keys.begin] = true;
     }
 }
 
@@ -46,16 +59,18 @@ static void mark_partial(const oa_reference_lane *lane, oa_mask_partial partial,
     if (partial.tile >= lane->arguments->mask_tile_count) {
         return;
     }
+    const columns keys = columns_of(lane);
     const int64_t block_q = lane->structure->mask_block_q;
     const int64_t block_kv = lane->structure->mask_block_kv;
     const int64_t row_words = (block_kv + 31) / 32;
     const uint32_t *tiles = oa_host_pointer(lane->arguments->mask_tiles);
     const uint32_t *words = tiles + (partial.tile * block_q + row % block_q) * row_words;
     const int64_t begin = partial.column * block_kv;
-    const int64_t count = smaller(block_kv, lane->kv_len - begin);
-    for (int64_t bit = 0; bit < count; bit++) {
+    const int64_t end = smaller(begin + block_kv, keys.end);
+    for (int64_t column = larger(begin, keys.begin); column < end; column++) {
+        const int64_t bit = column - begin;
         if ((words[bit / 32] >> (bit % 32)) & 1U) {
-            visible[begin + bit] = true;
+            visible[column - keys.begin] = true;
         }
     }
 }
@@ -91,8 +106,9 @@ void oa_reference_mark_visible(const oa_reference_lane *lane, int64_t row, bool 
     for (int64_t key = 0; key < lane->kv_len; key++) {
         visible[key] = !masked;
     }
-    if (masked && lane->kv_len > 0) {
-        mark_mask(lane, row, visible);
+    const int64_t mask_row = lane->structure->mask_by_position ? row + lane->q_offset : row;
+    if (masked && mask_row >= 0 && mask_row < lane->arguments->mask_q_len) {
+        mark_mask(lane, mask_row, visible);
     }
     for (int64_t key = 0; key < lane->kv_len; key++) {
         if (!in_window(lane->arguments, row + lane->q_offset, key + lane->kv_offset)) {

@@ -292,7 +292,8 @@ typedef struct oa_plan_desc {
     bool sinks;             /* calls give sinks */
     bool dropout;           /* calls give dropout */
     bool mask;              /* calls give mask */
-    int32_t mask_block_q;   /* of the views that calls give: 16, 32, ... 1024; 128 by default */
+    bool mask_by_position; /* its rows and columns are q_pos and kv_pos; outside it all is hidden */
+    int32_t mask_block_q;  /* of the views that calls give: 16, 32, ... 1024; 128 by default */
     int32_t mask_block_kv;
     /* Divides the addresses and the batch, head and token strides of Q, K, V and the output:
      * 1, 2, 4, 8 or, by default, 16. Elements are always aligned to their own size. */
@@ -344,7 +345,7 @@ typedef struct oa_mask_view {
     uint64_t size;
     int64_t batch; /* 1 or the call's */
     int64_t heads; /* 1, the KV heads or the query heads */
-    int64_t q_len; /* the token axes of Q and K */
+    int64_t q_len; /* the token axes of Q and K; with mask_by_position, 0 to OA_MAX_LENGTH */
     int64_t kv_len;
     int32_t block_q; /* the plan's */
     int32_t block_kv;

@@ -1,6 +1,6 @@
 // The walk over an item's tiles of keys, and which keys of a tile a row sees. Tiles start at
-// multiples of TILE_KV. A mask's full runs come first, then its partial blocks. Every invocation of
-// a workgroup takes the same walk:
+// multiples of TILE_KV from the mask's first column, or else at key 0. A mask's full runs come
+// first, then its partial blocks. Every invocation of a workgroup takes the same walk:
 //
 //   KeyWalk walk = start_key_walk(item);
 //   KeyTile tile;
@@ -12,6 +12,7 @@ const int MASK_ROW_BYTES = (BLOCK_KV + 31) / 32 * 4;
 struct KeyTile {
     int first_key;
     uint bit_tile;  // of a partial block
+    int end_key;    // none is visible from here on; by position, the tile at key 0 may be short
 };
 
 struct KeyWalk {
@@ -27,15 +28,17 @@ struct KeyWalk {
 void enter_span(WorkItem item, inout KeyWalk walk, int first_key, int end_key) {
     first_key = max(first_key, item.first_key);
     walk.end_key = min(end_key, item.end_key);
-    walk.next_key = first_key < walk.end_key ? first_key / TILE_KV * TILE_KV : walk.end_key;
+    int aligned = item.mask_origin + (first_key - item.mask_origin) / TILE_KV * TILE_KV;
+    walk.next_key = first_key < walk.end_key ? aligned : walk.end_key;
 }
 
 // A view may come from an application's kernel, so any column and any count are safe here.
 void enter_blocks(WorkItem item, inout KeyWalk walk, uint first_column, uint count) {
-    uint columns = uint(item.end_key + BLOCK_KV - 1) / BLOCK_KV;
+    uint columns = uint(item.end_key - item.mask_origin + BLOCK_KV - 1) / BLOCK_KV;
     uint first = min(first_column, columns);
     uint end = first + min(count, columns - first);
-    enter_span(item, walk, int(first) * BLOCK_KV, int(end) * BLOCK_KV);
+    enter_span(item, walk, item.mask_origin + int(first) * BLOCK_KV,
+               item.mask_origin + int(end) * BLOCK_KV);
 }
 
 KeyWalk start_key_walk(WorkItem item) {
@@ -44,9 +47,12 @@ KeyWalk start_key_walk(WorkItem item) {
         enter_span(item, walk, item.first_key, item.end_key);
         return walk;
     }
+    if (BY_POSITION && item.first_key == item.end_key) {  // the mask may lack its block row
+        return walk;
+    }
     uint block_row = item.sequence * ARG(mask_batch_step) +
                      item.head / ARG(heads_per_mask_head) * ARG(mask_head_step) +
-                     item.first_row / BLOCK_Q;
+                     item.mask_row / BLOCK_Q;
     uvec4 lists = Bytes16(advance(ARG(mask_rows), block_row, 16u)).value;  // an oa_mask_row
     walk.next_run = min(lists.x, ARG(mask_run_count));
     walk.end_run = walk.next_run + min(lists.y, ARG(mask_run_count) - walk.next_run);
@@ -80,32 +86,47 @@ bool next_key_tile(WorkItem item, inout KeyWalk walk, out KeyTile tile) {
             enter_next_span(item, walk);
         }
     }
-    tile = KeyTile(walk.next_key, walk.bit_tile);
+    tile = KeyTile(walk.next_key, walk.bit_tile, item.end_key);
+    bool exists = walk.next_key < walk.end_key;
     walk.next_key += TILE_KV;
-    return tile.first_key < walk.end_key;
+    if (BY_POSITION) {
+        tile.first_key = max(tile.first_key, 0);
+        tile.end_key = min(walk.next_key, walk.end_key);
+    }
+    return exists;
 }
 
 // Whether the rows from `first_row` to `last_row` see every key of the tile.
 bool sees_whole_tile(WorkItem item, KeyTile tile, int first_row, int last_row) {
     int end_key = tile.first_key + TILE_KV;
     return tile.bit_tile == NO_BIT_TILE && tile.first_key >= last_row + item.band_first &&
-           end_key <= min(item.end_key, first_row + item.band_end);
+           end_key <= min(tile.end_key, first_row + item.band_end) &&
+           (!BY_POSITION || last_row < item.rows_in_mask);
 }
 
 uint low_bits(int count) { return count >= 32 ? ~0u : (1u << max(count, 0)) - 1; }
+
+uint tile_word(KeyTile tile, uint block_row, uint block_column) {
+    uvec2 words = advance(ARG(mask_tiles), tile.bit_tile, uint(BLOCK_Q * MASK_ROW_BYTES));
+    return Bytes4(add_bytes(words, block_row * MASK_ROW_BYTES + block_column / 32 * 4)).value;
+}
 
 // Bit n tells whether `row` sees the key `column + n` of the tile. `column` is a multiple of 32,
 // and bits past the tile mean nothing. Any row below TILE_Q is safe to ask about.
 uint visible_bits(WorkItem item, KeyTile tile, int row, int column) {
     int key = tile.first_key + column;
-    uint bits = low_bits(min(item.end_key, row + item.band_end) - key) &
+    uint bits = low_bits(min(tile.end_key, row + item.band_end) - key) &
                 ~low_bits(row + item.band_first - key);
     if (MASKED && tile.bit_tile != NO_BIT_TILE) {
-        uint block_row = uint(item.first_row + row) % BLOCK_Q;
-        uint block_column = uint(key) % BLOCK_KV;
-        uvec2 words = advance(ARG(mask_tiles), tile.bit_tile, uint(BLOCK_Q * MASK_ROW_BYTES));
-        uint offset = block_row * MASK_ROW_BYTES + block_column / 32 * 4;
-        bits &= Bytes4(add_bytes(words, offset)).value >> (block_column % 32);
+        // Rows and columns that wrap round the block are another item's, or hidden above.
+        uint block_row = uint(item.mask_row + row) % BLOCK_Q;
+        uint block_column = uint(key - item.mask_origin) % BLOCK_KV;
+        uint shift = block_column % 32;
+        uint set = tile_word(tile, block_row, block_column) >> shift;
+        if (BY_POSITION && shift != 0) {
+            set |= tile_word(tile, block_row, (block_column + 32) % BLOCK_KV) << (32 - shift);
+        }
+        bits &= set;
     }
-    return bits;
+    return !BY_POSITION || row < item.rows_in_mask ? bits : 0;
 }

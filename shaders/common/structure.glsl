@@ -20,12 +20,14 @@ layout(constant_id = 11) const int ALIBI = 0;
 layout(constant_id = 12) const int BIAS_DTYPE = 0;
 layout(constant_id = 13) const int SINKS = 0;
 layout(constant_id = 14) const int DROPOUT = 0;
+layout(constant_id = 15) const int MASK_BY_POSITION = 0;
 
 // oa_settings. A kernel's own follow from 34.
 layout(constant_id = 32) const int TILE_Q = 64;
 layout(constant_id = 33) const int TILE_KV = 64;
 
 const bool MASKED = MASK_BLOCK_Q != 0;
+const bool BY_POSITION = MASK_BY_POSITION != 0;
 const bool MODIFIED = ALIBI != 0 || BIAS_DTYPE != 0;
 // Safe to divide by, even in code that a kernel without a mask never reaches.
 const int BLOCK_Q = MASKED ? MASK_BLOCK_Q : TILE_Q;

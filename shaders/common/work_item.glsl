@@ -1,15 +1,18 @@
 // What a workgroup computes: one tile of rows of one head, over a range of keys. Kernels number
-// rows from the tile's first, and keys from the sequence's first.
+// rows from the tile's first, and keys from the sequence's first. With a mask addressed by
+// position, tiles of rows start at multiples of TILE_Q in q_pos, so a sequence's first may be
+// short.
 
 // Beyond any distance between a row and a key, yet safe to add to either.
 const int UNBOUNDED = 1 << 30;
+const int MAX_LENGTH = 1 << 29;  // OA_MAX_LENGTH
 
 struct WorkItem {
     uint sequence;
     uint head;
     uint kv_head;
     int first_row;
-    int rows;  // 1 to TILE_Q; the rest of the tile lies past the sequence
+    int rows;  // 1 to TILE_Q; the rest of the tile is not this item's
     // No row sees a key outside this range, which lies within the length. Read none from end_key
     // on.
     int first_key;
@@ -21,6 +24,9 @@ struct WorkItem {
     uvec2 centre;  // q_pos - kv_pos for row 0 and key 0, in 64 bits
     uvec2 keys;    // key 0 of this head
     uvec2 values;
+    int mask_row;      // of row 0
+    int mask_origin;   // the key of the mask's first column
+    int rows_in_mask;  // by position only: from row 0 to the mask's end
 };
 
 int sequence_value(uvec2 tensor, uvec2 stride, uint sequence, int scalar) {
@@ -44,9 +50,29 @@ uvec2 diagonal(uint sequence, int kv_len) {
     return subtract64(widen(q_offset), widen(kv_offset_of(sequence)));
 }
 
-void find_key_range(inout WorkItem item) {
+void align_rows(inout WorkItem item, int kv_len) {
+    int kv_offset = kv_offset_of(item.sequence);
+    uvec2 q_offset = add64(diagonal(item.sequence, kv_len), widen(kv_offset));
+    int aligned = item.first_row - int(q_offset.x % TILE_Q);
+    item.first_row = max(aligned, 0);
+    item.rows = min(aligned + TILE_Q, ARG(q_len)) - item.first_row;
+    item.mask_row = clamp64(add64(q_offset, widen(item.first_row)), UNBOUNDED);
+    item.mask_origin = -clamp(kv_offset, -MAX_LENGTH, MAX_LENGTH);
+}
+
+void keep_keys_in_mask(inout WorkItem item) {
+    bool has_rows = uint(item.mask_row) < uint(ARG(mask_q_len));
+    item.rows_in_mask = ARG(mask_q_len) - item.mask_row;
+    item.end_key = clamp(has_rows ? item.mask_origin + ARG(mask_kv_len) : 0, 0, item.end_key);
+    item.first_key = min(max(item.first_key, item.mask_origin), item.end_key);
+}
+
+void find_rows_and_keys(inout WorkItem item) {
     int kv_len = sequence_value(ARG(kv_lens), ARG(kv_lens_stride), item.sequence, ARG(kv_len));
     kv_len = clamp(kv_len, 0, ARG(kv_len));
+    if (BY_POSITION) {
+        align_rows(item, kv_len);
+    }
     item.centre = add64(diagonal(item.sequence, kv_len), widen(item.first_row));
     item.band_first = -UNBOUNDED;
     item.band_end = UNBOUNDED;
@@ -58,9 +84,12 @@ void find_key_range(inout WorkItem item) {
     }
     item.end_key = clamp(item.rows - 1 + item.band_end, 0, kv_len);
     item.first_key = clamp(item.band_first, 0, item.end_key);
+    if (BY_POSITION) {
+        keep_keys_in_mask(item);
+    }
 }
 
-// False for the spare workgroups of a grid that is folded over several axes.
+// False for the spare workgroups of a grid that is folded over several axes, and for an empty tile.
 // src/arguments.def gives the order of items.
 bool find_work_item(out WorkItem item) {
     uint group = gl_WorkGroupID.z * gl_NumWorkGroups.y + gl_WorkGroupID.y;
@@ -83,8 +112,10 @@ bool find_work_item(out WorkItem item) {
                              ARG(k_head_stride));
     item.values = head_address(ARG(v_base), item.sequence, ARG(v_batch_stride), item.kv_head,
                                ARG(v_head_stride));
-    find_key_range(item);
-    return true;
+    item.mask_row = item.first_row;
+    item.mask_origin = 0;
+    find_rows_and_keys(item);
+    return !BY_POSITION || item.rows > 0;
 }
 
 #define ROW_ADDRESS(tensor, item, row)                                                             \

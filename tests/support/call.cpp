@@ -38,8 +38,9 @@ void write_per_sequence(uint8_t *to, const std::vector<int32_t> &values) {
 
 HostMask build_mask(const Shape &shape, const Mask &mask) {
     const oa_mask_desc desc =
-        OA_MASK_DESC(.batch = mask.batch, .heads = mask.heads, .q_len = shape.q_len,
-                     .kv_len = shape.kv_len, .block_q = mask.built_block_q,
+        OA_MASK_DESC(.batch = mask.batch, .heads = mask.heads,
+                     .q_len = lengths_of(shape, mask).q_len,
+                     .kv_len = lengths_of(shape, mask).kv_len, .block_q = mask.built_block_q,
                      .block_kv = mask.built_block_kv);
     const auto ask = [](void *user, int32_t batch, int32_t head, int32_t q, int32_t kv) {
         return (*static_cast<Visible *>(user))(batch, head, q, kv);
@@ -64,8 +65,9 @@ MaskLists packed_lists(const Shape &shape, const Mask &mask, const oa_plan *plan
 }
 
 PlacedMask::PlacedMask(Memory &memory, const Shape &shape, const Mask &mask, const oa_plan *plan)
-    : view(OA_MASK_VIEW(.batch = mask.batch, .heads = mask.heads, .q_len = shape.q_len,
-                        .kv_len = shape.kv_len, .block_q = mask.block_q,
+    : view(OA_MASK_VIEW(.batch = mask.batch, .heads = mask.heads,
+                        .q_len = lengths_of(shape, mask).q_len,
+                        .kv_len = lengths_of(shape, mask).kv_len, .block_q = mask.block_q,
                         .block_kv = mask.block_kv)) {
     MaskLists lists = packed_lists(shape, mask, plan);
     if (mask.edit) {

@@ -43,6 +43,9 @@ void print_mask(std::ostream &text, const Mask &mask) {
     text << "\n  mask \"" << mask.name << "\" batch=" << mask.batch << " heads=" << mask.heads
          << " block=" << mask.block_q << 'x' << mask.block_kv << " built at " << mask.built_block_q
          << 'x' << mask.built_block_kv;
+    if (mask.positions) {
+        text << " positions=" << mask.positions->q_len << 'x' << mask.positions->kv_len;
+    }
     print(text, "edited", static_cast<bool>(mask.edit));
 }
 

@@ -41,8 +41,11 @@ bool is_visible(const Problem &problem, const Sequence &sequence, const RowIndex
         return true;
     }
     const Mask &mask = *problem.mask;
-    return mask.visible(at.batch % mask.batch, at.head * mask.heads / problem.shape.q_heads, at.row,
-                        key);
+    const MaskLengths lengths = lengths_of(problem.shape, mask);
+    const int64_t q = at.row + (mask.positions ? sequence.q_offset : 0);
+    const int64_t kv = key + (mask.positions ? sequence.kv_offset : 0);
+    return q >= 0 && q < lengths.q_len && kv >= 0 && kv < lengths.kv_len &&
+           mask.visible(at.batch % mask.batch, at.head * mask.heads / problem.shape.q_heads, q, kv);
 }
 
 double modified(const Problem &problem, const Sequence &sequence, const RowIndex &at, int64_t key,

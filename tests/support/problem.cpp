@@ -170,6 +170,7 @@ oa_plan_desc plan_desc_of(const Problem &problem, const char *kernel) {
     desc.alignment = alignment_of(problem);
     if (problem.mask) {
         desc.mask = true;
+        desc.mask_by_position = problem.mask->positions.has_value();
         desc.mask_block_q = problem.mask->block_q;
         desc.mask_block_kv = problem.mask->block_kv;
     }

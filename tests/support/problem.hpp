@@ -48,6 +48,11 @@ struct MaskLists {
     std::vector<uint32_t> tiles;
 };
 
+struct MaskLengths {
+    int64_t q_len;
+    int64_t kv_len;
+};
+
 struct Mask {
     std::string name;  // for failure messages
     Visible visible;
@@ -59,7 +64,12 @@ struct Mask {
     int32_t built_block_kv = block_kv;
     // Rewrites the packed lists for the kernel under test; `visible` must describe the outcome.
     std::function<void(MaskLists &)> edit{};
+    std::optional<MaskLengths> positions{};  // if given, the mask is addressed by position
 };
+
+inline MaskLengths lengths_of(const Shape &shape, const Mask &mask) {
+    return mask.positions.value_or(MaskLengths{shape.q_len, shape.kv_len});
+}
 
 struct Bias {
     Values values;  // of (batch, head, row, key), on the bias's own axes

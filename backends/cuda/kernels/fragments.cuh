@@ -111,8 +111,8 @@ public:
             own.sum += __shfl_xor_sync(ALL_LANES, own.sum, 2);
             own.top = quad_maximum(own.top);
             const i32 token = rows.first + row + 8 * half;
-            normalisers[half] =
-                own.finish(args, scoring, rows, token, lane_in_quad() == 0 && token < args.q_len);
+            normalisers[half] = own.finish(args, scoring, rows, token,
+                                           lane_in_quad() == 0 && token < rows.end(args));
             own = RowSoftmax();
         }
     }
@@ -184,7 +184,7 @@ DEVICE void store_output(const f32 (&output)[COUNT], const f32 (&normalisers)[2]
     constexpr int OCTETS = V_DIM / 8;
     UNROLL for (int half = 0; half < 2; half++) {
         const i32 token = rows.first + row + 8 * half;
-        const bool exists = token < args.q_len;
+        const bool exists = token < rows.end(args);
         const u64 address = ROW_ADDRESS(args, out, rows.sequence, rows.head, token);
         const auto pair_of = [&](int octet) {
             const int i = 4 * (octet < OCTETS ? octet : 0) + 2 * half;

@@ -4,11 +4,39 @@
 #include "work_item.cuh"
 
 constexpr bool MASKED = OA_MASK_BLOCK_Q != 0;
+constexpr bool BY_POSITION = OA_MASK_BY_POSITION;
 constexpr int BLOCK_Q = MASKED ? OA_MASK_BLOCK_Q : TILE_Q;
 constexpr int BLOCK_KV = MASKED ? OA_MASK_BLOCK_KV : TILE_KV;
 constexpr int BIT_ROW_BYTES = 4 * divide_up(BLOCK_KV, 32);
 constexpr int TILE_WORDS = divide_up(TILE_KV, 32);
 static_assert(BLOCK_Q % TILE_Q == 0 && BLOCK_KV % TILE_KV == 0, "tiles divide the mask's blocks");
+
+DEVICE u32 bits_from(i32 first) { return __funnelshift_lc(0, ~0u, max(first, 0)); }
+
+// The part of one block that a tile shows, when the mask is addressed by position. It is less than
+// the tile at a sequence's first row and key, and at the mask's last.
+struct BlockPart {
+    u16 first_row;  // in the block
+    u16 first_column;
+    u16 rows;
+    u16 columns;
+
+    DEVICE bool is_whole_tile() const { return rows == TILE_Q && columns == TILE_KV; }
+
+    // Rows and words wrap round the bit tile, whose surplus the caller has hidden.
+    DEVICE void apply(u64 bit_tile, int row, u32 (&words)[TILE_WORDS]) const {
+        const u64 line = bit_tile + u32(first_row + row) % BLOCK_Q * BIT_ROW_BYTES;
+        const auto word_at = [&](u32 word) {
+            return read_global<u32>(line + 4 * (first_column / 32u + word) % BIT_ROW_BYTES);
+        };
+        u32 low = word_at(0);
+        UNROLL for (int word = 0; word < TILE_WORDS; word++) {
+            const u32 high = word_at(word + 1);
+            words[word] &= __funnelshift_r(low, high, first_column);  // shifts modulo 32
+            low = high;
+        }
+    }
+};
 
 // Row r of the tile sees column c if lowest + r <= c <= highest + r, c < columns, and its bit is
 // set.
@@ -17,42 +45,67 @@ struct KeyTile {
     i32 columns;
     i32 lowest;
     i32 highest;
-    u64 bits;  // the word of the tile's first row and key, or 0 if all count as set
+    // The word of the tile's first row and key, or 0 if all count as set. By position it is the
+    // block's first word.
+    u64 bits;
+#if OA_MASK_BY_POSITION
+    BlockPart part;
+#endif
 
     DEVICE bool hides_any() const {
+#if OA_MASK_BY_POSITION
+        if (!part.is_whole_tile()) {
+            return true;
+        }
+#endif
         return bits != 0 || columns < TILE_KV || lowest + TILE_Q - 1 > 0 || highest < TILE_KV - 1;
     }
 
     // Bit c % 32 of word c / 32 tells whether the row sees column c.
     DEVICE void visible_columns(int row, u32 (&words)[TILE_WORDS]) const {
         const i32 begin = lowest + row;
-        const i32 end = min(highest + row + 1, columns);
+        const i32 end = min(highest + row + 1, shown_columns(row));
         UNROLL for (int word = 0; word < TILE_WORDS; word++) {
             words[word] = bits_from(begin - 32 * word) & ~bits_from(end - 32 * word);
         }
         if (MASKED && bits != 0) {
-            UNROLL for (int word = 0; word < TILE_WORDS; word++) {
-                const u32 set = read_global<u32>(bits + row * BIT_ROW_BYTES + 4 * word);
-                words[word] &= TILE_KV < 32 ? set >> first_key % BLOCK_KV % 32 : set;
-            }
+            apply_bits(row, words);
         }
     }
 
-    DEVICE static u32 bits_from(i32 first) { return __funnelshift_lc(0, ~0u, max(first, 0)); }
+#if OA_MASK_BY_POSITION
+    DEVICE i32 shown_columns(int row) const { return row < part.rows ? part.columns : 0; }
+
+    DEVICE void apply_bits(int row, u32 (&words)[TILE_WORDS]) const {
+        part.apply(bits, row, words);
+    }
+#else
+    DEVICE i32 shown_columns(int) const { return columns; }
+
+    DEVICE void apply_bits(int row, u32 (&words)[TILE_WORDS]) const {
+        UNROLL for (int word = 0; word < TILE_WORDS; word++) {
+            const u32 set = read_global<u32>(bits + row * BIT_ROW_BYTES + 4 * word);
+            words[word] &= TILE_KV < 32 ? set >> first_key % BLOCK_KV % 32 : set;
+        }
+    }
+#endif
 };
 
 // Visits the item's key range; with a mask, where it meets the full runs and then the partial
 // blocks. The lists may come from an application's kernel, so every index in them is checked.
+// Tiles start at multiples of TILE_KV from the mask's first column, or else at key 0.
 class KeyWalk {
 public:
     DEVICE void start(const Arguments &args, const WorkItem &item) {
         key_ = item.key_begin;
         span_end_ = MASKED ? key_ : item.key_end;
         span_bits_ = 0;
-        if constexpr (MASKED) {
+        if (BY_POSITION && item.key_begin >= item.key_end) {  // the mask may lack its block row
+            runs_ = partials_ = {};
+        } else if constexpr (MASKED) {
             const u32 block_row = item.rows.sequence * args.mask_batch_step +
                                   item.rows.head / args.heads_per_mask_head * args.mask_head_step +
-                                  u32(item.rows.first) / BLOCK_Q;
+                                  u32(item.mask_row) / BLOCK_Q;
             const uint4 lists = read_global<uint4>(args.mask_rows + u64(block_row) * 16);
             runs_ = Entries::clipped(lists.x, lists.y, args.mask_run_count);
             partials_ = Entries::clipped(lists.z, lists.w, args.mask_partial_count);
@@ -65,11 +118,19 @@ public:
                 return false;
             }
         }
-        tile.first_key = key_;
-        tile.columns = item.kv_len - key_;
-        tile.lowest = item.rows.first - key_ + item.lowest_shift;
-        tile.highest = item.rows.first - key_ + item.highest_shift;
-        tile.bits = span_bits_ != 0 ? span_bits_ + u32(key_) % BLOCK_KV / 32 * 4 : 0;
+        const i32 key = BY_POSITION ? max(key_, 0) : key_;
+        tile.first_key = key;
+        tile.columns = item.kv_len - key;
+        tile.lowest = item.rows.first - key + item.lowest_shift;
+        tile.highest = item.rows.first - key + item.highest_shift;
+#if OA_MASK_BY_POSITION
+        tile.bits = span_bits_;
+        tile.part = {u16(u32(item.mask_row) % BLOCK_Q), u16(u32(key - item.mask_origin) % BLOCK_KV),
+                     u16(min(args.mask_q_len - item.mask_row, TILE_Q)),
+                     u16(min(key_ + TILE_KV, span_end_) - key)};
+#else
+        tile.bits = span_bits_ != 0 ? span_bits_ + u32(key) % BLOCK_KV / 32 * 4 : 0;
+#endif
         key_ += TILE_KV;
         return true;
     }
@@ -96,7 +157,7 @@ private:
                 read_global<uint2>(args.mask_partials + u64(partials_.next++) * 8);
             set_span(item, partial.x, partial.y < args.mask_tile_count ? 1 : 0);
             span_bits_ = args.mask_tiles + u64(partial.y) * (BLOCK_Q * BIT_ROW_BYTES) +
-                         u32(item.rows.first) % BLOCK_Q * BIT_ROW_BYTES;
+                         (BY_POSITION ? 0 : u32(item.mask_row) % BLOCK_Q * BIT_ROW_BYTES);
             return true;
         }
         return false;
@@ -106,8 +167,9 @@ private:
         constexpr u32 MOST_COLUMNS = OA_MAX_LENGTH / BLOCK_KV;
         const i32 begin = min(first_column, MOST_COLUMNS) * BLOCK_KV;
         const i32 end = begin + min(column_count, MOST_COLUMNS) * BLOCK_KV;
-        key_ = max(begin, i32(u32(item.key_begin) / TILE_KV * TILE_KV));
-        span_end_ = min(end, item.key_end);
+        const i32 origin = item.mask_origin;
+        key_ = origin + max(begin, i32(u32(item.key_begin - origin) / TILE_KV * TILE_KV));
+        span_end_ = min(origin + end, item.key_end);
     }
 
     i32 key_;

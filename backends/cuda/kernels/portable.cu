@@ -192,7 +192,7 @@ private:
             RowSoftmax &softmax = softmax_[row];
             softmax.sum = line_sum(sums_[row].value);
             const i32 token = rows.first + own_row(row);
-            if (token >= args_.q_len) {
+            if (token >= rows.end(args_)) {
                 continue;
             }
 

@@ -6,10 +6,24 @@
 // Beyond any difference of a row and a key, and small enough to add to either.
 constexpr i32 UNBOUNDED = 1 << 30;
 
+// With a mask addressed by position, tiles of rows start at multiples of TILE_Q in q_pos. A
+// sequence's first tile may then be short, and its last empty.
 struct Rows {
     u32 sequence;
     u32 head;
     i32 first;
+#if OA_MASK_BY_POSITION
+    i32 own_end;
+#endif
+
+    // The item's results are for the rows of its tile before this one.
+    DEVICE i32 end([[maybe_unused]] const Arguments &args) const {
+#if OA_MASK_BY_POSITION
+        return own_end;
+#else
+        return args.q_len;
+#endif
+    }
 };
 
 struct WorkItem {
@@ -21,6 +35,9 @@ struct WorkItem {
     // The keys that some row may see.
     i32 key_begin;
     i32 key_end;
+    // Where the mask lies: its row for rows.first, and the key of its first column.
+    i32 mask_row;
+    i32 mask_origin;
 };
 
 // The address of a row of the tensor `name`.
@@ -59,6 +76,23 @@ DEVICE Rows item_rows(const Arguments &args, u32 index) {
     return {lane / args.q_heads, lane % args.q_heads, i32(row_tile * TILE_Q)};
 }
 
+#if OA_MASK_BY_POSITION
+DEVICE void align_rows(const Arguments &args, const Offsets &offsets, WorkItem &item) {
+    const i32 aligned = item.rows.first - i32(u32(offsets.q) % TILE_Q);
+    item.rows.first = max(aligned, 0);
+    item.rows.own_end = min(aligned + TILE_Q, args.q_len);
+    item.mask_row = bounded_shift(offsets.q + item.rows.first);
+    item.mask_origin = i32(max(min(-offsets.kv, i64(OA_MAX_LENGTH)), -i64(OA_MAX_LENGTH)));
+}
+
+DEVICE void keep_keys_in_mask(const Arguments &args, WorkItem &item) {
+    const bool has_rows =
+        item.rows.first < item.rows.own_end && u32(item.mask_row) < u32(args.mask_q_len);
+    item.key_begin = max(item.key_begin, item.mask_origin);
+    item.key_end = has_rows ? min(item.key_end, item.mask_origin + args.mask_kv_len) : 0;
+}
+#endif
+
 DEVICE WorkItem work_item(const Arguments &args, u32 index) {
     WorkItem item;
     item.rows = item_rows(args, index);
@@ -73,8 +107,16 @@ DEVICE WorkItem work_item(const Arguments &args, u32 index) {
     item.highest_shift =
         args.window_right < 0 ? UNBOUNDED : bounded_shift(diagonal + args.window_right);
 
-    const i32 row_end = min(item.rows.first + TILE_Q, args.q_len);
+    item.mask_row = item.rows.first;
+    item.mask_origin = 0;
+#if OA_MASK_BY_POSITION
+    align_rows(args, offsets, item);
+#endif
+    const i32 row_end = min(item.rows.first + TILE_Q, item.rows.end(args));
     item.key_begin = max(item.rows.first + item.lowest_shift, 0);
     item.key_end = min(row_end + item.highest_shift, item.kv_len);
+#if OA_MASK_BY_POSITION
+    keep_keys_in_mask(args, item);
+#endif
     return item;
 }
