@@ -45,6 +45,8 @@ __device__ unsigned __float_as_uint(float);
 __device__ float __uint_as_float(unsigned);
 __device__ float __fmul_rn(float, float);
 __device__ float __log2f(float);
+__device__ float abs(float);
+__device__ float fma(float, float, float);
 __device__ float fabsf(float);
 __device__ float fmaf(float, float, float);
 __device__ float fmaxf(float, float);
@@ -63,6 +65,7 @@ __device__ bool isnan(float);
 #define OA_SOFTCAP 1
 #define OA_ALIBI 1
 #define OA_BIAS_DTYPE BF16
+#define OA_SCORE 0
 #define OA_SINKS 1
 #define OA_DROPOUT 1
 #define OA_MASK_BLOCK_Q 128

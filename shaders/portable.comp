@@ -171,9 +171,9 @@ void score_and_hide(KeyTile tile) {
     UNROLL for (int r = 0; r < ROWS; r++) {
         UNROLL for (int k = 0; k < KEYS; k++) { levels[r][k] = level_of(scoring, levels[r][k]); }
         if (MODIFIED) {
-            RowModifier modifier = start_row_modifier(item, tile, row_of(r));
+            RowModifier modifier = start_row_modifier(item, tile, row_of(r), int(key_of(0)));
             UNROLL for (int k = 0; k < KEYS; k++) {
-                levels[r][k] = modified_score(modifier, levels[r][k], int(key_of(k)));
+                levels[r][k] = modified_score(modifier, levels[r][k], k * COLUMNS, false);
             }
         }
     }
@@ -246,7 +246,7 @@ void publish_weights(KeyTile tile, int quad) {
         vec4 weights;
         UNROLL for (int i = 0; i < 4; i++) {
             float level = levels[4 * quad + i][k];
-            weights[i] = mix(0.0, weight(scoring, level, peaks[i]), level > NO_PEAK);
+            weights[i] = mix(0.0, weight(scoring, level, peaks[i]), level != NO_PEAK);
         }
         sums += weights;
         UNROLL for (int i = 0; i < 4 && DROPOUT != 0; i++) {

@@ -2,6 +2,7 @@
 #ifndef OA_BACKEND_H
 #define OA_BACKEND_H
 
+#include "expr/score.h"
 #include "omniattn/omniattn.h"
 #include "platform.h"
 
@@ -14,6 +15,7 @@ typedef struct oa_arguments {
 #define OA_ARGUMENT(type, name) oa_##type name;
 #include "arguments.def"
 #undef OA_ARGUMENT
+    oa_u32 score_words[OA_SCORE_WORDS]; /* a kernel takes as many as its expression has */
 } oa_arguments;
 
 /* The part of a plan that compiled code depends on. Heads, causal and window are arguments instead.
@@ -35,6 +37,7 @@ typedef struct oa_structure {
     int32_t sinks;
     int32_t dropout;
     int32_t mask_by_position;
+    int32_t score; /* whether there is an expression; the program has it */
 } oa_structure;
 
 /* What a kernel may consider when it chooses its settings. Typical sizes are 0 if unknown. */
@@ -70,6 +73,7 @@ typedef struct oa_program {
     const oa_kernel *kernel;
     oa_structure structure;
     oa_settings settings;
+    oa_score *score; /* its own, or NULL */
     /* Set by compile. */
     void *native;
     uint32_t resident_groups; /* workgroups that loop over items, or 0 for a workgroup per item */

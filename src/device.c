@@ -137,6 +137,7 @@ void oa_device_close(oa_device *device) {
         oa_program *program = device->programs;
         device->programs = program->next;
         device->backend->release_program(device, program);
+        oa_score_destroy(program->score);
         free(program);
     }
     device->backend->close(device);

@@ -33,8 +33,11 @@ oa_status oa_forward(const oa_plan *plan, const oa_forward_args *args, const oa_
         own.mask = &mask;
     }
     OA_TRY(oa_forward_check_shapes(plan, &own, error));
-    OA_TRY(oa_forward_check_contents(plan, &own, error));
+    oa_score_values values;
+    OA_TRY(oa_score_bind(plan->program->score, &plan->score_names, &own, &values, error));
+    OA_TRY(oa_forward_check_contents(plan, &own, &values, error));
     oa_call call;
     oa_forward_lower(plan, &own, &call);
+    oa_forward_lower_score(&values, &call);
     return oa_target_send(plan->device, target, &call, &own.workspace, error);
 }

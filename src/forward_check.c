@@ -326,7 +326,19 @@ static oa_status check_disjoint(const operand *written, const operand *other, oa
                       same ? "itself" : other->name);
 }
 
-static oa_status check_memory(const oa_plan *plan, const oa_forward_args *args, oa_error *error) {
+static oa_status check_apart_from_inputs(const operand *written, const oa_score_values *values,
+                                         oa_error *error) {
+    for (uint32_t slot = 0; slot < values->count; slot++) {
+        const operand input = {values->of_slot[slot]->name, values->of_slot[slot]->tensor, 0};
+        if (!oa_tensor_is_empty(&input.tensor)) {
+            OA_TRY(check_disjoint(written, &input, error));
+        }
+    }
+    return OA_OK;
+}
+
+static oa_status check_memory(const oa_plan *plan, const oa_forward_args *args,
+                              const oa_score_values *values, oa_error *error) {
     const oa_mask_view mask = args->mask != NULL ? *args->mask : (oa_mask_view){0};
     const operand all[] = {
         {"q", args->q, HEAD_ROWS},
@@ -362,12 +374,15 @@ static oa_status check_memory(const oa_plan *plan, const oa_forward_args *args, 
         for (size_t other = 0; other < count && (used[i]->roles & WRITTEN); other++) {
             OA_TRY(check_disjoint(used[i], used[other], error));
         }
+        if (used[i]->roles & WRITTEN) {
+            OA_TRY(check_apart_from_inputs(used[i], values, error));
+        }
     }
     return OA_OK;
 }
 
 oa_status oa_forward_check_contents(const oa_plan *plan, const oa_forward_args *args,
-                                    oa_error *error) {
+                                    const oa_score_values *values, oa_error *error) {
     const oa_problem *problem = &plan->problem;
     OA_TRY(check_parameters(problem, args, error));
     OA_TRY(check_modifiers(problem, args, error));
@@ -376,5 +391,5 @@ oa_status oa_forward_check_contents(const oa_plan *plan, const oa_forward_args *
     if (args->mask != NULL) {
         OA_TRY(check_mask(problem, args, error));
     }
-    return check_memory(plan, args, error);
+    return check_memory(plan, args, values, error);
 }

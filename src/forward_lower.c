@@ -153,3 +153,13 @@ void oa_forward_lower(const oa_plan *plan, const oa_forward_args *args, oa_call 
     }
     schedule(plan, args, call);
 }
+
+void oa_forward_lower_score(const oa_score_values *values, oa_call *call) {
+    for (size_t i = 0; i < call->count; i++) {
+        const oa_score *score = call->dispatches[i].program->score;
+        oa_arguments *to = &call->dispatches[i].arguments;
+        if (score != NULL) {
+            oa_score_write_words(score, values->of_slot, to->scale, to->score_words);
+        }
+    }
+}

@@ -14,7 +14,8 @@ static oa_status find_or_compile(oa_device *device, const oa_program *wanted,
     for (const oa_program *program = device->programs; program != NULL; program = program->next) {
         if (program->kernel == wanted->kernel &&
             memcmp(&program->structure, &wanted->structure, sizeof wanted->structure) == 0 &&
-            memcmp(&program->settings, &wanted->settings, sizeof wanted->settings) == 0) {
+            memcmp(&program->settings, &wanted->settings, sizeof wanted->settings) == 0 &&
+            oa_score_equal(program->score, wanted->score)) {
             *found = program;
             return OA_OK;
         }
@@ -38,10 +39,10 @@ static oa_status find_or_compile(oa_device *device, const oa_program *wanted,
     return OA_OK;
 }
 
-static oa_status try_kernel(oa_plan *plan, const oa_kernel *kernel, const char *settings,
-                            oa_error *error) {
+static oa_status try_kernel(oa_plan *plan, oa_score *score, const oa_kernel *kernel,
+                            const char *settings, oa_error *error) {
     oa_device *device = plan->device;
-    oa_program wanted = {.kernel = kernel, .structure = plan->problem.structure};
+    oa_program wanted = {.kernel = kernel, .structure = plan->problem.structure, .score = score};
     OA_TRY(oa_settings_parse(kernel, settings, &wanted.settings, error));
     if (kernel->available != NULL) {
         OA_TRY(kernel->available(device, error));
@@ -54,13 +55,15 @@ static oa_status try_kernel(oa_plan *plan, const oa_kernel *kernel, const char *
     return find_or_compile(device, &wanted, &plan->program, error);
 }
 
-static oa_status choose_named(oa_plan *plan, const oa_plan_desc *desc, oa_error *error) {
+static oa_status choose_named(oa_plan *plan, oa_score *score, const oa_plan_desc *desc,
+                              oa_error *error) {
     const oa_backend_table *backend = plan->device->backend;
     char known[256] = "";
     for (const oa_kernel *const *kernel = backend->kernels; *kernel != NULL; kernel++) {
         if (strcmp((*kernel)->name, desc->kernel) == 0) {
             oa_error reason = {0};
-            const oa_status status = try_kernel(plan, *kernel, desc->kernel_settings, &reason);
+            const oa_status status =
+                try_kernel(plan, score, *kernel, desc->kernel_settings, &reason);
             if (status != OA_OK) {
                 return OA_FAIL(error, status, "kernel %s cannot run this plan: %s", desc->kernel,
                                reason.message);
@@ -75,12 +78,12 @@ static oa_status choose_named(oa_plan *plan, const oa_plan_desc *desc, oa_error 
                           oa_backend_name(backend->id), known);
 }
 
-static oa_status choose_fastest(oa_plan *plan, oa_error *error) {
+static oa_status choose_fastest(oa_plan *plan, oa_score *score, oa_error *error) {
     oa_status status = OA_ERROR_UNSUPPORTED;
     for (const oa_kernel *const *kernel = plan->device->backend->kernels; *kernel != NULL;
          kernel++) {
         oa_error reason = {0};
-        status = try_kernel(plan, *kernel, NULL, &reason);
+        status = try_kernel(plan, score, *kernel, NULL, &reason);
         if (status == OA_OK) {
             return OA_OK;
         }
@@ -109,11 +112,16 @@ oa_status oa_plan_create(oa_device *device, const oa_plan_desc *desc, oa_plan **
     }
     oa_plan chosen = {.device = device};
     OA_TRY(oa_problem_from_desc(&own, &chosen.problem, error));
+    oa_score *score = NULL;
+    OA_TRY(oa_score_from_desc(&own, &score, &chosen.score_names, error));
 
     oa_mutex_lock(&device->compile_lock);
-    const oa_status status =
-        own.kernel != NULL ? choose_named(&chosen, &own, error) : choose_fastest(&chosen, error);
+    const oa_status status = own.kernel != NULL ? choose_named(&chosen, score, &own, error)
+                                                : choose_fastest(&chosen, score, error);
     oa_mutex_unlock(&device->compile_lock);
+    if (status != OA_OK || chosen.program->score != score) { /* a new program has taken it */
+        oa_score_destroy(score);
+    }
     OA_TRY(status);
 
     *plan = malloc(sizeof **plan);

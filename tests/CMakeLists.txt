@@ -38,6 +38,9 @@ target_sources(omniattn_tests PRIVATE
   positions_test.cpp
   random_test.cpp
   reuse_test.cpp
+  score_errors_test.cpp
+  score_property_test.cpp
+  score_test.cpp
   shapes_test.cpp
   mask_test.cpp)
 if(OMNIATTN_VULKAN)

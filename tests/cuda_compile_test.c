@@ -9,6 +9,7 @@
 #include "../backends/cuda/device.h"
 #include "../backends/cuda/kernel.h"
 #include "problem.h"
+#include "score_inputs.h"
 #include "settings.h"
 
 enum { SKIPPED = 77, NEWEST_DRIVER = 13, HOPPER_SHARED_BYTES = 232448 };
@@ -25,7 +26,26 @@ typedef struct test_case {
 #define PORTABLE(name, sm, ...) {name, &oa_cuda_portable, sm, {.q_heads = 1, __VA_ARGS__}}
 #define F32_QUERIES .dtype = OA_F32, .k_dtype = OA_F16, .v_dtype = OA_F16, .compute_dtype = OA_F16
 #define BY_POSITION .mask = true, .mask_by_position = true
+#define SCORE(text) .score = (text), .score_inputs = inputs, .score_input_count = sizeof inputs / sizeof *inputs
 /* clang-format on */
+
+static const oa_expr_input inputs[] = {
+    {.name = "cap", .scalar_dtype = OA_F32},
+    {.name = "n", .scalar_dtype = OA_I32},
+    {.name = "on", .scalar_dtype = OA_BOOL},
+    {.name = "slopes", .tensor = {.dtype = OA_F32, .rank = 1}},
+    {.name = "table", .tensor = {.dtype = OA_F16, .rank = 2}},
+    {.name = "flags", .tensor = {.dtype = OA_BOOL, .rank = 1}},
+    {.name = "bytes", .tensor = {.dtype = OA_I8, .rank = 1}},
+    {.name = "tiny", .tensor = {.dtype = OA_F8_E4M3, .rank = 1}},
+    {.name = "wide", .tensor = {.dtype = OA_F64, .rank = 4}},
+};
+
+static const char every_operation[] =
+    "i = (q * kv // n % 7 << n >> kv) ^ ~bytes[kv] | -abs(q_pos) & min(b, kv_pos);"
+    "x = exp(score) + exp2(score) + log(score) + log2(score) + sqrt(score) + tanh(score);"
+    "y = sigmoid(x) + erf(x) + pow(x, cap) + sin(x) / cos(x) + x // cap + x % cap + floor(x);"
+    "on && !flags[int(y)] || y <= 1 ? max(tiny[i], wide[b, h, q, i]) / sqrt(score) : -inf";
 
 /* Each row of hopper's tuning table, and each feature at the head sizes that leave least room. */
 static const test_case cases[] = {
@@ -46,6 +66,13 @@ static const test_case cases[] = {
     HOPPER("d128-bias", .dtype = OA_F16, .bias_dtype = OA_F32, .qk_dim = 128),
     HOPPER("d256-everything", .dtype = OA_BF16, .bias_dtype = OA_BF16, .qk_dim = 256,
            .softcap = true, .alibi = true, .sinks = true, .dropout = true, .mask = true),
+    HOPPER("d128-alibi-expr", .dtype = OA_F16, .qk_dim = 128,
+           SCORE("score - slopes[h] * abs(q_pos - kv_pos)")),
+    HOPPER("d128-softcap-expr", .dtype = OA_F16, .qk_dim = 128, SCORE("cap * tanh(score / cap)")),
+    HOPPER("d256-table-expr", .dtype = OA_BF16, .qk_dim = 256, .mask = true,
+           SCORE("score + table[h, q_pos - kv_pos + n]")),
+    PORTABLE("every-operation", 75, .dtype = OA_F32, .bias_dtype = OA_F32, .qk_dim = 8,
+             .mask = true, .mask_block_q = 16, .mask_block_kv = 16, SCORE(every_operation)),
     HOPPER("d256-mask64", .dtype = OA_F16, .qk_dim = 256, .mask = true, .mask_block_q = 64),
     HOPPER("d128-position", .dtype = OA_F16, .qk_dim = 128, BY_POSITION),
     HOPPER("d256-position-softcap", .dtype = OA_F16, .qk_dim = 256, .softcap = true, BY_POSITION),
@@ -63,6 +90,10 @@ static oa_status choose_program(const test_case *test, oa_program *program, oa_e
     oa_problem problem;
     oa_status status = oa_problem_from_desc(&test->desc, &problem, error);
     *program = (oa_program){.kernel = &test->kernel->base, .structure = problem.structure};
+    oa_score_names names;
+    if (status == OA_OK) {
+        status = oa_score_from_desc(&test->desc, &program->score, &names, error);
+    }
     if (status == OA_OK) {
         status = oa_settings_parse(program->kernel, NULL, &program->settings, error);
     }
@@ -114,6 +145,7 @@ static bool passes(const oa_nvrtc *nvrtc, const test_case *test, const char *cub
         puts(cubin.log);
     }
     oa_cubin_free(&cubin);
+    oa_score_destroy(program.score);
     return fault == NULL;
 }
 

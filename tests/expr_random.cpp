@@ -4,11 +4,14 @@
 #include <cmath>
 #include <cstdio>
 #include <cstring>
+#include <utility>
 
 namespace expr_test {
 namespace {
 
 // ---- The language's arithmetic ----
+
+thread_local bool has_unpromised_case = false;
 
 double wrap(int64_t value) { return static_cast<int32_t>(value); }
 
@@ -28,12 +31,18 @@ float real_modulo(float x, float y) {
 }
 
 float real_floored(float x, float y) {
+    has_unpromised_case |= std::isfinite(x / y) && std::abs(x / y) > 0x1p24F;
     return static_cast<float>(std::floor(static_cast<double>(x) / y));
 }
 
 // Of two zeros, std::fmin and std::fmax may give either; the language gives the second.
-float real_min(float x, float y) { return x == y ? y : std::fmin(x, y); }
-float real_max(float x, float y) { return x == y ? y : std::fmax(x, y); }
+float tied(float x, float y) {
+    has_unpromised_case |= std::signbit(x) != std::signbit(y);
+    return y;
+}
+
+float real_min(float x, float y) { return x == y ? tied(x, y) : std::fmin(x, y); }
+float real_max(float x, float y) { return x == y ? tied(x, y) : std::fmax(x, y); }
 
 // In a form, X and Y stand for the operands.
 template <typename T>
@@ -62,6 +71,7 @@ const std::vector<Operation<I>> on_integers = {
     {"abs(X)", [](I x, I) { return std::abs(x); }},
 };
 
+constexpr size_t exact_on_reals = 12;  // they come first
 const std::vector<Operation<float>> on_reals = {
     {"(X + Y)", [](float x, float y) { return x + y; }},
     {"(X - Y)", [](float x, float y) { return x - y; }},
@@ -71,15 +81,15 @@ const std::vector<Operation<float>> on_reals = {
     {"(X % Y)", real_modulo},
     {"min(X, Y)", real_min},
     {"max(X, Y)", real_max},
-    {"pow(X, Y)", [](float x, float y) { return std::pow(x, y); }},
     {"(-X)", [](float x, float) { return -x; }},
     {"abs(X)", [](float x, float) { return std::abs(x); }},
     {"floor(X)", [](float x, float) { return std::floor(x); }},
+    {"sqrt(X)", [](float x, float) { return std::sqrt(x); }},
+    {"pow(X, Y)", [](float x, float y) { return std::pow(x, y); }},
     {"exp(X)", [](float x, float) { return std::exp(x); }},
     {"exp2(X)", [](float x, float) { return std::exp2(x); }},
     {"log(X)", [](float x, float) { return std::log(x); }},
     {"log2(X)", [](float x, float) { return std::log2(x); }},
-    {"sqrt(X)", [](float x, float) { return std::sqrt(x); }},
     {"tanh(X)", [](float x, float) { return std::tanh(x); }},
     {"sigmoid(X)", [](float x, float) { return 1 / (1 + std::exp(-x)); }},
     {"erf(X)", [](float x, float) { return std::erf(x); }},
@@ -117,6 +127,9 @@ Term combine(const Operation<T> &operation, const Term &x, const Term &y) {
                 if constexpr (std::is_same_v<T, I>) {
                     return wrap(result);
                 } else {
+                    if constexpr (std::is_same_v<T, float>) {
+                        has_unpromised_case |= std::fpclassify(result) == FP_SUBNORMAL;
+                    }
                     return result;
                 }
             }};
@@ -171,8 +184,10 @@ void store(unsigned char *to, oa_dtype dtype, double value) {
 
 }  // namespace
 
-Generator::Generator(uint64_t seed)
-    : random_(seed), desc_(OA_MASK_DESC()), is_diagonal_(random_.one_in(5)) {
+bool Generator::met_unpromised_case() { return std::exchange(has_unpromised_case, false); }
+
+Generator::Generator(uint64_t seed, bool is_exact)
+    : random_(seed), desc_(OA_MASK_DESC()), is_exact_(is_exact), is_diagonal_(random_.one_in(5)) {
     const bool has_lanes = random_.one_in(5);
     const int longest = has_lanes ? 40 : random_.one_in(10) ? 150 : 50;
     desc_.batch = has_lanes ? random_.between(1, 3) : 1;
@@ -207,7 +222,8 @@ double Generator::any_integer() {
 double Generator::any_real() {
     const float sign = random_.one_in(3) ? -1 : 1;
     if (random_.one_in(3)) {
-        return sign * random_.pick({0.0F, 0.0F, INFINITY, INFINITY, NAN, 1e-42F, 1e37F, 3e9F});
+        const float tiny = is_exact_ ? 1e-30F : 1e-42F;
+        return sign * random_.pick({0.0F, 0.0F, INFINITY, INFINITY, NAN, tiny, 1e37F, 3e9F});
     }
     return sign * static_cast<float>(random_.between(1, 12)) /
            random_.pick({1.0F, 1.0F, 4.0F, 70.0F});
@@ -350,8 +366,9 @@ Term Generator::real(int depth) {
     if (random_.one_in(4)) {
         std::swap(x, y);
     }
+    const size_t operation = random_.bits() % (is_exact_ ? exact_on_reals : on_reals.size());
     return perhaps_defined(kind == 2 ? choice(boolean(depth - 1), x, y)
-                                     : combine_any(random_, on_reals, x, y));
+                                     : combine(on_reals[operation], x, y));
 }
 
 // Mostly with a value that the term takes somewhere, so that the mask has an edge.

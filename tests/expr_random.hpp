@@ -7,13 +7,12 @@
 #include <list>
 
 #include "expr_support.hpp"
+#include "support/problem.hpp"
 #include "support/random.hpp"
 
 namespace expr_test {
 
-struct Point {
-    int64_t b, h, q, kv, q_pos, kv_pos;
-};
+using oa_test::Point;
 
 // A double holds every bool, int32 and f32 exactly.
 struct Term {
@@ -23,7 +22,8 @@ struct Term {
 
 class Generator {
 public:
-    explicit Generator(uint64_t seed);
+    // `is_exact` leaves out the functions whose last bits differ between devices.
+    explicit Generator(uint64_t seed, bool is_exact = false);
 
     [[nodiscard]] const oa_mask_desc &desc() const { return desc_; }
     [[nodiscard]] const Inputs &inputs() const { return inputs_; }
@@ -31,10 +31,17 @@ public:
 
     Term mask();
 
-private:
+    // Parts of an expression, which must start with the definitions.
     Term boolean(int depth);
     Term integer(int depth);
     Term real(int depth);
+    [[nodiscard]] const std::string &definitions() const { return definitions_; }
+
+    // Whether evaluations since the last call met what a GPU need not match: a subnormal number,
+    // the min or max of two zeros, or a floored quotient beyond 2^24.
+    static bool met_unpromised_case();
+
+private:
     Term integer_leaf();
     Term linear();
     Term comparison(int depth);
@@ -48,6 +55,7 @@ private:
     oa_mask_desc desc_;
     Inputs inputs_;
     std::string definitions_;
+    bool is_exact_;
     bool is_diagonal_;  // q and kv appear only in differences, or nearly
     std::list<std::string> names_;
     std::list<std::vector<unsigned char>> memory_;

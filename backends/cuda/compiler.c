@@ -6,6 +6,7 @@
 
 #include "embedded.h"
 #include "error.h"
+#include "expr/emit.h"
 #include "kernel.h"
 
 extern const oa_embedded_file oa_cuda_sources[];
@@ -55,7 +56,7 @@ static void define(char *source, const char *name, int32_t value) {
     oa_append(source, SOURCE_BYTES, " %d\n", value);
 }
 
-/* All that is generated: the structure and settings as macros, in front of the kernel's file. */
+/* The structure and settings as macros, in front of the kernel's file. */
 static void write_instantiation(const oa_program *program, char *source) {
     const oa_structure *structure = &program->structure;
     const int32_t *settings = program->settings.value;
@@ -77,6 +78,9 @@ static void write_instantiation(const oa_program *program, char *source) {
     define(source, "mask_block_q", structure->mask_block_q);
     define(source, "mask_block_kv", structure->mask_block_kv);
     define(source, "mask_by_position", structure->mask_by_position);
+    define(source, "score", structure->score);
+    define(source, "score_word_count",
+           program->score != NULL ? (int32_t)program->score->word_count : 0);
     define(source, "shared_bytes",
            (int32_t)kernel->block(structure, &program->settings).shared_bytes);
     define(source, "tile_q", settings[OA_TILE_Q]);
@@ -87,9 +91,10 @@ static void write_instantiation(const oa_program *program, char *source) {
     oa_append(source, SOURCE_BYTES, "#include \"%s.cu\"\n", kernel->base.name);
 }
 
-static oa_status compile_unit(const oa_nvrtc *nvrtc, void *unit, const char *target,
+static oa_status compile_unit(const oa_nvrtc *nvrtc, void *unit, const char *target, bool may_fuse,
                               oa_cubin *cubin, oa_error *error) {
-    const char *const options[] = {target, "--std=c++17", "--ptxas-options=-v"};
+    const char *const options[] = {target, "--std=c++17", "--ptxas-options=-v",
+                                   may_fuse ? "--fmad=true" : "--fmad=false"};
     const int result = nvrtc->nvrtcCompileProgram(unit, sizeof options / sizeof *options, options);
     size_t log_bytes = 0;
     nvrtc->nvrtcGetProgramLogSize(unit, &log_bytes);
@@ -115,24 +120,32 @@ static oa_status compile_unit(const oa_nvrtc *nvrtc, void *unit, const char *tar
 oa_status oa_nvrtc_compile(const oa_nvrtc *nvrtc, const oa_program *program, int architecture,
                            oa_cubin *cubin, oa_error *error) {
     *cubin = (oa_cubin){0};
-    const char *names[MOST_SOURCES];
-    const char *texts[MOST_SOURCES];
-    int count = 0;
-    for (; count < MOST_SOURCES && oa_cuda_sources[count].name != NULL; count++) {
-        names[count] = oa_cuda_sources[count].name;
-        texts[count] = oa_cuda_sources[count].data;
+    char *steps = NULL;
+    if (program->score != NULL) {
+        OA_TRY(oa_score_emit(program->score, &steps, error));
+    }
+    const char *names[MOST_SOURCES] = {OA_SCORE_SOURCE_NAME};
+    const char *texts[MOST_SOURCES] = {steps != NULL ? steps : ""};
+    int count = 1;
+    for (const oa_embedded_file *file = oa_cuda_sources; count < MOST_SOURCES && file->name != NULL;
+         file++, count++) {
+        names[count] = file->name;
+        texts[count] = file->data;
     }
     char source[SOURCE_BYTES];
     write_instantiation(program, source);
     void *unit = NULL;
     const int result = nvrtc->nvrtcCreateProgram(&unit, source, "omniattn.cu", count, texts, names);
+    free(steps);
     if (result != 0) {
         return OA_FAIL(error, OA_ERROR_COMPILE, "nvrtcCreateProgram failed (%d)", result);
     }
     char target[64];
     snprintf(target, sizeof target, "--gpu-architecture=sm_%d%s", architecture,
              oa_cuda_kernel_of(program)->architecture_suffix);
-    const oa_status status = compile_unit(nvrtc, unit, target, cubin, error);
+    /* An expression says where it fuses, since its roundings are part of its meaning. */
+    const oa_status status =
+        compile_unit(nvrtc, unit, target, program->score == NULL, cubin, error);
     nvrtc->nvrtcDestroyProgram(&unit);
     return status;
 }

@@ -127,7 +127,7 @@ static bool suits(const tuning *row, const oa_problem *problem) {
     const bool idles_a_consumer =
         rows != 0 && rows + CONSUMER_ROWS <= row->settings.value[OA_TILE_Q];
     const bool works_on_scores = structure->softcap || structure->alibi || structure->dropout ||
-                                 structure->bias_dtype != OA_DTYPE_NONE;
+                                 structure->score || structure->bias_dtype != OA_DTYPE_NONE;
     return structure->qk_dim <= row->most_qk_dim && structure->v_dim <= row->most_v_dim &&
            !(row->fills_registers && works_on_scores) && !idles_a_consumer;
 }

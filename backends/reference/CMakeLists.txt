@@ -1,4 +1,6 @@
 target_sources(omniattn_objects PRIVATE
   device.c
   forward.c
-  modifiers.c visibility.c)
+  modifiers.c
+  score.c
+  visibility.c)

@@ -6,6 +6,7 @@
 #include "error.h"
 #include "floats.h"
 #include "modifiers.h"
+#include "score.h"
 #include "tensor.h"
 #include "visibility.h"
 
@@ -13,10 +14,11 @@ static const double LOG2_E = 1.4426950408889634;
 
 /* A lane's keys and values in f64, and room for one row of scores. */
 typedef struct scratch {
-    double *keys;   /* [kv_len][qk_dim] */
-    double *values; /* [kv_len][v_dim] */
-    double *scores; /* [kv_len] */
-    bool *visible;  /* [kv_len] */
+    const oa_score *expression; /* or NULL */
+    double *keys;               /* [kv_len][qk_dim] */
+    double *values;             /* [kv_len][v_dim] */
+    double *scores;             /* [kv_len] */
+    bool *visible;              /* [kv_len] */
 } scratch;
 
 /* In base e. Both are -inf for a row that sees no key and has no sink. */
@@ -87,6 +89,9 @@ static double score_keys(const oa_reference_lane *lane, int64_t row, const doubl
             score = cap * tanh(score / cap);
         }
         score = oa_reference_modify(lane, row, key, score);
+        if (memory->expression != NULL && score != -INFINITY) {
+            score = oa_reference_score(memory->expression, lane, row, key, score);
+        }
         memory->visible[key] = score != -INFINITY;
         memory->scores[key] = score;
         maximum = fmax(maximum, score);
@@ -169,6 +174,7 @@ oa_status oa_reference_forward(const oa_dispatch *dispatch, oa_error *error) {
     const oa_arguments *args = &dispatch->arguments;
     const size_t keys = (size_t)args->kv_len + 1; /* calloc may give NULL for no bytes */
     const scratch memory = {
+        .expression = dispatch->program->score,
         .keys = calloc(keys, (size_t)structure->qk_dim * sizeof(double)),
         .values = calloc(keys, (size_t)structure->v_dim * sizeof(double)),
         .scores = calloc(keys, sizeof(double)),

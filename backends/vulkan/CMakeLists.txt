@@ -6,6 +6,7 @@ omniattn_split_arguments(pushed_bytes)
 omniattn_shader(portable portable.comp)
 include(matrix.cmake)
 omniattn_embed(oa_vk_shaders ${spirv_files})
+include(Compiler.cmake)
 
 omniattn_rename_volk(${CMAKE_CURRENT_BINARY_DIR}/volk/volk_names.h)
 

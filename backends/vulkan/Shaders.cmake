@@ -33,12 +33,17 @@ function(omniattn_split_arguments pushed_bytes)
 endfunction()
 
 # omniattn_shader(NAME SOURCE [VULKAN 1.3] [DEFINES NAME=VALUE...]) compiles shaders/SOURCE, by
-# default for Vulkan 1.2, validates it, and adds NAME to the list `spirv_files`.
+# default for Vulkan 1.2, validates it, and adds NAME to the list `spirv_files`. The list
+# `recipe_files` gets what compiler.c needs to compile it again.
 function(omniattn_shader name source)
   cmake_parse_arguments(PARSE_ARGV 2 shader "" VULKAN DEFINES)
   if(NOT shader_VULKAN)
     set(shader_VULKAN 1.2)
   endif()
+  list(TRANSFORM shader_DEFINES REPLACE "^([^=]+)=(.*)$" "#define \\1 \\2\n" OUTPUT_VARIABLE macros)
+  list(JOIN macros "" macros)
+  file(GENERATE OUTPUT ${shader_binary_dir}/${name}.recipe CONTENT "${source}\n${macros}")
+  set(recipe_files ${recipe_files} ${shader_binary_dir}/${name}.recipe PARENT_SCOPE)
   list(TRANSFORM shader_DEFINES PREPEND -D)
   set(output ${shader_binary_dir}/${name}.spv)
   add_custom_command(

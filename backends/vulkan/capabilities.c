@@ -171,6 +171,7 @@ oa_status oa_vk_read_capabilities(oa_device *device, const oa_vk_requirements *e
         .driver_id = has.v12.driverID,
         .driver_version = has.core.properties.driverVersion,
         .is_software = has.core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU,
+        .preserves_infinities = has.v12.shaderSignedZeroInfNanPreserveFloat32,
         .float16 = enabled->v12.shaderFloat16,
         .int16 = enabled->core.features.shaderInt16,
         .memory_model = enabled->v12.vulkanMemoryModel,

@@ -47,6 +47,7 @@ typedef struct oa_vk_capabilities {
     bool int16;        /* shaderInt16 */
     bool memory_model; /* vulkanMemoryModel */
     bool pipeline_statistics;
+    bool preserves_infinities; /* shaderSignedZeroInfNanPreserveFloat32 */
 
     /* Both lists are empty without matrix units, or without float16 and the memory model. */
     uint32_t matrix_shape_count;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "compiler.h"
 #include "instance.h"
 #include "pipeline.h"
 #include "queue.h"
@@ -109,6 +110,7 @@ void oa_vk_close(oa_device *device) {
     }
     oa_vk_instance_destroy(vk);
     oa_mutex_destroy(&vk->allocation_lock);
+    oa_vk_compiler_close(vk);
     free(vk->matrix_state);
     free(vk);
     device->native = NULL;

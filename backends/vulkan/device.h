@@ -49,7 +49,8 @@ typedef struct oa_vk_device {
     uint32_t allocation_count;
     VkPipelineLayout layout; /* of every pipeline: push constants and nothing else */
     oa_vk_queue queue;
-    void *matrix_state; /* the matrix kernel's, from malloc; freed with the device */
+    struct oa_glslang *glslang; /* NULL until a plan needs it */
+    void *matrix_state;         /* the matrix kernel's, from malloc; freed with the device */
 } oa_vk_device;
 
 static inline oa_vk_device *oa_vk(const oa_device *device) {

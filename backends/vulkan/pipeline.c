@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "compiler.h"
 #include "embedded.h"
 #include "queue.h"
 #include "record.h"
@@ -47,17 +48,28 @@ static VkSpecializationInfo specialize(const oa_vk_pipeline_desc *desc, constant
                                   .pData = table->values};
 }
 
-static oa_status create_module(const oa_vk_device *vk, const char *shader, VkShaderModule *module,
-                               oa_error *error) {
+static oa_status module_from(const oa_vk_device *vk, const void *code, size_t bytes,
+                             VkShaderModule *module, oa_error *error) {
+    const VkShaderModuleCreateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = bytes, .pCode = code};
+    return oa_vk_check(vk->call.CreateShaderModule(vk->handle, &info, NULL, module),
+                       "vkCreateShaderModule", error);
+}
+
+static oa_status create_module(oa_vk_device *vk, const oa_vk_pipeline_desc *desc,
+                               VkShaderModule *module, oa_error *error) {
+    const char *shader = desc->shader;
+    if (desc->program != NULL && desc->program->score != NULL) {
+        oa_spirv spirv;
+        OA_TRY(oa_vk_compile_scored(vk, shader, desc->program->score, &spirv, error));
+        const oa_status status = module_from(vk, spirv.words, spirv.bytes, module, error);
+        free(spirv.words);
+        return status;
+    }
     const size_t length = strlen(shader);
     for (const oa_embedded_file *file = oa_vk_shaders; file->name != NULL; file++) {
         if (strncmp(file->name, shader, length) == 0 && strcmp(file->name + length, ".spv") == 0) {
-            const VkShaderModuleCreateInfo info = {
-                .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                .codeSize = file->bytes,
-                .pCode = file->data};
-            return oa_vk_check(vk->call.CreateShaderModule(vk->handle, &info, NULL, module),
-                               "vkCreateShaderModule", error);
+            return module_from(vk, file->data, file->bytes, module, error);
         }
     }
     return OA_UNSUPPORTED(error, "this build has no shader named %s", shader);
@@ -97,7 +109,7 @@ static oa_status compile(const oa_vk_device *vk, const oa_vk_pipeline_desc *desc
 
 oa_status oa_vk_pipeline_create(oa_device *device, const oa_vk_pipeline_desc *desc,
                                 oa_vk_pipeline **pipeline, oa_error *error) {
-    const oa_vk_device *vk = oa_vk(device);
+    oa_vk_device *vk = oa_vk(device);
     *pipeline = NULL;
     if (desc->derived_count > OA_VK_MAX_DERIVED) {
         return OA_UNSUPPORTED(error, "the shader %s has %u derived constants, and the limit is %d",
@@ -105,7 +117,7 @@ oa_status oa_vk_pipeline_create(oa_device *device, const oa_vk_pipeline_desc *de
     }
     VkShaderModule module = VK_NULL_HANDLE;
     VkPipeline handle = VK_NULL_HANDLE;
-    OA_TRY(create_module(vk, desc->shader, &module, error));
+    OA_TRY(create_module(vk, desc, &module, error));
     const oa_status status = compile(vk, desc, module, &handle, error);
     vk->call.DestroyShaderModule(vk->handle, module, NULL);
     OA_TRY(status);

@@ -64,8 +64,11 @@ static void record_dispatch(const oa_vk_device *vk, VkCommandBuffer commands,
     push_constants constants = {.stored_address = workspace->address};
     memcpy(constants.arguments, arguments, sizeof constants.arguments);
 
+    const oa_score *score = dispatch->program->score;
+    const size_t unused_words = OA_SCORE_WORDS - (score != NULL ? score->word_count : 0);
     vk->call.CmdUpdateBuffer(commands, oa_vk_buffer_of(workspace), workspace->native_offset,
-                             OA_VK_STORED_ARGUMENT_BYTES, arguments + sizeof constants.arguments);
+                             OA_VK_STORED_ARGUMENT_BYTES - unused_words * sizeof(uint32_t),
+                             arguments + sizeof constants.arguments);
     oa_vk_record_barrier(vk, commands);
     oa_vk_record_launch(vk, commands, dispatch->program->native, &constants, sizeof constants,
                         dispatch->groups);

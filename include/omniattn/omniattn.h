@@ -255,6 +255,11 @@ OA_API oa_status oa_recording_run(oa_recording *recording, double *seconds, oa_e
 #define OA_MAX_EXPR_BYTES 65536
 #define OA_MAX_EXPR_NESTING 256
 
+/* Further limits of a score expression. */
+#define OA_MAX_SCORE_INPUTS 32
+#define OA_MAX_SCORE_NAME 63   /* characters in an input's name */
+#define OA_MAX_SCORE_TERMS 256 /* distinct values and operations */
+
 /* A name that an expression may use, for a scalar or for a tensor. This struct never grows.
  *     {.name = "width", .scalar_dtype = OA_I32, .scalar = 1024}
  *     {.name = "doc", .tensor = oa_tensor_1d(ids, OA_I64, tokens)}
@@ -264,7 +269,8 @@ typedef struct oa_expr_input {
     oa_dtype scalar_dtype; /* OA_BOOL, OA_I32 or OA_F32; OA_DTYPE_NONE for a tensor */
     double scalar;         /* for OA_I32, a whole number that fits */
     /* Of rank 0 to 4, with any strides, and not empty. OA_BOOL reads as bool, floats (OA_F8_E4M3
-     * too) as f32, and integers as int32: a value that does not fit is an error. */
+     * too) as f32, and integers as int32. One that does not fit is an error in a mask, and in a
+     * score expression keeps its low 32 bits. */
     oa_tensor tensor;
 } oa_expr_input;
 
@@ -308,6 +314,13 @@ typedef struct oa_plan_desc {
     /* For tuning, with `kernel`: settings as oa_call_info reports them, such as "tile_kv=64". Those
      * left out keep their defaults. They describe one build's kernels, so do not store them. */
     const char *kernel_settings;
+    /* An expression that replaces each score, after soft cap, ALiBi and bias, such as
+     * "score + table[h, abs(q_pos - kv_pos)]". A result of -inf hides the key; NaN or +inf at a
+     * visible key makes its row's output and LSE NaN. On Vulkan it needs glslang. */
+    const char *score;
+    /* Declarations: only names, dtypes and ranks are read, so a call's array will do. */
+    const oa_expr_input *score_inputs;
+    size_t score_input_count;
 } oa_plan_desc;
 #define OA_PLAN_DESC(...) OA_SIZED(oa_plan_desc, __VA_ARGS__)
 
@@ -577,6 +590,10 @@ typedef struct oa_forward_args {
     uint32_t head_base;
     /* At least oa_call_info's workspace_bytes. The own queue and recordings bring one if absent. */
     oa_workspace workspace;
+    /* Each input that the plan's score uses, by name and in any order, with its declared dtype and
+     * rank. Scalars are copied now. Tensors are on the device, and read each time the work runs. */
+    const oa_expr_input *score_inputs;
+    size_t score_input_count;
 } oa_forward_args;
 #define OA_FORWARD_ARGS(...) OA_SIZED(oa_forward_args, __VA_ARGS__)
 

@@ -5,6 +5,9 @@
 // clang-format off
 layout(buffer_reference, std430, buffer_reference_align = 8) restrict readonly buffer Stored {
     STORED_FIELDS
+#ifdef SCORE_WORD_COUNT
+    uint score_words[SCORE_WORD_COUNT];
+#endif
 };
 
 layout(push_constant, std430) uniform Pushed {

@@ -30,6 +30,13 @@ vec2 unpack_pair(int dtype, uint word) {
     return uintBitsToFloat(uvec2(word << 16, word & 0xffff0000u));
 }
 
+// The bits of an f32, since the value may be infinite or NaN.
+uint widened_f16_bits(uint bits) {
+    bool is_finite = (bits & 0x7c00u) != 0x7c00u;
+    return is_finite ? floatBitsToUint(unpackHalf2x16(bits).x)
+                     : (bits & 0x8000u) << 16 | 0x7f800000u | (bits & 0x3ffu) << 13;
+}
+
 int element_bytes(int dtype) { return dtype == F32 ? 4 : 2; }
 
 // Eight adjacent elements as they lie in memory; only F32 uses `high`. Loading is apart from

@@ -1,5 +1,5 @@
-// ALiBi, bias and dropout, for one row of one key tile. Any row below TILE_Q and any column below
-// TILE_KV is safe to ask about.
+// ALiBi, bias, the score expression and dropout, for one row of one key tile. Any row below TILE_Q
+// and any column below TILE_KV is safe to ask about.
 
 struct DropoutKey {
     uint low;
@@ -10,12 +10,18 @@ struct DropoutKey {
 #include "dropout.def"
 #undef u32
 
+// Columns count from an invocation's first, so that they are constants.
 struct RowModifier {
     float slope;
     float distance;  // q_pos - kv_pos at column 0
     uvec2 bias;
     uvec2 key_stride;
-    int last_column;
+    uint first_column;
+    uint last_column;
+#ifdef SCORE_WORD_COUNT
+    ScoreRow expression;
+    bool exists;
+#endif
 };
 
 float float_of(uvec2 value) {
@@ -23,20 +29,42 @@ float float_of(uvec2 value) {
     return fits ? float(int(value.x)) : float(int(value.y)) * 4294967296.0 + float(value.x);
 }
 
-RowModifier start_row_modifier(WorkItem item, KeyTile tile, int row) {
-    RowModifier modifier = RowModifier(0.0, 0.0, uvec2(0), uvec2(0), 0);
+RowModifier start_row_modifier(WorkItem item, KeyTile tile, int row, int first_column) {
+    RowModifier modifier;
+    int key = tile.first_key + first_column;
     if (ALIBI != 0) {
         uvec2 slope = advance(ARG(alibi_slopes), item.head, ARG(alibi_slopes_stride));
         modifier.slope = uintBitsToFloat(Bytes4(slope).value);
-        modifier.distance = float_of(add64(item.centre, widen(row - tile.first_key)));
+        modifier.distance = float_of(add64(item.centre, widen(row - key)));
     }
     if (BIAS_DTYPE != 0) {
         modifier.key_stride = ARG(bias_key_stride);
         modifier.bias = advance(ROW_ADDRESS(bias, item, min(row, item.rows - 1)), tile.first_key,
                                 modifier.key_stride);
+        modifier.first_column = first_column;
         modifier.last_column = item.end_key - 1 - tile.first_key;
     }
+#ifdef SCORE_WORD_COUNT
+    int kv_offset = kv_offset_of(item.sequence);
+    modifier.expression = start_score_row(
+        ScorePlace(int(item.sequence), int(item.head), item.first_row + row, key,
+                   kv_offset + int(item.centre.x) + row, kv_offset + key));
+    modifier.exists = row < item.rows;
+#endif
     return modifier;
+}
+
+RowModifier start_row_modifier(WorkItem item, KeyTile tile, int row) {
+    return start_row_modifier(item, tile, row, 0);
+}
+
+// Whether modified_score has a quick form, which gives the same bits, and this row may take it.
+bool may_be_quick(RowModifier modifier) {
+#ifdef SCORE_WORD_COUNT
+    return SCORE_HAS_NEAR_FORM && modifier.expression.is_near;
+#else
+    return false;
+#endif
 }
 
 // As the bits of an f32, since it may be -inf.
@@ -45,12 +73,7 @@ uint bias_bits(uvec2 address) {
         return Bytes4(address).value;
     }
     uint bits = uint(Bytes2(address).value);
-    if (BIAS_DTYPE == BF16) {
-        return bits << 16;
-    }
-    bool is_finite = (bits & 0x7c00u) != 0x7c00u;
-    return is_finite ? floatBitsToUint(unpackHalf2x16(bits).x)
-                     : (bits & 0x8000u) << 16 | 0x7f800000u | (bits & 0x3ffu);
+    return BIAS_DTYPE == BF16 ? bits << 16 : widened_f16_bits(bits);
 }
 
 // Also true of NaN, which is not above -1e9 either.
@@ -58,18 +81,31 @@ bool bias_hides(uint bits) {
     return bits >= floatBitsToUint(-1e9) || (bits >> 31 == 0 && bits > 0x7f800000u);
 }
 
-// NO_PEAK if the key is hidden.
-float modified_score(RowModifier modifier, float score, int column) {
+// NO_PEAK if the key is hidden. `is_quick` is a constant.
+float modified_score(RowModifier modifier, float score, int column, bool is_quick) {
+    bool is_hidden = false;
     if (ALIBI != 0) {
         score = fma(-modifier.slope, abs(modifier.distance - float(column)), score);
     }
     if (BIAS_DTYPE != 0) {
-        uint bits = bias_bits(
-            advance(modifier.bias, min(column, modifier.last_column), modifier.key_stride));
-        bool hides = bias_hides(bits);
-        score = hides ? NO_PEAK : score + uintBitsToFloat(hides ? 0u : bits);
+        uint key = min(modifier.first_column + column, modifier.last_column);
+        uint bits = bias_bits(advance(modifier.bias, key, modifier.key_stride));
+        is_hidden = bias_hides(bits);
+        score += uintBitsToFloat(is_hidden ? 0u : bits);
     }
-    return max(score, NO_PEAK);
+#ifdef SCORE_WORD_COUNT
+    // Rows past the end are hidden too, lest their scores sway a vote among rows. NaN stays.
+    score = score_element(modifier.expression, score, column, is_quick, false).score;
+    bool is_past_end = !modifier.exists;
+    bool is_minus_infinity = floatBitsToUint(score) == MINUS_INFINITY_BITS;
+    return is_hidden || is_past_end || is_minus_infinity ? NO_PEAK : score;
+#else
+    return is_hidden ? NO_PEAK : max(score, NO_PEAK);
+#endif
+}
+
+float modified_score(RowModifier modifier, float score, int column) {
+    return modified_score(modifier, score, column, false);
 }
 
 struct RowDropout {

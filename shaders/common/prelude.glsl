@@ -3,6 +3,9 @@
 #extension GL_EXT_buffer_reference_uvec2 : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_16bit_storage : require
+#ifdef SCORE_WORD_COUNT  // defined only when a plan compiles its score expression
+#extension GL_EXT_spirv_intrinsics : require
+#endif
 
 #define UNROLL [[unroll]]
 #define ROLLED [[dont_unroll]]
@@ -15,5 +18,8 @@
 #include "common/work_item.glsl"
 #include "common/key_tiles.glsl"
 #include "common/scoring.glsl"
+#ifdef SCORE_WORD_COUNT
+#include "common/score_expression.glsl"
+#endif
 #include "common/modifiers.glsl"
 // clang-format on

@@ -53,7 +53,7 @@ float soft_cap(Scoring scoring, float score) {
 // `product` is query_sign * dot(q, k). modifiers.glsl follows.
 float level_of(Scoring scoring, float product) {
     float score = product * scoring.scale;
-    return SOFTCAP != 0 ? soft_cap(scoring, score) : MODIFIED ? score : product;
+    return SOFTCAP != 0 ? soft_cap(scoring, score) : SCALES_LEVELS ? score : product;
 }
 
 // exp(score - the peak's score): exactly 1 at the peak, however large the scores are.

@@ -21,6 +21,7 @@ layout(constant_id = 12) const int BIAS_DTYPE = 0;
 layout(constant_id = 13) const int SINKS = 0;
 layout(constant_id = 14) const int DROPOUT = 0;
 layout(constant_id = 15) const int MASK_BY_POSITION = 0;
+layout(constant_id = 16) const int SCORE = 0;
 
 // oa_settings. A kernel's own follow from 34.
 layout(constant_id = 32) const int TILE_Q = 64;
@@ -28,7 +29,9 @@ layout(constant_id = 33) const int TILE_KV = 64;
 
 const bool MASKED = MASK_BLOCK_Q != 0;
 const bool BY_POSITION = MASK_BY_POSITION != 0;
-const bool MODIFIED = ALIBI != 0 || BIAS_DTYPE != 0;
+const bool MODIFIED = ALIBI != 0 || BIAS_DTYPE != 0 || SCORE != 0;
+// An expression that comes first applies the scale itself, together with its own factors.
+const bool SCALES_LEVELS = ALIBI != 0 || BIAS_DTYPE != 0;
 // Safe to divide by, even in code that a kernel without a mask never reaches.
 const int BLOCK_Q = MASKED ? MASK_BLOCK_Q : TILE_Q;
 const int BLOCK_KV = MASKED ? MASK_BLOCK_KV : TILE_KV;

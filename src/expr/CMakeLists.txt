@@ -2,6 +2,7 @@ target_sources(omniattn_objects PRIVATE
   arithmetic.c
   bounds.c
   diagonal.c
+  emit.c
   evaluate.c
   host_tensor.c
   inputs.c
@@ -10,8 +11,10 @@ target_sources(omniattn_objects PRIVATE
   interval_int.c
   ir.c
   lexer.c
+  lower.c
   names.c
   parser.c
+  score.c
   summary.c
   text.c
   typing.c)

@@ -62,7 +62,7 @@ static bool are_equal(const oa_expr_node *a, const oa_expr_node *b) {
 
 uint32_t oa_expr_graph_add(oa_expr_graph *graph, oa_expr_node node) {
     oa_expr *expr = &graph->expr;
-    node.uses = uses_of(expr, &node);
+    node.uses |= uses_of(expr, &node);
     for (size_t probe = hash_node(&node);; probe++) {
         uint32_t *slot = &graph->slots[probe % graph->slot_count];
         if (*slot == 0) {

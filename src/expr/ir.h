@@ -5,8 +5,13 @@
 
 #include "omniattn/omniattn.h"
 
-/* In the order of promotion. */
-typedef enum oa_expr_type { OA_EXPR_BOOL, OA_EXPR_INT, OA_EXPR_FLOAT } oa_expr_type;
+/* In the order of promotion. Only the steps of lower.h have addresses. */
+typedef enum oa_expr_type {
+    OA_EXPR_BOOL,
+    OA_EXPR_INT,
+    OA_EXPR_FLOAT,
+    OA_EXPR_ADDRESS
+} oa_expr_type;
 
 typedef enum oa_expr_op {
     OA_OP_CONSTANT, /* the payload is its word */
@@ -15,6 +20,19 @@ typedef enum oa_expr_op {
     OA_OP_LOAD,     /* likewise, with an operand for each axis, which the load clamps */
 #define OA_EXPR_OP(name, result) OA_OP_##name,
 #include "expr/ops.def"
+    /* Only in the steps of lower.h. */
+    OA_OP_WORD,  /* the payload is its index among a call's words */
+    OA_OP_PLACE, /* the payload is an oa_expr_variable, here at column 0 */
+    OA_OP_COLUMN,
+    OA_OP_IS_QUICK,
+    OA_OP_ADVANCE, /* address + index * stride */
+    OA_OP_READ,    /* the payload is the element's dtype */
+    OA_OP_FUSED,   /* x * y + z */
+    OA_OP_ROUGH_DIVIDE,
+    OA_OP_ROUGH_SQRT,
+    OA_OP_QUARTER_TANH, /* tanh(x / 4) * y */
+    OA_OP_RESULT,       /* the score, and whether the row may take the quick form */
+    OA_OP_COUNT
 } oa_expr_op;
 
 typedef enum oa_expr_variable {
@@ -36,7 +54,8 @@ enum {
     OA_USES_HEAD = 2,
     OA_USES_QUERY = 4,
     OA_USES_KEY = 8,
-    OA_USES_SCORE = 16
+    OA_USES_SCORE = 16,
+    OA_USES_CALL = 32 /* only in the steps of lower.h */
 };
 
 enum { OA_EXPR_MAX_OPERANDS = 4 };
@@ -75,7 +94,7 @@ typedef struct oa_expr_graph {
 oa_status oa_expr_graph_init(oa_expr_graph *graph, size_t max_nodes, oa_error *error);
 void oa_expr_graph_free(oa_expr_graph *graph);
 
-/* The index of the node that equals `node`, which is added if it is new. Fills in `uses`. */
+/* The index of the node that equals `node`, which is added if it is new. Completes `uses`. */
 uint32_t oa_expr_graph_add(oa_expr_graph *graph, oa_expr_node node);
 
 /* Hands over the nodes that `result` needs. Only freeing the graph remains. */

@@ -105,6 +105,9 @@ Call::Call(oa_device *device, const oa_plan *plan, Problem problem)
     if (problem_.bias) {
         add_bias();
     }
+    if (problem_.score) {
+        add_score_inputs();
+    }
     if (problem_.dropout && problem_.dropout->seed_on_device) {
         add_device_seed();
     }
@@ -183,6 +186,21 @@ void Call::add_bias() {
         }
     }
     placed_.emplace_back(&args.bias, region);
+}
+
+void Call::add_score_inputs() {
+    score_inputs = problem_.score->inputs;
+    args.score_inputs = score_inputs.data();
+    args.score_input_count = score_inputs.size();
+    for (oa_expr_input &input : score_inputs) {
+        oa_tensor &tensor = input.tensor;
+        if (tensor.bytes > 0) {
+            const Memory::Region region =
+                memory_.add(input.name, tensor.bytes, size_of(tensor.dtype));
+            std::memcpy(memory_.host(region), host_pointer(tensor.address), tensor.bytes);
+            placed_.emplace_back(&tensor, region);
+        }
+    }
 }
 
 void Call::add_device_seed() {

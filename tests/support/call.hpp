@@ -35,6 +35,7 @@ public:
     Call &operator=(const Call &) = delete;
 
     oa_forward_args args;
+    std::vector<oa_expr_input> score_inputs;  // which `args` points to
     oa_call_info info = OA_CALL_INFO();
 
     void send(const oa_target *target = nullptr) const;
@@ -60,6 +61,7 @@ private:
     void add_per_sequence(oa_tensor &tensor, const char *name, const std::vector<int32_t> &values);
     void add_per_head(oa_tensor &tensor, const char *name, const std::vector<float> &values);
     void add_bias();
+    void add_score_inputs();
     void add_device_seed();
     oa_tensor &argument(Role role);
 

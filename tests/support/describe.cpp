@@ -88,6 +88,9 @@ std::string describe(const Problem &problem) {
     print_tensor(text, "v", problem, Role::v);
     print_tensor(text, "out", problem, Role::out);
     print_tensor(text, "lse", problem, Role::lse);
+    if (problem.score) {
+        text << "\n  score: " << problem.score->text;
+    }
     if (problem.mask) {
         print_mask(text, *problem.mask);
     }

@@ -103,7 +103,13 @@ Row logits_of(const Problem &problem, const RowIndex &at, const Row &query, cons
                 scale * std::transform_reduce(query.begin(), query.end(), keys[key].begin(), 0.0);
             const double cap = problem.softcap.value_or(0);
             const double capped = problem.softcap ? cap * std::tanh(score / cap) : score;
-            logits[key] = log2_e * modified(problem, sequence, at, key, capped);
+            double value = modified(problem, sequence, at, key, capped);
+            if (problem.score && value != -infinity) {
+                value = problem.score->formula(
+                    value, {at.batch, at.head, at.row, key, at.row + sequence.q_offset,
+                            key + sequence.kv_offset});
+            }
+            logits[key] = log2_e * value;
         }
     }
     return logits;

@@ -167,6 +167,11 @@ oa_plan_desc plan_desc_of(const Problem &problem, const char *kernel) {
     desc.bias_dtype = problem.bias ? problem.bias->dtype : OA_DTYPE_NONE;
     desc.sinks = !problem.sinks.empty();
     desc.dropout = problem.dropout.has_value();
+    if (problem.score) {
+        desc.score = problem.score->text.c_str();
+        desc.score_inputs = problem.score->inputs.data();
+        desc.score_input_count = problem.score->inputs.size();
+    }
     desc.alignment = alignment_of(problem);
     if (problem.mask) {
         desc.mask = true;

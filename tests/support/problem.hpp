@@ -86,6 +86,17 @@ struct Dropout {
     uint32_t head_base = 0;
 };
 
+// An element, with its positions before they wrap.
+struct Point {
+    int64_t b, h, q, kv, q_pos, kv_pos;
+};
+
+struct Score {
+    std::string text;
+    std::function<double(double score, const Point &)> formula;  // the same, written apart
+    std::vector<oa_expr_input> inputs{};  // tensors are on the host, and must outlast the problem
+};
+
 struct Problem {
     Shape shape;
     Types types{};
@@ -103,6 +114,7 @@ struct Problem {
     std::optional<Mask> mask{};
     std::vector<float> alibi_slopes{};  // for each query head, like the sinks
     std::optional<Bias> bias{};
+    std::optional<Score> score{};
     std::vector<float> sinks{};
     std::optional<Dropout> dropout{};
 

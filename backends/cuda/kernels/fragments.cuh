@@ -32,15 +32,20 @@ DEVICE void hide_invisible(f32 (&levels)[SCORES], const KeyTile &tile, int row) 
 
 DEVICE int column_of(int element) { return 8 * (element / 4) + 2 * lane_in_quad() + element % 2; }
 
+// Of a lane's elements in one row, from its first.
+struct RowColumns {
+    __device__ static constexpr int of(int index) { return 8 * (index / 2) + index % 2; }
+};
+
 DEVICE void modify_scores(f32 (&scores)[SCORES], const Arguments &args, const Rows &rows,
                           const KeyTile &tile, int row) {
+    const int first_column = column_of(0);
     UNROLL for (int half = 0; half < 2; half++) {
-        const RowModifier modifier(args, rows, tile, row + 8 * half);
-        UNROLL for (int i = 0; i < SCORES; i++) {
-            if (half_of(i) == half) {
-                scores[i] = modifier.apply(scores[i], column_of(i));
-            }
-        }
+        const auto element = [half](int i) { return 4 * (i / 2) + 2 * half + i % 2; };
+        f32 own[SCORES / 2];
+        UNROLL for (int i = 0; i < SCORES / 2; i++) { own[i] = scores[element(i)]; }
+        modify_row<RowColumns>(own, args, rows, tile, row + 8 * half, first_column);
+        UNROLL for (int i = 0; i < SCORES / 2; i++) { scores[element(i)] = own[i]; }
     }
 }
 

@@ -193,8 +193,7 @@ private:
     // weights meanwhile.
     DEVICE bool try_weigh() {
         const bool wants_maximum = args_.row_max_base != 0;
-        if constexpr (OA_ALIBI) {  // scores climb towards the diagonal, so the attempt would be
-                                   // wasted
+        if constexpr (SCORES_CLIMB) {  // the attempt would be wasted
             finish_previous_output();
             return false;
         } else if constexpr (OA_OVERLAP) {

@@ -1,34 +1,35 @@
-// ALiBi, bias and dropout, for one row of one key tile.
+// ALiBi, bias, the score expression and dropout, for one row of one key tile.
 #pragma once
 
 #include "elements.cuh"
 #include "key_tiles.cuh"
+#include "score_expression.cuh"
 
 struct DropoutKey {
     u32 low;
     u32 high;
 };
-#define OA_FUNCTION DEVICE
 #include "dropout.def"
 
-DEVICE Offsets tile_offsets(const Arguments &args, const Rows &rows, const KeyTile &tile) {
-    return sequence_offsets(args, rows.sequence, tile.first_key + tile.columns);
-}
+// Scores rise towards the diagonal, so a row's maximum moves in most tiles.
+constexpr bool SCORES_CLIMB = OA_ALIBI || EXPRESSION_CLIMBS;
 
+// Columns count from a lane's first, so that they are constants.
 class RowModifier {
 public:
-    DEVICE RowModifier(const Arguments &args, const Rows &rows, const KeyTile &tile, int row) {
+    DEVICE RowModifier(const Arguments &args, const Rows &rows, const KeyTile &tile, int row,
+                       int first_column) {
         const i32 token = rows.first + row;
+        const i32 key = tile.first_key + first_column;
         if constexpr (OA_ALIBI) {
             slope_ = read_global<f32>(args.alibi_slopes + rows.head * args.alibi_slopes_stride);
             const Offsets offsets = tile_offsets(args, rows, tile);
-            distance_ = f32(offsets.q + token - offsets.kv - tile.first_key);
+            distance_ = f32(offsets.q + token - offsets.kv - key);
         }
         if constexpr (OA_BIAS_DTYPE != 0) {
             key_stride_ = args.bias_key_stride;
-            bias_ = ROW_ADDRESS(args, bias, rows.sequence, rows.head, token) +
-                    tile.first_key * key_stride_;
-            columns_ = token < args.q_len ? tile.columns : 0;
+            bias_ = ROW_ADDRESS(args, bias, rows.sequence, rows.head, token) + key * key_stride_;
+            columns_ = token < args.q_len ? tile.columns - first_column : 0;
         }
     }
 
@@ -55,6 +56,19 @@ private:
     u64 key_stride_;
     i32 columns_;
 };
+
+// Score i is at column first_column + Columns::of(i). The whole warp calls it.
+template <typename Columns, int COUNT>
+DEVICE void modify_row(f32 (&scores)[COUNT], const Arguments &args, const Rows &rows,
+                       const KeyTile &tile, int row, int first_column) {
+    const RowModifier modifier(args, rows, tile, row, first_column);
+    UNROLL for (int i = 0; i < COUNT; i++) {
+        scores[i] = modifier.apply(scores[i], Columns::of(i));
+    }
+#if OA_SCORE
+    apply_expression<Columns>(scores, args, rows, tile, row, first_column);
+#endif
+}
 
 class RowDropout {
 public:

@@ -45,6 +45,11 @@ struct Total {
 DEVICE int place_in_line() { return threadIdx.x % SIDE; }
 DEVICE int own_row(int index) { return threadIdx.x / SIDE * OWN_ROWS + index; }
 DEVICE int own_key(int index) { return place_in_line() + index * SIDE; }
+
+struct OwnColumns {
+    __device__ static constexpr int of(int index) { return index * SIDE; }
+};
+
 DEVICE float4 four_at(const f32 &first) { return reinterpret_cast<const float4 &>(first); }
 
 DEVICE f32 line_maximum(f32 value) {
@@ -129,17 +134,20 @@ private:
         }
     }
 
-    DEVICE void weigh(f32 (&levels)[OWN_ROWS * OWN_KEYS], f32 (&factors)[OWN_ROWS],
+    DEVICE void weigh(const f32 (&levels)[OWN_ROWS * OWN_KEYS], f32 (&factors)[OWN_ROWS],
                       const KeyTile &tile) {
         UNROLL for (int row = 0; row < OWN_ROWS; row++) {
-            f32 *row_levels = &levels[row * OWN_KEYS];
+            f32 row_levels[OWN_KEYS];
+            UNROLL for (int key = 0; key < OWN_KEYS; key++) {
+                row_levels[key] = levels[row * OWN_KEYS + key];
+            }
+            modify_row<OwnColumns>(row_levels, args_, item_.rows, tile, own_row(row),
+                                   place_in_line());
             RowSoftmax &softmax = softmax_[row];
             u32 visible[TILE_WORDS];
             tile.visible_columns(own_row(row), visible);
-            const RowModifier modifier(args_, item_.rows, tile, own_row(row));
             f32 top = softmax.top;
             UNROLL for (int key = 0; key < OWN_KEYS; key++) {
-                row_levels[key] = modifier.apply(row_levels[key], own_key(key));
                 if ((visible[key * SIDE / 32] >> own_key(key) % 32 & 1) == 0) {
                     row_levels[key] = minus_infinity();
                 }

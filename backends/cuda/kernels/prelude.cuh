@@ -13,10 +13,17 @@ using f32 = float;
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
 #define NO_UNROLL _Pragma("unroll 1")
 
+// For the .def files that GLSL shares.
+#define OA_FUNCTION DEVICE
+#define PRECISE
+
 struct Arguments {
 #define OA_ARGUMENT(type, name) type name;
 #include "arguments.def"
 #undef OA_ARGUMENT
+#if OA_SCORE
+    u32 score_words[OA_SCORE_WORD_COUNT];
+#endif
 };
 
 // The values of oa_dtype. Macros, because instruction names are chosen by the preprocessor.

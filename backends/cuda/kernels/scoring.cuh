@@ -6,13 +6,18 @@
 #pragma once
 
 #include "prelude.cuh"
+#include "tanh.def"
+
+constexpr bool IS_COARSE = OA_COMPUTE_DTYPE != F32;
 
 DEVICE f32 query_sign(const Arguments &args) {
     return args.scale > 0 ? 1 : args.scale < 0 ? -1 : 0;
 }
 
 // Modifiers add to the score itself, so with them the unit is 1.
-constexpr bool MODIFIED = OA_ALIBI || OA_BIAS_DTYPE != 0;
+constexpr bool MODIFIED = OA_ALIBI || OA_BIAS_DTYPE != 0 || OA_SCORE;
+// An expression that comes first applies the scale itself, together with its own factors.
+constexpr bool SCALES_LEVELS = MODIFIED && (OA_SOFTCAP || OA_ALIBI || OA_BIAS_DTYPE != 0);
 
 class Scoring {
 public:
@@ -24,7 +29,7 @@ public:
         unit = MODIFIED ? 1 : scale_;
         exp2_unit = fminf(unit * LOG2_E, LARGEST_F32);
         if constexpr (OA_SOFTCAP) {
-            per_cap_ = fminf(unit / args.softcap, LARGEST_F32);
+            per_quarter_cap_ = fminf(4 * (unit / args.softcap), LARGEST_F32);
             cap_level_ = args.softcap / unit;
         }
     }
@@ -32,7 +37,7 @@ public:
     // Turns dot products into levels, but for modifiers.cuh. The whole warp calls it.
     template <int COUNT>
     DEVICE void apply(f32 (&levels)[COUNT]) const {
-        if constexpr (MODIFIED) {
+        if constexpr (SCALES_LEVELS) {
             UNROLL for (int i = 0; i < COUNT; i++) { levels[i] *= scale_; }
         }
         if constexpr (OA_SOFTCAP) {
@@ -41,43 +46,39 @@ public:
     }
 
 private:
-    // The hardware's tanh has 11 good bits, too few once multiplied by the cap. Near 0, where the
-    // exponential form cancels, a polynomial is exact to f32 and spares the special-function unit.
-    static constexpr f32 POLYNOMIAL_LIMIT = 0.625f;
-
-    DEVICE f32 cap_small(f32 level) const {
-        const f32 x = level * per_cap_;
-        const f32 square = x * x;
-        f32 tanh_over_x = -0.00570498476f;
-        tanh_over_x = fmaf(tanh_over_x, square, 0.0206390853f);
-        tanh_over_x = fmaf(tanh_over_x, square, -0.0537397145f);
-        tanh_over_x = fmaf(tanh_over_x, square, 0.133314422f);
-        tanh_over_x = fmaf(tanh_over_x, square, -0.333332819f);
-        return level * fmaf(tanh_over_x, square, 1);
-    }
-
-    DEVICE f32 cap_large(f32 level) const {
-        const f32 exp_2x = fast_exp2(level * per_cap_ * (2 * LOG2_E));
-        return cap_level_ * fmaf(-2, fast_reciprocal(exp_2x + 1), 1);
-    }
-
     // Either branch gives a small level the same bits, so hidden elements cannot affect others.
     template <int COUNT>
     DEVICE void cap(f32 (&levels)[COUNT]) const {
-        f32 largest = 0;
-        UNROLL for (int i = 0; i < COUNT; i++) { largest = fmaxf(largest, fabsf(levels[i])); }
-        if (__all_sync(ALL_LANES, largest * per_cap_ <= POLYNOMIAL_LIMIT)) {
-            UNROLL for (int i = 0; i < COUNT; i++) { levels[i] = cap_small(levels[i]); }
-        } else {
-            UNROLL for (int i = 0; i < COUNT; i++) {
-                const f32 small = cap_small(levels[i]);
-                const f32 large = cap_large(levels[i]);
-                levels[i] = fabsf(levels[i] * per_cap_) <= POLYNOMIAL_LIMIT ? small : large;
+        constexpr int GROUP = COUNT % 2 == 0 && COUNT > 32 ? COUNT / 2 : COUNT;  // for registers
+        UNROLL for (int first = 0; first < COUNT; first += GROUP) {
+            u32 bits = 0;
+            UNROLL for (int i = first; i < first + GROUP; i++) {
+                bits |= __float_as_uint(levels[i] * per_quarter_cap_);
+            }
+            if (__all_sync(ALL_LANES, tanh_is_small(bits))) {
+                UNROLL for (int i = first; i < first + GROUP; i++) {
+                    levels[i] = cap_small(levels[i]);
+                }
+            } else {
+                UNROLL for (int i = first; i < first + GROUP; i++) {
+                    levels[i] = cap_any(levels[i]);
+                }
             }
         }
     }
 
+    DEVICE f32 cap_small(f32 level) const {
+        return __fmul_rn(level, tanh_ratio(level * per_quarter_cap_, 1, IS_COARSE));
+    }
+
+    DEVICE f32 cap_any(f32 level) const {
+        const f32 x = level * per_quarter_cap_;
+        const f32 small = cap_small(level);
+        const f32 large = far_tanh(x, cap_level_);
+        return has_tanh_ratio(x, IS_COARSE) ? small : large;
+    }
+
     f32 scale_;
-    f32 per_cap_;
+    f32 per_quarter_cap_;
     f32 cap_level_;
 };

@@ -1,0 +1,94 @@
+// A plan's score expression, for one row of one key tile. src/expr/emit.h describes the text that
+// the host generates; the first part of this file is what that text needs.
+#pragma once
+
+#include "elements.cuh"
+#include "key_tiles.cuh"
+#include "scoring.cuh"
+
+DEVICE Offsets tile_offsets(const Arguments &args, const Rows &rows, const KeyTile &tile) {
+    return sequence_offsets(args, rows.sequence, tile.first_key + tile.columns);
+}
+
+#if OA_SCORE
+
+#define SCORE_ARGUMENTS const Arguments &args,
+#define SCORE_WORD(index) args.score_words[index]
+
+DEVICE u32 bits_of(f32 x) { return __float_as_uint(x); }
+DEVICE f32 real_of(u32 bits) { return __uint_as_float(bits); }
+DEVICE f32 real_min(f32 x, f32 y) { return fminf(x, y); }
+DEVICE f32 real_max(f32 x, f32 y) { return fmaxf(x, y); }
+DEVICE i32 real_truncate(f32 x) { return __float2int_rz(x); }  // saturates, and NaN gives 0
+DEVICE f32 real_from_f16(u32 bits) { return widen<F16>(u16(bits)); }
+DEVICE u32 high_product(u32 x, u32 y) { return __umulhi(x, y); }
+
+DEVICE f32 rough_divide(f32 x, f32 y) {
+    asm("div.full.ftz.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+}
+
+DEVICE f32 rough_sqrt(f32 x) {
+    asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+DEVICE u64 join_words(u32 low, u32 high) { return u64(high) << 32 | low; }
+DEVICE u64 add_bytes(u64 address, u32 bytes) { return address + bytes; }
+DEVICE u64 advance(u64 address, u32 index, u64 stride) { return address + index * stride; }
+DEVICE u32 read_u8(u64 address) { return read_global<unsigned char>(address); }
+DEVICE u32 read_u16(u64 address) { return read_global<u16>(address); }
+DEVICE u32 read_u32(u64 address) { return read_global<u32>(address); }
+
+#include "functions.def"
+#include "score_steps.def"
+
+// An expression of the distance between row and key is likely to favour near keys, as ALiBi does.
+constexpr bool EXPRESSION_CLIMBS = SCORE_HAS_NEAR_FORM;
+
+// Score i is at column first_column + Columns::of(i). The whole warp calls it.
+template <typename Columns, int COUNT>
+DEVICE void apply_expression(f32 (&scores)[COUNT], const Arguments &args, const Rows &rows,
+                             const KeyTile &tile, int row, int first_column) {
+    if (tile.columns <= 0) {  // with no keys at all, tensors may be empty
+        return;
+    }
+    const Offsets offsets = tile_offsets(args, rows, tile);
+    const i32 token = rows.first + row;
+    const i32 key = tile.first_key + first_column;
+    const ScoreRow shared = start_score_row(args, {i32(rows.sequence), i32(rows.head), token, key,
+                                                   i32(offsets.q + token), i32(offsets.kv + key)});
+    const auto value_of = [&](int i, bool is_quick) {
+        return score_element(shared, scores[i], Columns::of(i), is_quick, is_quick);
+    };
+    const auto replace_all = [&](bool is_quick) {
+        UNROLL for (int i = 0; i < COUNT; i++) {
+            const bool is_hidden = OA_BIAS_DTYPE != 0 && scores[i] == minus_infinity();
+            const f32 value = value_of(i, is_quick).score;
+            scores[i] = is_hidden ? minus_infinity() : value;
+        }
+    };
+
+    // Both forms give the same bits, so the elements that decide the vote cannot affect others.
+    bool is_quick = false;
+    if constexpr (SCORE_HAS_NEAR_FORM || SCORE_HAS_SMALL_FORM) {
+        u32 tanh_bits = 0;
+        UNROLL for (int i = 0; i < COUNT; i++) { tanh_bits |= value_of(i, true).tanh_bits; }
+        is_quick = __all_sync(ALL_LANES, shared.is_near && tanh_is_small(tanh_bits));
+    }
+    // A warp's rows decide together when to move their bases, so those past the end get no say.
+    if (token >= rows.end(args)) {
+        return;
+    }
+    if (is_quick) {
+        replace_all(true);
+    } else {
+        replace_all(false);
+    }
+}
+
+#else
+
+constexpr bool EXPRESSION_CLIMBS = false;
+
+#endif

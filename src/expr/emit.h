@@ -1,0 +1,21 @@
+/* Writes a score expression's steps as source text. It is built from tables and numbers, so nothing
+ * that the caller wrote reaches a compiler.
+ *
+ * GLSL and CUDA get the same text: score_expression.glsl and score_expression.cuh each define the
+ * types and primitives that it uses, and then include functions.def and it. The text defines
+ *   SCORE_HAS_NEAR_FORM   the quick form needs ScoreRow's is_near
+ *   SCORE_HAS_SMALL_FORM  it needs tanh_is_small of ScoreValue's tanh_bits
+ *   ScoreRow start_score_row(SCORE_ARGUMENTS ScorePlace place)
+ *   ScoreValue score_element(ScoreRow row, f32 score, i32 column, bool is_quick, bool is_small) */
+#ifndef OA_EXPR_EMIT_H
+#define OA_EXPR_EMIT_H
+
+#include "expr/score.h"
+
+/* The name under which kernels include the text. */
+#define OA_SCORE_SOURCE_NAME "score_steps.def"
+
+/* The caller frees the text. */
+oa_status oa_score_emit(const oa_score *score, char **text, oa_error *error);
+
+#endif
