@@ -32,21 +32,18 @@ DEVICE void hide_invisible(f32 (&levels)[SCORES], const KeyTile &tile, int row) 
 
 DEVICE int column_of(int element) { return 8 * (element / 4) + 2 * lane_in_quad() + element % 2; }
 
-// Of a lane's elements in one row, from its first.
-struct RowColumns {
-    __device__ static constexpr int of(int index) { return 8 * (index / 2) + index % 2; }
+// A lane's elements, from its first.
+struct FragmentLayout {
+    __device__ static constexpr int row(int half) { return 8 * half; }
+    __device__ static constexpr int column(int index) { return 8 * (index / 2) + index % 2; }
 };
 
 DEVICE void modify_scores(f32 (&scores)[SCORES], const Arguments &args, const Rows &rows,
                           const KeyTile &tile, int row) {
-    const int first_column = column_of(0);
-    UNROLL for (int half = 0; half < 2; half++) {
-        const auto element = [half](int i) { return 4 * (i / 2) + 2 * half + i % 2; };
-        f32 own[SCORES / 2];
-        UNROLL for (int i = 0; i < SCORES / 2; i++) { own[i] = scores[element(i)]; }
-        modify_row<RowColumns>(own, args, rows, tile, row + 8 * half, first_column);
-        UNROLL for (int i = 0; i < SCORES / 2; i++) { scores[element(i)] = own[i]; }
-    }
+    f32 by_row[2][SCORES / 2];
+    UNROLL for (int i = 0; i < SCORES; i++) { by_row[half_of(i)][i / 4 * 2 + i % 2] = scores[i]; }
+    modify_rows<FragmentLayout>(by_row, args, rows, tile, row, column_of(0));
+    UNROLL for (int i = 0; i < SCORES; i++) { scores[i] = by_row[half_of(i)][i / 4 * 2 + i % 2]; }
 }
 
 DEVICE void drop_weights(u32 (&weights)[SCORES / 2], const Arguments &args, const Rows &rows,

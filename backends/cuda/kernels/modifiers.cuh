@@ -11,19 +11,22 @@ struct DropoutKey {
 };
 #include "dropout.def"
 
+DEVICE Offsets tile_offsets(const Arguments &args, const Rows &rows, const KeyTile &tile) {
+    return sequence_offsets(args, rows.sequence, tile.first_key + tile.columns);
+}
+
 // Scores rise towards the diagonal, so a row's maximum moves in most tiles.
 constexpr bool SCORES_CLIMB = OA_ALIBI || EXPRESSION_CLIMBS;
 
 // Columns count from a lane's first, so that they are constants.
 class RowModifier {
 public:
-    DEVICE RowModifier(const Arguments &args, const Rows &rows, const KeyTile &tile, int row,
-                       int first_column) {
+    DEVICE RowModifier(const Arguments &args, const Rows &rows, const KeyTile &tile,
+                       const Offsets &offsets, int row, int first_column) {
         const i32 token = rows.first + row;
         const i32 key = tile.first_key + first_column;
         if constexpr (OA_ALIBI) {
             slope_ = read_global<f32>(args.alibi_slopes + rows.head * args.alibi_slopes_stride);
-            const Offsets offsets = tile_offsets(args, rows, tile);
             distance_ = f32(offsets.q + token - offsets.kv - key);
         }
         if constexpr (OA_BIAS_DTYPE != 0) {
@@ -57,16 +60,33 @@ private:
     i32 columns_;
 };
 
-// Score i is at column first_column + Columns::of(i). The whole warp calls it.
-template <typename Columns, int COUNT>
-DEVICE void modify_row(f32 (&scores)[COUNT], const Arguments &args, const Rows &rows,
-                       const KeyTile &tile, int row, int first_column) {
-    const RowModifier modifier(args, rows, tile, row, first_column);
-    UNROLL for (int i = 0; i < COUNT; i++) {
-        scores[i] = modifier.apply(scores[i], Columns::of(i));
+// scores[r][i] is at row first_row + Layout::row(r) and column first_column + Layout::column(i).
+// The whole warp calls it.
+template <typename Layout, int ROWS, int COUNT>
+DEVICE void modify_rows(f32 (&scores)[ROWS][COUNT], const Arguments &args, const Rows &rows,
+                        const KeyTile &tile, int first_row, int first_column) {
+    if (OA_SCORE && tile.columns <= 0) {  // with no keys at all, its tensors may be empty
+        return;
+    }
+    const Offsets offsets = tile_offsets(args, rows, tile);
+    UNROLL for (int r = 0; r < ROWS; r++) {
+        const RowModifier modifier(args, rows, tile, offsets, first_row + Layout::row(r),
+                                   first_column);
+        UNROLL for (int i = 0; i < COUNT; i++) {
+            scores[r][i] = modifier.apply(scores[r][i], Layout::column(i));
+        }
     }
 #if OA_SCORE
-    apply_expression<Columns>(scores, args, rows, tile, row, first_column);
+    const i32 key = tile.first_key + first_column;
+    const auto token = [&](int r) { return rows.first + first_row + Layout::row(r); };
+    ScoreRow shared[ROWS];  // all first, so that their loads overlap
+    UNROLL for (int r = 0; r < ROWS; r++) {
+        shared[r] = start_score_row(args, {i32(rows.sequence), i32(rows.head), token(r), key,
+                                           i32(offsets.q + token(r)), i32(offsets.kv + key)});
+    }
+    UNROLL for (int r = 0; r < ROWS; r++) {
+        apply_expression<Layout>(scores[r], shared[r], token(r) < rows.end(args));
+    }
 #endif
 }
 

@@ -46,8 +46,9 @@ DEVICE int place_in_line() { return threadIdx.x % SIDE; }
 DEVICE int own_row(int index) { return threadIdx.x / SIDE * OWN_ROWS + index; }
 DEVICE int own_key(int index) { return place_in_line() + index * SIDE; }
 
-struct OwnColumns {
-    __device__ static constexpr int of(int index) { return index * SIDE; }
+struct OwnLayout {
+    __device__ static constexpr int row(int index) { return index; }
+    __device__ static constexpr int column(int index) { return index * SIDE; }
 };
 
 DEVICE float4 four_at(const f32 &first) { return reinterpret_cast<const float4 &>(first); }
@@ -136,13 +137,13 @@ private:
 
     DEVICE void weigh(const f32 (&levels)[OWN_ROWS * OWN_KEYS], f32 (&factors)[OWN_ROWS],
                       const KeyTile &tile) {
+        f32 by_row[OWN_ROWS][OWN_KEYS];
+        UNROLL for (int i = 0; i < OWN_ROWS * OWN_KEYS; i++) {
+            by_row[i / OWN_KEYS][i % OWN_KEYS] = levels[i];
+        }
+        modify_rows<OwnLayout>(by_row, args_, item_.rows, tile, own_row(0), own_key(0));
         UNROLL for (int row = 0; row < OWN_ROWS; row++) {
-            f32 row_levels[OWN_KEYS];
-            UNROLL for (int key = 0; key < OWN_KEYS; key++) {
-                row_levels[key] = levels[row * OWN_KEYS + key];
-            }
-            modify_row<OwnColumns>(row_levels, args_, item_.rows, tile, own_row(row),
-                                   place_in_line());
+            f32 *row_levels = by_row[row];
             RowSoftmax &softmax = softmax_[row];
             u32 visible[TILE_WORDS];
             tile.visible_columns(own_row(row), visible);

@@ -3,12 +3,7 @@
 #pragma once
 
 #include "elements.cuh"
-#include "key_tiles.cuh"
 #include "scoring.cuh"
-
-DEVICE Offsets tile_offsets(const Arguments &args, const Rows &rows, const KeyTile &tile) {
-    return sequence_offsets(args, rows.sequence, tile.first_key + tile.columns);
-}
 
 #if OA_SCORE
 
@@ -46,20 +41,12 @@ DEVICE u32 read_u32(u64 address) { return read_global<u32>(address); }
 // An expression of the distance between row and key is likely to favour near keys, as ALiBi does.
 constexpr bool EXPRESSION_CLIMBS = SCORE_HAS_NEAR_FORM;
 
-// Score i is at column first_column + Columns::of(i). The whole warp calls it.
-template <typename Columns, int COUNT>
-DEVICE void apply_expression(f32 (&scores)[COUNT], const Arguments &args, const Rows &rows,
-                             const KeyTile &tile, int row, int first_column) {
-    if (tile.columns <= 0) {  // with no keys at all, tensors may be empty
-        return;
-    }
-    const Offsets offsets = tile_offsets(args, rows, tile);
-    const i32 token = rows.first + row;
-    const i32 key = tile.first_key + first_column;
-    const ScoreRow shared = start_score_row(args, {i32(rows.sequence), i32(rows.head), token, key,
-                                                   i32(offsets.q + token), i32(offsets.kv + key)});
+// Score i is at the column Layout::column(i) from the one that `shared` started at. The whole warp
+// calls it.
+template <typename Layout, int COUNT>
+DEVICE void apply_expression(f32 (&scores)[COUNT], const ScoreRow &shared, bool row_exists) {
     const auto value_of = [&](int i, bool is_quick) {
-        return score_element(shared, scores[i], Columns::of(i), is_quick, is_quick);
+        return score_element(shared, scores[i], Layout::column(i), is_quick, is_quick);
     };
     const auto replace_all = [&](bool is_quick) {
         UNROLL for (int i = 0; i < COUNT; i++) {
@@ -77,7 +64,7 @@ DEVICE void apply_expression(f32 (&scores)[COUNT], const Arguments &args, const 
         is_quick = __all_sync(ALL_LANES, shared.is_near && tanh_is_small(tanh_bits));
     }
     // A warp's rows decide together when to move their bases, so those past the end get no say.
-    if (token >= rows.end(args)) {
+    if (!row_exists) {
         return;
     }
     if (is_quick) {
