@@ -65,7 +65,7 @@ static const cli_option option_table[] = {
     {"WORKLOAD", NULL, parse_name, FIELD(workloads), "a name from --list; by default all",
      CLI_REPEATED},
     {"--shape", "SHAPE", parse_shape, FIELD(workloads),
-     "B,HQ,HKV,LQ,LKV,D[,causal|window=N|documents|softcap=X]", CLI_REPEATED},
+     "B,HQ,HKV,LQ,LKV,D[,causal|window=N|documents|softcap[-expr]=X|alibi[-expr]]", CLI_REPEATED},
     {"--device", "DEVICE", cli_parse_device, FIELD(device), CLI_DEVICE_HELP},
     {"--kernel", "NAME", cli_parse_text_list, FIELD(kernels),
      "by default the fastest that accepts the workload", CLI_REPEATED},

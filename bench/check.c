@@ -62,7 +62,7 @@ static oa_status open_reference(reference_head *reference, const bench_workload 
     const oa_device_desc device_desc = OA_DEVICE_DESC(.backend = OA_BACKEND_REFERENCE);
     const oa_plan_desc plan_desc =
         OA_PLAN_DESC(.dtype = dtype, .out_dtype = OA_F32, .q_heads = 1, .qk_dim = workload->dim,
-                     .softcap = workload->softcap > 0, .alignment = 2);
+                     .softcap = workload->softcap > 0, .alibi = workload->alibi, .alignment = 2);
     CLI_TRY(oa_device_open(&device_desc, &reference->device, error));
     CLI_TRY(oa_plan_create(reference->device, &plan_desc, &reference->plan, error));
     reference->row_bytes = (size_t)oa_dtype_bytes(dtype, (uint64_t)workload->dim);
@@ -88,7 +88,8 @@ static uint64_t flat_row(const bench_workload *workload, const bench_sample *sam
     return (uint64_t)(sample->head * workload->q_len + sample->row);
 }
 
-/* The reference gets the visible keys alone, so it shares no masking code with the kernel. */
+/* The reference gets the visible keys alone, so it shares no masking code with the kernel. They end
+ * at the row's position, which suits ALiBi. Its modifiers are always the built-in ones. */
 static oa_status compute_sample(const reference_head *reference, const bench_workload *workload,
                                 const bench_noise *noise, bench_sample *sample, oa_error *error) {
     const int32_t dim = workload->dim;
@@ -98,6 +99,10 @@ static oa_status compute_sample(const reference_head *reference, const bench_wor
     const bench_keys keys = bench_visible_keys(workload, sample->row);
     const size_t skipped = (size_t)keys.begin * reference->row_bytes;
     oa_forward_args args = OA_FORWARD_ARGS(.softcap = {workload->softcap, workload->softcap > 0});
+    const float slope = bench_alibi_slope(workload, sample->head);
+    if (workload->alibi) {
+        args.alibi_slopes = oa_tensor_1d(oa_host_range(&slope, sizeof slope), OA_F32, 1);
+    }
     args.q = host_rows(q, noise->dtype, 1, dim);
     args.k = host_rows(reference->k + skipped, noise->dtype, keys.end - keys.begin, dim);
     args.v = host_rows(reference->v + skipped, noise->dtype, keys.end - keys.begin, dim);

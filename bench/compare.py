@@ -81,7 +81,8 @@ def default_peers(kernel: str, workload: Workload) -> list[str]:
     if kernel.startswith("vulkan"):
         return list(GGML_PEERS)
     square_causal = workload["mask"] == "causal" and workload["q_len"] == workload["kv_len"]
-    plain = not workload["softcap"] and (square_causal or workload["mask"] == "none")
+    modified = workload["softcap"] or workload["alibi"]
+    plain = not modified and (square_causal or workload["mask"] == "none")
     return ["cudnn" if plain else "flex"]
 
 

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "clock.h"
+
 enum { CALLS_PER_RUN = 10, RUNS = 12, SLOW_RUNS = 4 };
 
 /* Slow kernels get fewer calls a run, then fewer runs, and at last only the call that is checked.
@@ -31,7 +33,11 @@ static oa_plan_desc describe_plan(const bench_tensors *tensors,
     desc.kv_heads = workload->kv_heads;
     desc.qk_dim = workload->dim;
     desc.causal = workload->mask == BENCH_MASK_CAUSAL;
-    desc.softcap = workload->softcap > 0;
+    desc.softcap = workload->softcap > 0 && !tensors->score;
+    desc.alibi = workload->alibi && !tensors->score;
+    desc.score = tensors->score;
+    desc.score_inputs = &tensors->score_input;
+    desc.score_input_count = tensors->score ? 1 : 0;
     desc.mask = tensors->mask != NULL;
     desc.typical_batch = workload->batch;
     desc.typical_q_len = workload->q_len;
@@ -57,7 +63,9 @@ static oa_status plan_call(planned_call *call, const bench_configuration *config
                            bench_result *result, oa_error *error) {
     const bench_tensors *tensors = call->tensors;
     const oa_plan_desc desc = describe_plan(tensors, configuration);
+    const double start = cli_wall_seconds();
     CLI_TRY(oa_plan_create(tensors->device, &desc, &call->plan, error));
+    result->plan_seconds = cli_wall_seconds() - start;
     if (tensors->mask) {
         CLI_TRY(oa_mask_upload(tensors->mask, call->plan, &call->mask_buffer, &call->mask, error));
     }

@@ -32,6 +32,7 @@ typedef struct bench_result {
     /* What ran, or what was asked for if nothing did. */
     char kernel[64];
     char settings[512];
+    double plan_seconds;     /* next to none if an earlier plan compiled the same kernel */
     bench_accuracy accuracy; /* for BENCH_OK and BENCH_WRONG */
     bench_timing timing;     /* for BENCH_OK */
 } bench_result;

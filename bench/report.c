@@ -41,6 +41,8 @@ static void write_workload(bench_report *report, const bench_workload *workload)
     }
     cli_json_end_array(json);
     cli_json_number(json, "softcap", workload->softcap);
+    cli_json_bool(json, "alibi", workload->alibi);
+    cli_json_bool(json, "as_expression", workload->as_expression);
     cli_json_integer(json, "caches", bench_cache_count(workload));
     cli_json_number(json, "flops", bench_flops(workload));
     cli_json_integer(json, "kv_bytes", (int64_t)kv_bytes(report, workload));
@@ -58,7 +60,8 @@ static void print_workload(const bench_report *report, const bench_workload *wor
     if (workload->softcap > 0) {
         printf(", soft cap %g", workload->softcap);
     }
-    putchar('\n');
+    printf("%s%s\n", workload->alibi ? ", ALiBi" : "",
+           workload->as_expression ? " as an expression" : "");
 }
 
 void bench_report_workloads(bench_report *report, const bench_workload *workloads, size_t count) {
@@ -88,8 +91,8 @@ void bench_report_begin(bench_report *report, const cli_device *device) {
     } else {
         printf("%s: %s, %s; %s\n", device->id, device->info.name, device->info.driver,
                oa_dtype_name(report->dtype));
-        printf("%-*s  %-9s %11s %6s %8s %7s %8s  %s\n", report->name_width, "workload", "kernel",
-               "us", "spread", "TFLOP/s", "KV GB/s", "error", "settings");
+        printf("%-*s  %-9s %11s %6s %8s %7s %8s %6s  %s\n", report->name_width, "workload",
+               "kernel", "us", "spread", "TFLOP/s", "KV GB/s", "error", "plan s", "settings");
     }
     fflush(stdout);
 }
@@ -107,6 +110,7 @@ static void write_result(bench_report *report, const bench_workload *workload,
         cli_json_number(json, "seconds", timing->median);
         cli_json_number(json, "min_seconds", timing->least);
         cli_json_number(json, "max_seconds", timing->most);
+        cli_json_number(json, "plan_seconds", result->plan_seconds);
         cli_json_integer(json, "calls_per_run", timing->calls_per_run);
         cli_json_integer(json, "runs", timing->runs);
         cli_json_number(json, "tflops", bench_flops(workload) / timing->median / 1e12);
@@ -127,11 +131,11 @@ static void print_result(const bench_report *report, const bench_workload *workl
     printf("%-*s  %-9s ", report->name_width, workload->name,
            result->kernel[0] ? result->kernel : "-");
     if (result->outcome == BENCH_OK) {
-        printf("%11.1f %5.1f%% %8.4g %7.4g %8.1e  %s\n", timing->median * 1e6,
+        printf("%11.1f %5.1f%% %8.4g %7.4g %8.1e %6.2f  %s\n", timing->median * 1e6,
                100 * (timing->most - timing->least) / timing->median,
                bench_flops(workload) / timing->median / 1e12,
                (double)kv_bytes(report, workload) / timing->median / 1e9,
-               result->accuracy.out_error, result->settings);
+               result->accuracy.out_error, result->plan_seconds, result->settings);
     } else {
         printf("%s: %s%s%s\n", outcome_names[result->outcome], result->settings,
                result->settings[0] ? ": " : "", result->cause.message);

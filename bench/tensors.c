@@ -43,6 +43,30 @@ static oa_status create_mask(const bench_workload *workload, oa_mask **mask, oa_
     return status;
 }
 
+static oa_tensor slopes_of(const bench_tensors *tensors) {
+    return oa_tensor_1d(oa_buffer_range(tensors->slopes), OA_F32, tensors->workload->q_heads);
+}
+
+static oa_status create_modifier(bench_tensors *tensors, oa_error *error) {
+    const bench_workload *workload = tensors->workload;
+    if (workload->alibi) {
+        const uint64_t bytes = oa_dtype_bytes(OA_F32, (uint64_t)workload->q_heads);
+        CLI_TRY(oa_buffer_create(tensors->device, bytes, &tensors->slopes, error));
+        for (uint64_t offset = 0; offset < bytes; offset += sizeof(float)) {
+            const float slope = bench_alibi_slope(workload, (int64_t)(offset / sizeof slope));
+            CLI_TRY(oa_buffer_upload(tensors->slopes, offset, &slope, sizeof slope, error));
+        }
+    }
+    if (workload->as_expression && workload->alibi) {
+        tensors->score = "score - slopes[h] * abs(q_pos - kv_pos)";
+        tensors->score_input = (oa_expr_input){.name = "slopes", .tensor = slopes_of(tensors)};
+    } else if (workload->as_expression) {
+        tensors->score = "cap * tanh(score / cap)";
+        tensors->score_input = (oa_expr_input){"cap", OA_F32, workload->softcap};
+    }
+    return OA_OK;
+}
+
 oa_status bench_tensors_create(bench_tensors *tensors, const bench_workload *workload,
                                oa_device *device, const bench_noise *noise, oa_error *error) {
     *tensors = (bench_tensors){.workload = workload, .device = device, .dtype = noise->dtype};
@@ -59,6 +83,7 @@ oa_status bench_tensors_create(bench_tensors *tensors, const bench_workload *wor
     CLI_TRY(create_inputs(tensors, noise, BENCH_STREAM_V, k_elements, caches, tensors->v, error));
     CLI_TRY(oa_buffer_create(device, oa_buffer_range(tensors->q).bytes, &tensors->out, error));
     CLI_TRY(oa_buffer_create(device, lse_bytes, &tensors->lse, error));
+    CLI_TRY(create_modifier(tensors, error));
     return bench_has_block_mask(workload) ? create_mask(workload, &tensors->mask, error) : OA_OK;
 }
 
@@ -70,6 +95,7 @@ void bench_tensors_destroy(bench_tensors *tensors) {
     }
     oa_buffer_destroy(tensors->out);
     oa_buffer_destroy(tensors->lse);
+    oa_buffer_destroy(tensors->slopes);
     oa_mask_destroy(tensors->mask);
     free(tensors->chunk);
 }
@@ -82,7 +108,15 @@ static oa_tensor view(const bench_tensors *tensors, const oa_buffer *buffer, int
 
 oa_forward_args bench_tensors_arguments(const bench_tensors *tensors, int cache) {
     const bench_workload *workload = tensors->workload;
-    oa_forward_args args = OA_FORWARD_ARGS(.softcap = {workload->softcap, workload->softcap > 0});
+    oa_forward_args args = OA_FORWARD_ARGS();
+    if (tensors->score) {
+        args.score_inputs = &tensors->score_input;
+        args.score_input_count = 1;
+    } else if (workload->alibi) {
+        args.alibi_slopes = slopes_of(tensors);
+    } else {
+        args.softcap = (oa_optional_f32){workload->softcap, workload->softcap > 0};
+    }
     args.q = view(tensors, tensors->q, workload->q_heads, workload->q_len);
     args.k = view(tensors, tensors->k[cache], workload->kv_heads, workload->kv_len);
     args.v = view(tensors, tensors->v[cache], workload->kv_heads, workload->kv_len);

@@ -14,6 +14,9 @@ typedef struct bench_tensors {
     oa_buffer *v[BENCH_MAX_CACHES];
     oa_buffer *out;
     oa_buffer *lse;
+    oa_buffer *slopes; /* NULL without ALiBi */
+    const char *score; /* NULL unless the workload has an expression */
+    oa_expr_input score_input;
     oa_mask *mask; /* NULL unless the workload has a block mask */
     void *chunk;   /* host memory that transfers go through */
 } bench_tensors;

@@ -1,5 +1,6 @@
 #include "workload.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "options.h"
@@ -16,6 +17,11 @@ const bench_workload bench_standard_workloads[] = {
     {"window",        1,  16, 16, 16384, 16384, 128, BENCH_MASK_WINDOW, .window = 1024},
     {"documents",     1,  16, 16, 16384, 16384, 128, BENCH_MASK_DOCUMENTS},
     {"softcap",       4,  16, 16, 4096,  4096,  128, BENCH_MASK_CAUSAL, .softcap = 30},
+    {"softcap-expr",  4,  16, 16, 4096,  4096,  128, BENCH_MASK_CAUSAL, .softcap = 30,
+     .as_expression = true},
+    {"alibi",         4,  16, 16, 4096,  4096,  128, BENCH_MASK_CAUSAL, .alibi = true},
+    {"alibi-expr",    4,  16, 16, 4096,  4096,  128, BENCH_MASK_CAUSAL, .alibi = true,
+     .as_expression = true},
     {"decode-b1-32k", 1,  32, 8,  1,     32768, 128},
     {"decode-b32-4k", 32, 32, 8,  1,     4096,  128},
 };
@@ -46,7 +52,11 @@ static const char *after_prefix(const char *text, const char *prefix) {
 
 static oa_status parse_variant(const char *variant, bench_workload *workload, oa_error *error) {
     const char *window = after_prefix(variant, "window=");
-    const char *softcap = after_prefix(variant, "softcap=");
+    workload->as_expression =
+        after_prefix(variant, "softcap-expr=") || strcmp(variant, "alibi-expr") == 0;
+    workload->alibi = strcmp(variant, workload->as_expression ? "alibi-expr" : "alibi") == 0;
+    const char *softcap =
+        after_prefix(variant, workload->as_expression ? "softcap-expr=" : "softcap=");
     if (window) {
         workload->mask = BENCH_MASK_WINDOW;
         return cli_read_integers(window, 1, 1, OA_MAX_LENGTH, &workload->window, NULL, error);
@@ -58,12 +68,14 @@ static oa_status parse_variant(const char *variant, bench_workload *workload, oa
         workload->softcap = cap.value;
         return cap.value > 0 ? OA_OK : CLI_BAD_INPUT(error, "the soft cap must be positive");
     }
-    if (strcmp(variant, "causal") == 0) {
+    if (workload->alibi || strcmp(variant, "causal") == 0) {
         workload->mask = BENCH_MASK_CAUSAL;
     } else if (strcmp(variant, "documents") == 0) {
         workload->mask = BENCH_MASK_DOCUMENTS;
     } else if (*variant != '\0') {
-        return CLI_BAD_INPUT(error, "the variants are causal, window=N, documents and softcap=X");
+        return CLI_BAD_INPUT(error,
+                             "the variants are causal, window=N, documents, softcap=X, "
+                             "softcap-expr=X, alibi and alibi-expr");
     }
     return OA_OK;
 }
@@ -95,6 +107,10 @@ const char *bench_mask_name(bench_mask mask) {
 
 bool bench_has_block_mask(const bench_workload *workload) {
     return workload->mask == BENCH_MASK_WINDOW || workload->mask == BENCH_MASK_DOCUMENTS;
+}
+
+float bench_alibi_slope(const bench_workload *workload, int64_t head) {
+    return (float)exp2(-8.0 * (double)(head % workload->q_heads + 1) / workload->q_heads);
 }
 
 int32_t bench_document_start(const bench_workload *workload, int document) {

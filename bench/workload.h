@@ -23,6 +23,8 @@ typedef struct bench_workload {
     bench_mask mask;
     int32_t window; /* the keys that a row sees, its own included */
     float softcap;  /* 0 for none */
+    bool alibi;
+    bool as_expression; /* the soft cap or ALiBi is a score expression, and not built in */
 } bench_workload;
 
 /* The keys [begin, end). */
@@ -43,6 +45,9 @@ oa_status bench_workload_from_shape(const char *shape, bench_workload *workload,
 
 const char *bench_mask_name(bench_mask mask);
 bool bench_has_block_mask(const bench_workload *workload);
+
+/* The usual geometric sequence. `head` may count through the whole batch. */
+float bench_alibi_slope(const bench_workload *workload, int64_t head);
 
 /* The first key of a document, or kv_len for document BENCH_DOCUMENTS. */
 int32_t bench_document_start(const bench_workload *workload, int document);

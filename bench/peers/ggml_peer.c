@@ -132,6 +132,9 @@ static void upload_mask(peer_state *peer, const peer_problem *problem) {
 }
 
 static oa_status create_problem(peer_state *peer, peer_problem *problem, oa_error *error) {
+    if (problem->workload.alibi) {
+        return CLI_FAIL(error, OA_ERROR_UNSUPPORTED, "this program does not give ggml ALiBi");
+    }
     if (problem->workload.kv_len > CHUNK_ELEMENTS) {
         return CLI_BAD_INPUT(error, "%d keys are above %d", problem->workload.kv_len,
                              CHUNK_ELEMENTS);

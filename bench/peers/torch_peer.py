@@ -53,20 +53,28 @@ def mask_function(workload: Workload) -> Callable[..., Any] | None:
     return None
 
 
+def score_function(workload: Workload) -> Callable[..., Any] | None:
+    if workload["alibi"]:
+        shift, heads = workload["kv_len"] - workload["q_len"], workload["q_heads"]
+        slopes = torch.exp2(-8 * torch.arange(1, heads + 1) / heads).cuda()
+        return lambda s, _b, h, q, kv: s - slopes[h] * torch.abs(q + shift - kv)
+    cap = workload["softcap"]
+    return (lambda s, _b, _h, _q, _kv: cap * torch.tanh(s / cap)) if cap else None
+
+
 def flex(workload: Workload) -> Attend:
     visible = mask_function(workload)
     blocks = None
     if visible:
         blocks = create_block_mask(visible, None, None, workload["q_len"], workload["kv_len"])
-    cap = workload["softcap"]
-    score = (lambda s, _b, _h, _q, _kv: cap * torch.tanh(s / cap)) if cap else None
+    score = score_function(workload)
     compiled = torch.compile(flex_attention, dynamic=False)
     return lambda q, k, v: compiled(q, k, v, score, blocks, enable_gqa=True)
 
 
 def sdpa(peer: str, workload: Workload) -> Attend:
     causal = workload["mask"] == "causal" and workload["q_len"] == workload["kv_len"]
-    if workload["softcap"] or not (causal or workload["mask"] == "none"):
+    if workload["softcap"] or workload["alibi"] or not (causal or workload["mask"] == "none"):
         raise ValueError("PyTorch's interface to this peer cannot express the workload")
     backend = SDPA_BACKENDS[peer]
 

@@ -27,17 +27,21 @@ def test_standard_workloads_count_visible_scores() -> None:
         "window": 16 * (triangle(16384) - triangle(16384 - 1024)) * 128,
         "documents": 16 * sum(map(triangle, DOCUMENTS)) * 128,
         "softcap": 64 * triangle(4096) * 128,
+        "softcap-expr": 64 * triangle(4096) * 128,
+        "alibi": 64 * triangle(4096) * 128,
+        "alibi-expr": 64 * triangle(4096) * 128,
         "decode-b1-32k": 32 * 32768 * 128,
         "decode-b32-4k": 32 * 32 * 4096 * 128,
     }
     listed = strict_json(succeed("bench", "--list", "--json"))["workloads"]
     assert {each["name"]: each["flops"] / 4 for each in listed} == scores_times_dim
     assert [each["documents"] for each in listed if each["documents"]] == [DOCUMENTS]
-    assert [each["caches"] for each in listed] == [1] * 9 + [5] * 2
+    assert [each["caches"] for each in listed] == [1] * 12 + [5] * 2
 
 
 def test_each_variant_is_checked_and_timed(device: str) -> None:
     variants = ["", ",causal", ",window=7", ",documents", ",softcap=2"]
+    variants += [",softcap-expr=2", ",alibi", ",alibi-expr"]
     shapes = [f"2,2,1,70,90,32{variant}" for variant in variants]
     shapes += ["2,4,2,1,50,32", "1,1,1,40,20,32,causal"]
     flags = [f"--shape={shape}" for shape in shapes]
@@ -47,6 +51,7 @@ def test_each_variant_is_checked_and_timed(device: str) -> None:
     for result in report["results"]:
         assert result["status"] == "ok"
         assert 0 < result["min_seconds"] <= result["seconds"] <= result["max_seconds"]
+        assert result["plan_seconds"] > 0
         assert 0 < result["out_error"] <= BOUNDS["f16"]
 
 
