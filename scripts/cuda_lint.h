@@ -38,6 +38,10 @@ __device__ bool __all_sync(unsigned, bool);
 __device__ bool __any_sync(unsigned, bool);
 __device__ void __syncwarp();
 __device__ unsigned atomicAdd(unsigned *, unsigned);
+__device__ unsigned atomicMax(unsigned *, unsigned);
+__device__ unsigned atomicOr(unsigned *, unsigned);
+__device__ int __clz(int);
+__device__ int __popc(unsigned);
 __device__ unsigned long __cvta_generic_to_shared(const void *);
 __device__ unsigned __funnelshift_lc(unsigned, unsigned, unsigned);
 __device__ unsigned __funnelshift_r(unsigned, unsigned, unsigned);
@@ -74,6 +78,8 @@ __device__ bool isnan(float);
 #define OA_SHARED_BYTES 232448
 #define OA_TILE_Q 128
 #define OA_TILE_KV 64
+#define OA_UTILITY 0
+#define OA_DTYPE F16
 #define OA_STAGES 2
 #define OA_Q_STAGES 2
 #define OA_TAKE_TURNS 1

@@ -46,7 +46,7 @@ tidy_host() {
 }
 
 tidy_kernels() {
-    "$tidy_prefix/bin/clang-tidy" --quiet "$@" -- --no-default-config -x cuda -std=c++17 -Isrc \
+    "$tidy_prefix/bin/clang-tidy" --quiet "$@" -- --no-default-config -x cuda -std=c++17 -Isrc -Isrc/utilities \
         --cuda-device-only --cuda-gpu-arch=sm_90a -nocudainc -nocudalib -include scripts/cuda_lint.h
 }
 

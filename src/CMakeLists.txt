@@ -14,6 +14,7 @@ target_sources(omniattn_objects PRIVATE
   plan.c
   platform.c
   problem.c
+  program.c
   score_inputs.c
   settings.c
   target.c

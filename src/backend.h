@@ -18,6 +18,12 @@ typedef struct oa_arguments {
     oa_u32 score_words[OA_SCORE_WORDS]; /* a kernel takes as many as its expression has */
 } oa_arguments;
 
+typedef struct oa_mask_arguments {
+#define OA_ARGUMENT(type, name) oa_##type name;
+#include "utilities/mask_arguments.def"
+#undef OA_ARGUMENT
+} oa_mask_arguments;
+
 /* The part of a plan that compiled code depends on. Heads, causal and window are arguments instead.
  * All fields have four bytes, so that equal structures compare equal as bytes. */
 typedef struct oa_structure {
@@ -66,6 +72,16 @@ static inline void oa_setting_default(oa_settings *settings, int index, int32_t 
     }
 }
 
+/* The kernels other than attention, numbered as in utilities/utilities.def. To a backend they are
+ * one kernel, whose own settings pick one and its type. Their programs have no structure. */
+typedef enum oa_utility {
+    OA_MASK_FROM_DENSE = 0,
+    OA_MASK_FROM_KINDS = 1,
+    OA_MASK_FROM_RANGES = 2
+} oa_utility;
+enum { OA_UTILITY = OA_FIRST_OWN_SETTING, OA_UTILITY_DTYPE };
+enum { OA_UTILITY_THREADS = 128 };
+
 typedef struct oa_kernel oa_kernel;
 
 /* One compiled instantiation of a kernel. The device keeps it until it closes. */
@@ -100,8 +116,12 @@ struct oa_kernel {
 typedef struct oa_dispatch {
     const oa_program *program;
     uint32_t groups;        /* at least 1 */
+    uint32_t utility_bytes; /* the size of a utility's arguments; 0 for attention */
     oa_workspace workspace; /* the device's reserved_workspace_bytes come first */
-    oa_arguments arguments;
+    union {
+        oa_arguments arguments;
+        oa_mask_arguments mask_arguments;
+    };
 } oa_dispatch;
 
 struct oa_buffer {
@@ -114,6 +134,7 @@ typedef struct oa_backend_table {
     oa_backend id;
     oa_target_kind native_target;    /* what record takes; OA_TARGET_OWN_QUEUE if there is none */
     const oa_kernel *const *kernels; /* fastest first, ending in NULL */
+    const oa_kernel *utility;        /* needs only a name and compile */
 
     /* Reads device->desc and fills the fields marked below. Close follows a failed open too. */
     oa_status (*open)(oa_device *device, oa_error *error);

@@ -1,4 +1,4 @@
-/* Chooses the kernel for a plan, and compiles it unless the device already has. */
+/* Chooses the kernel for a plan. */
 #include "plan.h"
 
 #include <stdlib.h>
@@ -7,37 +7,8 @@
 #include "descriptor.h"
 #include "error.h"
 #include "problem.h"
+#include "program.h"
 #include "settings.h"
-
-static oa_status find_or_compile(oa_device *device, const oa_program *wanted,
-                                 const oa_program **found, oa_error *error) {
-    for (const oa_program *program = device->programs; program != NULL; program = program->next) {
-        if (program->kernel == wanted->kernel &&
-            memcmp(&program->structure, &wanted->structure, sizeof wanted->structure) == 0 &&
-            memcmp(&program->settings, &wanted->settings, sizeof wanted->settings) == 0 &&
-            oa_score_equal(program->score, wanted->score)) {
-            *found = program;
-            return OA_OK;
-        }
-    }
-    oa_program *program = malloc(sizeof *program);
-    if (program == NULL) {
-        return OA_NO_MEMORY(error, "a kernel");
-    }
-    *program = *wanted;
-    const double start = oa_host_seconds();
-    const oa_status status = program->kernel->compile(device, program, error);
-    if (status != OA_OK) {
-        free(program);
-        return status;
-    }
-    oa_log(device, OA_LOG_INFO, "compiled %s in %.2f s", program->kernel->name,
-           oa_host_seconds() - start);
-    program->next = device->programs;
-    device->programs = program;
-    *found = program;
-    return OA_OK;
-}
 
 static oa_status try_kernel(oa_plan *plan, oa_score *score, const oa_kernel *kernel,
                             const char *settings, oa_error *error) {
@@ -52,7 +23,7 @@ static oa_status try_kernel(oa_plan *plan, oa_score *score, const oa_kernel *ker
     }
     OA_TRY(kernel->configure(device, &plan->problem, &wanted.settings, error));
     oa_settings_format(kernel, &wanted.settings, plan->settings_text, sizeof plan->settings_text);
-    return find_or_compile(device, &wanted, &plan->program, error);
+    return oa_program_find_or_compile(device, &wanted, &plan->program, error);
 }
 
 static oa_status choose_named(oa_plan *plan, oa_score *score, const oa_plan_desc *desc,

@@ -64,7 +64,7 @@ static oa_status grow_workspace(oa_recording *recording, uint64_t bytes, oa_erro
 
 static oa_status send_to_recording(oa_recording *recording, oa_call *call, bool lacks_workspace,
                                    oa_error *error) {
-    if (lacks_workspace) {
+    if (lacks_workspace && call->workspace_bytes != 0) {
         OA_TRY(grow_workspace(recording, call->workspace_bytes, error));
         bind_workspace(recording->device, call, oa_buffer_workspace(recording->workspace->buffer));
     }
@@ -91,7 +91,7 @@ static oa_status check_target(const oa_device *device, const oa_target *target, 
         const oa_recording *recording = target->handle;
         OA_REQUIRE(recording);
         if (recording->device != device) {
-            return OA_INVALID(error, "target is a recording of another device than the plan's");
+            return OA_INVALID(error, "target is a recording of another device than the call's");
         }
         return OA_OK;
     }

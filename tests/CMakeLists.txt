@@ -27,6 +27,7 @@ target_sources(omniattn_tests PRIVATE
   layouts_test.cpp
   many_items_test.cpp
   mask_builders_test.cpp
+  mask_convert_test.cpp
   mask_files_test.cpp
   mask_positions_test.cpp
   mask_views_test.cpp

@@ -19,11 +19,13 @@ typedef struct test_case {
     const oa_cuda_kernel *kernel;
     int architecture;
     oa_plan_desc desc;
+    oa_settings utility; /* in place of desc */
 } test_case;
 
 /* clang-format off */
 #define HOPPER(name, ...) {name, &oa_cuda_hopper, 90, {.q_heads = 1, __VA_ARGS__}}
 #define PORTABLE(name, sm, ...) {name, &oa_cuda_portable, sm, {.q_heads = 1, __VA_ARGS__}}
+#define UTILITY(name, sm, ...) {name, &oa_cuda_utility, sm, {0}, {{__VA_ARGS__}}}
 #define F32_QUERIES .dtype = OA_F32, .k_dtype = OA_F16, .v_dtype = OA_F16, .compute_dtype = OA_F16
 #define BY_POSITION .mask = true, .mask_by_position = true
 #define SCORE(text) .score = (text), .score_inputs = inputs, .score_input_count = sizeof inputs / sizeof *inputs
@@ -82,9 +84,18 @@ static const test_case cases[] = {
     PORTABLE("bf16-d576-softcap", 120, .dtype = OA_BF16, .qk_dim = 576, .softcap = true),
     PORTABLE("mixed-d5-mask16", 75, .dtype = OA_F32, .k_dtype = OA_F16, .compute_dtype = OA_BF16,
              .qk_dim = 5, .mask = true, .mask_block_q = 16, .mask_block_kv = 16, .alignment = 2),
+    UTILITY("dense-f16", 90, 128, 128, OA_MASK_FROM_DENSE, OA_F16),
+    UTILITY("dense-f32", 120, 1024, 64, OA_MASK_FROM_DENSE, OA_F32),
+    UTILITY("dense-bool", 75, 16, 16, OA_MASK_FROM_DENSE, OA_BOOL),
+    UTILITY("kinds", 90, 128, 128, OA_MASK_FROM_KINDS, OA_DTYPE_NONE),
+    UTILITY("ranges", 90, 128, 128, OA_MASK_FROM_RANGES, OA_I32),
 };
 
 static oa_status choose_program(const test_case *test, oa_program *program, oa_error *error) {
+    if (test->kernel == &oa_cuda_utility) {
+        *program = (oa_program){.kernel = &test->kernel->base, .settings = test->utility};
+        return OA_OK;
+    }
     oa_cuda_device cuda = {.architecture = test->architecture};
     const oa_device device = {.native = &cuda, .shared_bytes = HOPPER_SHARED_BYTES};
     oa_problem problem;

@@ -1,7 +1,9 @@
 // Calls sent to an application's stream, through omniattn/cuda.h.
 #include <omniattn/cuda.h>
 
+#include "mask_conversion.hpp"
 #include "support/fixture.hpp"
+#include "support/masks.hpp"
 
 extern "C" {
 #include "platform.h"
@@ -63,6 +65,8 @@ private:
     int device_ = 0;
 };
 
+constexpr int strictest_capture = 0;  // fails if a call allocates or waits
+
 OA_SUITE(CudaTarget, cuda_kernels());
 
 TEST_P(CudaTarget, RunsOnTheGivenStreamOrTheDefaultOne) {
@@ -89,8 +93,7 @@ TEST_P(CudaTarget, ACapturedGraphReadsTheLengthsAfresh) {
     const oa_target target = oa_cuda_target(stream.handle);
     void *graph = nullptr;
     void *executable = nullptr;
-    constexpr int strictest_mode = 0;  // fails if the call allocates or waits
-    cu("cuStreamBeginCapture_v2", stream.handle, strictest_mode);
+    cu("cuStreamBeginCapture_v2", stream.handle, strictest_capture);
     call.send(&target);
     cu("cuStreamEndCapture", stream.handle, &graph);
     cu("cuGraphInstantiateWithFlags", &executable, graph, 0ULL);
@@ -98,6 +101,37 @@ TEST_P(CudaTarget, ACapturedGraphReadsTheLengthsAfresh) {
     for (const std::vector<int32_t> &lengths : {std::vector{129, 0}, {1, 200}}) {
         problem.kv_lens = lengths;
         call.reset(lengths);
+        cu("cuGraphLaunch", executable, stream.handle);
+        cu("cuStreamSynchronize", stream.handle);
+        EXPECT_TRUE(within_bounds(problem, call.collect(), expected(problem)));
+    }
+    cu("cuGraphExecDestroy", executable);
+    cu("cuGraphDestroy", graph);
+}
+
+TEST_P(CudaTarget, ACapturedGraphConvertsTheMaskAfresh) {
+    Problem problem{.shape = {1, 2, 1, 140, 400, 64}, .mask = patchwork(0)};
+    const Plan plan = plan_for(problem);
+    ASSERT_TRUE(plan);
+    Source source = dense(OA_F16, {1, 1, 140, 400});
+    Conversion conversion(device(), source);
+    Call call(device(), plan.get(), problem);
+    call.args.mask = &conversion.view;
+    const Stream stream(kernel.device.index);
+    const oa_target target = oa_cuda_target(stream.handle);
+    void *graph = nullptr;
+    void *executable = nullptr;
+    cu("cuStreamBeginCapture_v2", stream.handle, strictest_capture);
+    conversion.send(&target);
+    call.send(&target);
+    cu("cuStreamEndCapture", stream.handle, &graph);
+    cu("cuGraphInstantiateWithFlags", &executable, graph, 0ULL);
+    conversion.expect_nothing_written();
+    for (const uint64_t seed : {1, 2}) {
+        problem.mask = patchwork(seed);
+        draw(source, problem.mask->visible);
+        conversion.load(source);
+        call.reset();
         cu("cuGraphLaunch", executable, stream.handle);
         cu("cuStreamSynchronize", stream.handle);
         EXPECT_TRUE(within_bounds(problem, call.collect(), expected(problem)));

@@ -1,7 +1,9 @@
 // Calls recorded into an application's command buffer, through omniattn/vulkan.h.
 #include <omniattn/vulkan.h>
 
+#include "mask_conversion.hpp"
 #include "support/fixture.hpp"
+#include "support/masks.hpp"
 #include "support/refusal.hpp"
 
 namespace oa_test {
@@ -126,6 +128,28 @@ TEST_P(VulkanTarget, EachSubmissionReadsTheLengthsAfresh) {
     for (const std::vector<int32_t> &lengths : {std::vector{129, 0}, {1, 200}}) {
         problem.kv_lens = lengths;
         call.reset(lengths);
+        commands.run();
+        EXPECT_TRUE(within_bounds(problem, call.collect(), expected(problem)));
+    }
+}
+
+TEST_P(VulkanTarget, EachSubmissionConvertsTheMaskAfresh) {
+    Problem problem{.shape = {1, 2, 1, 140, 400, 64}, .mask = patchwork(0)};
+    const Plan plan = plan_for(problem);
+    ASSERT_TRUE(plan);
+    Source source = dense(OA_F16, {1, 1, 140, 400});
+    Conversion conversion(device(), source);
+    Call call(device(), plan.get(), problem);
+    call.args.mask = &conversion.view;
+    Commands commands(device());
+    conversion.send(&commands.target);
+    call.send(&commands.target);
+    conversion.expect_nothing_written();
+    for (const uint64_t seed : {1, 2}) {
+        problem.mask = patchwork(seed);
+        draw(source, problem.mask->visible);
+        conversion.load(source);
+        call.reset();
         commands.run();
         EXPECT_TRUE(within_bounds(problem, call.collect(), expected(problem)));
     }

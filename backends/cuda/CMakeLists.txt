@@ -6,10 +6,12 @@ target_sources(omniattn_objects PRIVATE
   hopper.c
   kernel.c
   launch.c
-  portable.c)
+  portable.c
+  utility.c)
 
 # Kernels ship as source: each plan compiles the one instantiation that it needs.
-file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cu kernels/*.cuh)
+file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cu kernels/*.cuh
+  ${PROJECT_SOURCE_DIR}/src/utilities/*.def)
 omniattn_embed(oa_cuda_sources ${kernel_sources} ${PROJECT_SOURCE_DIR}/src/arguments.def
   ${PROJECT_SOURCE_DIR}/src/dropout.def ${PROJECT_SOURCE_DIR}/src/tanh.def
   ${PROJECT_SOURCE_DIR}/src/expr/functions.def)

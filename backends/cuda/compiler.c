@@ -11,7 +11,7 @@
 
 extern const oa_embedded_file oa_cuda_sources[];
 
-enum { MOST_SOURCES = 32, SOURCE_BYTES = 2048 };
+enum { MOST_SOURCES = 64, SOURCE_BYTES = 2048 };
 
 oa_status oa_nvrtc_open(oa_nvrtc *nvrtc, int driver_major, oa_error *error) {
     enum { NAMES_PER_VERSION = 3 };

@@ -170,6 +170,7 @@ const oa_backend_table oa_cuda_backend = {
     .id = OA_BACKEND_CUDA,
     .native_target = OA_TARGET_CUDA_STREAM,
     .kernels = kernels,
+    .utility = &oa_cuda_utility.base,
     .open = open_device,
     .close = close_device,
     .release_program = oa_cuda_release_program,

@@ -8,12 +8,12 @@ static oa_status launch(const oa_cu_driver *driver, oa_cu_handle stream,
                         const oa_dispatch *dispatch, oa_error *error) {
     const oa_cuda_kernel *kernel = oa_cuda_kernel_of(dispatch->program);
     const oa_cuda_program *program = dispatch->program->native;
-    oa_arguments arguments = dispatch->arguments;
+    oa_arguments arguments = dispatch->arguments; /* a utility takes the start of these bytes */
     oa_cuda_tensor_maps maps = {0};
     if (kernel->map_tensors != NULL) {
         OA_TRY(kernel->map_tensors(driver, dispatch, &maps, error));
     }
-    if (arguments.item_counter != 0) {
+    if (dispatch->utility_bytes == 0 && arguments.item_counter != 0) {
         OA_TRY(OA_CU(driver, cuMemsetD32Async, arguments.item_counter, 0, 1, stream));
     }
     void *parameters[] = {&arguments, &maps};

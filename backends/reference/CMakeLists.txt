@@ -3,4 +3,5 @@ target_sources(omniattn_objects PRIVATE
   forward.c
   modifiers.c
   score.c
+  utility.c
   visibility.c)

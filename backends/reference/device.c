@@ -7,6 +7,7 @@
 #include "error.h"
 #include "forward.h"
 #include "tensor.h"
+#include "utility.h"
 
 enum { BUFFER_ALIGNMENT = 16, MOST_ROWS = 256, FEWEST_KEYS = 16 };
 
@@ -85,7 +86,11 @@ static oa_status submit(oa_device *device, const oa_dispatch *dispatches, size_t
     (void)device;
     const double start = oa_host_seconds();
     for (size_t i = 0; i < count; i++) {
-        OA_TRY(oa_reference_forward(&dispatches[i], error));
+        if (dispatches[i].utility_bytes != 0) {
+            oa_reference_utility(&dispatches[i]);
+        } else {
+            OA_TRY(oa_reference_forward(&dispatches[i], error));
+        }
     }
     if (seconds != NULL) {
         *seconds = oa_host_seconds() - start;
@@ -102,12 +107,15 @@ static const oa_kernel reference_kernel = {
     .compile = compile,
 };
 
+static const oa_kernel utility_kernel = {.name = "utility", .compile = compile};
+
 static const oa_kernel *const kernels[] = {&reference_kernel, NULL};
 
 const oa_backend_table oa_reference_backend = {
     .id = OA_BACKEND_REFERENCE,
     .native_target = OA_TARGET_OWN_QUEUE,
     .kernels = kernels,
+    .utility = &utility_kernel,
     .open = open_device,
     .close = close_device,
     .release_program = release_program,

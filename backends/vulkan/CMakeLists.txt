@@ -5,6 +5,9 @@ include(Volk.cmake)
 omniattn_split_arguments(pushed_bytes)
 omniattn_shader(portable portable.comp)
 include(matrix.cmake)
+foreach(utility RANGE 2) # each oa_utility
+  omniattn_shader(utility_${utility} utility.comp DEFINES OA_UTILITY=${utility})
+endforeach()
 omniattn_embed(oa_vk_shaders ${spirv_files})
 include(Compiler.cmake)
 
@@ -23,7 +26,8 @@ target_sources(omniattn_objects PRIVATE
   queue.c
   record.c
   requirements.c
-  statistics.c)
+  statistics.c
+  utility.c)
 target_link_libraries(omniattn_objects PRIVATE omniattn_vulkan_headers)
 # volk's folder comes last, since it may also hold older Vulkan headers.
 target_include_directories(omniattn_objects SYSTEM PRIVATE

@@ -4,6 +4,7 @@
 #include "portable.h"
 #include "queue.h"
 #include "record.h"
+#include "utility.h"
 
 static const oa_kernel *const kernels[] = {&oa_vk_matrix_kernel, &oa_vk_portable_kernel, NULL};
 
@@ -15,6 +16,7 @@ const oa_backend_table oa_vulkan_backend = {
     .id = OA_BACKEND_VULKAN,
     .native_target = OA_TARGET_VULKAN_COMMAND_BUFFER,
     .kernels = kernels,
+    .utility = &oa_vk_utility_kernel,
     .open = oa_vk_open,
     .close = oa_vk_close,
     .release_program = release_program,

@@ -57,6 +57,16 @@ static oa_status check_workspace(const oa_workspace *workspace, oa_error *error)
     return OA_OK;
 }
 
+static size_t stored_bytes(const oa_dispatch *dispatch) {
+    if (dispatch->utility_bytes != 0) {
+        const size_t bytes = dispatch->utility_bytes;
+        return bytes > OA_VK_PUSHED_ARGUMENT_BYTES ? bytes - OA_VK_PUSHED_ARGUMENT_BYTES : 0;
+    }
+    const oa_score *score = dispatch->program->score;
+    const size_t unused_words = OA_SCORE_WORDS - (score != NULL ? score->word_count : 0);
+    return OA_VK_STORED_ARGUMENT_BYTES - unused_words * sizeof(uint32_t);
+}
+
 static void record_dispatch(const oa_vk_device *vk, VkCommandBuffer commands,
                             const oa_dispatch *dispatch) {
     const unsigned char *arguments = (const unsigned char *)&dispatch->arguments;
@@ -64,12 +74,11 @@ static void record_dispatch(const oa_vk_device *vk, VkCommandBuffer commands,
     push_constants constants = {.stored_address = workspace->address};
     memcpy(constants.arguments, arguments, sizeof constants.arguments);
 
-    const oa_score *score = dispatch->program->score;
-    const size_t unused_words = OA_SCORE_WORDS - (score != NULL ? score->word_count : 0);
-    vk->call.CmdUpdateBuffer(commands, oa_vk_buffer_of(workspace), workspace->native_offset,
-                             OA_VK_STORED_ARGUMENT_BYTES - unused_words * sizeof(uint32_t),
-                             arguments + sizeof constants.arguments);
-    oa_vk_record_barrier(vk, commands);
+    if (stored_bytes(dispatch) != 0) {
+        vk->call.CmdUpdateBuffer(commands, oa_vk_buffer_of(workspace), workspace->native_offset,
+                                 stored_bytes(dispatch), arguments + sizeof constants.arguments);
+        oa_vk_record_barrier(vk, commands);
+    }
     oa_vk_record_launch(vk, commands, dispatch->program->native, &constants, sizeof constants,
                         dispatch->groups);
     oa_vk_record_barrier(vk, commands);
@@ -78,7 +87,9 @@ static void record_dispatch(const oa_vk_device *vk, VkCommandBuffer commands,
 oa_status oa_vk_record(oa_device *device, void *native_target, const oa_dispatch *dispatches,
                        size_t count, oa_error *error) {
     for (size_t i = 0; i < count; i++) {
-        OA_TRY(check_workspace(&dispatches[i].workspace, error));
+        if (stored_bytes(&dispatches[i]) != 0) {
+            OA_TRY(check_workspace(&dispatches[i].workspace, error));
+        }
     }
     oa_vk_record_barrier(oa_vk(device), native_target);
     for (size_t i = 0; i < count; i++) {

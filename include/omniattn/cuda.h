@@ -17,7 +17,8 @@ extern "C" {
 struct CUstream_st;
 
 /* A call with this target is queued on the stream, which may be NULL or capturing a graph, and
- * returns at once. It needs a workspace, which calls on other streams must not use meanwhile. */
+ * returns at once. If its arguments have a workspace it needs one, which calls on other streams
+ * must not use meanwhile. */
 static inline oa_target oa_cuda_target(struct CUstream_st *stream) {
     const oa_target target = {OA_TARGET_CUDA_STREAM, stream};
     return target;

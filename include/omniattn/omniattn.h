@@ -6,7 +6,7 @@
  * - A struct whose first field is `size` may gain fields at its end. Start it with its OA_...()
  *   macro. Zero means default. C++ needs the fields named in declaration order.
  * - Descriptors, and what they point to on the host, need only last for the call.
- * - Destroying NULL does nothing. Destroy buffers, plans and recordings before their device.
+ * - Destroying NULL does nothing. Destroy what was made from a device before closing it.
  * - Any thread may call any function, but only one at a time may use a given recording.
  * - Nothing aborts, prints, starts a thread or writes a file, and devices share no state.
  */
@@ -324,8 +324,8 @@ typedef struct oa_plan_desc {
 } oa_plan_desc;
 #define OA_PLAN_DESC(...) OA_SIZED(oa_plan_desc, __VA_ARGS__)
 
-/* The only step that compiles. The device keeps each compiled kernel and shares it between plans,
- * so recorded work stays valid after its plan is destroyed. */
+/* Compiles, which no call with the plan does. The device keeps each compiled kernel and shares it
+ * between plans, so recorded work stays valid after its plan is destroyed. */
 OA_API oa_status oa_plan_create(oa_device *device, const oa_plan_desc *desc, oa_plan **plan,
                                 oa_error *error);
 OA_API void oa_plan_destroy(oa_plan *plan);
@@ -547,6 +547,56 @@ OA_API oa_status oa_mask_view_packed(const void *packed, size_t bytes, uint64_t 
 /* Packs and uploads in one step. The view is valid until the caller destroys `*buffer`. */
 OA_API oa_status oa_mask_upload(const oa_mask *mask, const oa_plan *plan, oa_buffer **buffer,
                                 oa_mask_view *view, oa_error *error);
+
+/* ---- Masks made on the device ---- */
+
+/* Compiled kernels that turn a device tensor into a view. Like a plan, it fixes structure and no
+ * length, is immutable, and may be destroyed while work that it recorded is pending. */
+typedef struct oa_mask_converter oa_mask_converter;
+
+typedef struct oa_mask_converter_desc {
+    uint64_t size;
+    /* Of a dense source: OA_BOOL, or OA_F32, OA_F16 or OA_BF16 for an additive mask, whose elements
+     * are hidden unless they are above -1e9. */
+    oa_dtype dtype;
+    bool ranges;     /* in place of dtype: the source is ranges of keys */
+    int32_t block_q; /* the plan's mask_block_q: 16, 32, ... 1024; 128 by default */
+    int32_t block_kv;
+} oa_mask_converter_desc;
+#define OA_MASK_CONVERTER_DESC(...) OA_SIZED(oa_mask_converter_desc, __VA_ARGS__)
+
+OA_API oa_status oa_mask_converter_create(oa_device *device, const oa_mask_converter_desc *desc,
+                                          oa_mask_converter **converter, oa_error *error);
+OA_API void oa_mask_converter_destroy(oa_mask_converter *converter);
+
+typedef struct oa_mask_convert_args {
+    uint64_t size;
+    int64_t q_len; /* of the view: 0 to OA_MAX_LENGTH */
+    int64_t kv_len;
+    /* On the device, with any strides, and read each time the work runs. Dense, it is [batch,
+     * heads, q_len or 1, kv_len or 1]. Ranges are OA_I32 [batch, heads, q_len or 1, 2 * n], and
+     * mean what they do for oa_mask_from_ranges. The view has this batch and these heads, or 1
+     * where the stride is 0. */
+    oa_tensor source;
+    /* For ranges: room for only this many partial blocks in each block row, so that the size does
+     * not grow with q_len * kv_len. A block row that has more sees no key at all. */
+    int64_t max_partial_blocks;
+    /* Gets the view's lists: aligned to 16 bytes, and of oa_mask_convert_query's size or more. */
+    oa_range memory;
+} oa_mask_convert_args;
+#define OA_MASK_CONVERT_ARGS(...) OA_SIZED(oa_mask_convert_args, __VA_ARGS__)
+
+/* The bytes that `memory` needs, which are also enough for every call with smaller shapes. It reads
+ * shapes only, so memory need not exist yet. */
+OA_API oa_status oa_mask_convert_query(const oa_mask_converter *converter,
+                                       const oa_mask_convert_args *args, uint64_t *bytes,
+                                       oa_error *error);
+
+/* Sends the work to `target`, with no workspace. `view` is filled at once, for the calls that
+ * follow on that target. */
+OA_API oa_status oa_mask_convert(const oa_mask_converter *converter,
+                                 const oa_mask_convert_args *args, const oa_target *target,
+                                 oa_mask_view *view, oa_error *error);
 
 /* ---- Forward ---- */
 

@@ -2,7 +2,7 @@
  *
  * A call that goes to a command buffer:
  * - needs one of the device's VkDevice that is recording, outside a render pass, for a queue family
- *   with compute, and needs a workspace;
+ *   with compute, and needs a workspace if its arguments have one;
  * - leaves its own compute pipeline and push constants bound, and touches no other state;
  * - waits for all earlier compute shaders and transfers on the queue, and sees their writes;
  * - is waited for by all later compute shaders and transfers, which see its results.

@@ -2,6 +2,8 @@ target_sources(omniattn_objects PRIVATE
   block_lists.c
   budget.c
   builder.c
+  convert.c
+  convert_layout.c
   documents.c
   elements.c
   file.c

@@ -1,0 +1,36 @@
+#include "program.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "error.h"
+
+oa_status oa_program_find_or_compile(oa_device *device, const oa_program *wanted,
+                                     const oa_program **found, oa_error *error) {
+    for (const oa_program *program = device->programs; program != NULL; program = program->next) {
+        if (program->kernel == wanted->kernel &&
+            memcmp(&program->structure, &wanted->structure, sizeof wanted->structure) == 0 &&
+            memcmp(&program->settings, &wanted->settings, sizeof wanted->settings) == 0 &&
+            oa_score_equal(program->score, wanted->score)) {
+            *found = program;
+            return OA_OK;
+        }
+    }
+    oa_program *program = malloc(sizeof *program);
+    if (program == NULL) {
+        return OA_NO_MEMORY(error, "a kernel");
+    }
+    *program = *wanted;
+    const double start = oa_host_seconds();
+    const oa_status status = program->kernel->compile(device, program, error);
+    if (status != OA_OK) {
+        free(program);
+        return status;
+    }
+    oa_log(device, OA_LOG_INFO, "compiled %s in %.2f s", program->kernel->name,
+           oa_host_seconds() - start);
+    program->next = device->programs;
+    device->programs = program;
+    *found = program;
+    return OA_OK;
+}

@@ -1,0 +1,11 @@
+/* The programs that a device has compiled. */
+#ifndef OA_PROGRAM_H
+#define OA_PROGRAM_H
+
+#include "backend.h"
+
+/* Needs the device's compile lock. */
+oa_status oa_program_find_or_compile(oa_device *device, const oa_program *wanted,
+                                     const oa_program **found, oa_error *error);
+
+#endif
