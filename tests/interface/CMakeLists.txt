@@ -29,9 +29,13 @@ endif()
 
 # The examples open a GPU, so without one they are skipped unless the run requires one.
 if(OMNIATTN_CLI)
-  foreach(example example_attention example_block_mask)
+  foreach(example example_attention example_block_mask example_top_k)
+    if(NOT TARGET ${example})
+      continue()
+    endif()
     add_test(NAME ${example}
       COMMAND ${CMAKE_COMMAND} -DCLI=$<TARGET_FILE:omniattn_cli> -DEXAMPLE=$<TARGET_FILE:${example}>
+              -DBACKEND=$<TARGET_PROPERTY:${example},OMNIATTN_BACKEND>
               -P ${CMAKE_CURRENT_SOURCE_DIR}/Example.cmake)
     set_tests_properties(${example} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: no GPU")
   endforeach()
