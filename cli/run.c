@@ -85,6 +85,8 @@ static const cli_option option_table[] = {
     {"--mask", "EXPR", cli_parse_text, FIELD(mask.text), "an expression, true where visible"},
     {"--mask-file", "F", cli_parse_text, FIELD(inputs[RUN_MASK]),
      "a saved mask, or booleans [batch, heads, queries, keys]"},
+    {"--mask-by-position", NULL, cli_parse_switch, FIELD(mask_by_position),
+     "index --mask-file, of any lengths, by q_pos and kv_pos"},
     CLI_MASK_OPTION_ROWS(FIELD(mask)),
     {"--json", NULL, cli_parse_switch, FIELD(json), "print the report as JSON"},
     {"--verbose", NULL, cli_parse_switch, FIELD(device.verbose), CLI_VERBOSE_HELP},
@@ -149,6 +151,11 @@ static oa_status check_combinations(const run_options *options, oa_error *error)
     if (mask->text && options->inputs[RUN_MASK]) {
         return CLI_BAD_INPUT(error, "--mask and --mask-file exclude each other");
     }
+    if (options->mask_by_position && !options->inputs[RUN_MASK]) {
+        return CLI_BAD_INPUT(error,
+                             "--mask-by-position is for --mask-file, which is not given; "
+                             "an expression names q_pos and kv_pos itself");
+    }
     if (!mask->text && mask->tensors.count + mask->scalars.count > 0) {
         return CLI_BAD_INPUT(error, "%s is for an expression, but --mask is not given",
                              mask->tensors.count > 0 ? "--tensor" : "--scalar");
@@ -164,11 +171,11 @@ static void note_idle_options(const run_options *options) {
     }
     const bool uses_positions = options->causal || options->window.given ||
                                 options->inputs[RUN_ALIBI] || options->dropout.given ||
-                                cli_mask_mentions(mask, "q_pos");
+                                options->mask_by_position || cli_mask_mentions(mask, "q_pos");
     if (options->q_offset.given && !uses_positions) {
         fputs(
             "omniattn: note: --q-offset has no effect without --causal, --window, --alibi, "
-            "--dropout or q_pos\n",
+            "--dropout, --mask-by-position or q_pos\n",
             stderr);
     }
 }

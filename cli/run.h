@@ -40,6 +40,7 @@ typedef struct run_options {
     bool causal;
     run_window window;
     cli_mask_options mask;
+    bool mask_by_position;
     bool json;
 } run_options;
 

@@ -118,6 +118,7 @@ static oa_plan_desc describe_plan(const run_options *options, const run_problem 
     desc.sinks = options->inputs[RUN_SINKS] != NULL;
     desc.dropout = options->dropout.given;
     desc.mask = problem->mask != NULL;
+    desc.mask_by_position = desc.mask && options->mask_by_position;
     desc.alignment = row_alignment(problem);
     desc.typical_batch = q->shape[RUN_BATCH];
     desc.typical_q_len = q->shape[RUN_TOKENS];

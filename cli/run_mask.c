@@ -4,17 +4,19 @@
 
 #include "run.h"
 
-static oa_status check_mask_shape(const cli_input_file *files, const int64_t *shape, int rank,
-                                  oa_error *error) {
+static oa_status check_mask_shape(const run_options *options, const cli_input_file *files,
+                                  const int64_t *shape, int rank, oa_error *error) {
     const cli_input_file *file = &files[RUN_MASK];
     const int64_t *q = files[RUN_Q].array.shape;
     const int64_t *k = files[RUN_K].array.shape;
     const npy_shape_text name = npy_format_shape(shape, rank);
     const int64_t heads = shape[RUN_HEADS];
-    if (shape[RUN_TOKENS] != q[RUN_TOKENS] || shape[RUN_DIM] != k[RUN_TOKENS]) {
+    const bool fits = shape[RUN_TOKENS] == q[RUN_TOKENS] && shape[RUN_DIM] == k[RUN_TOKENS];
+    if (!fits && !options->mask_by_position) {
         return CLI_BAD_FILE(error, file,
                             "the shape %s is a mask for %" PRId64 " queries and %" PRId64
-                            " keys, but the tensors' lengths are %" PRId64 " and %" PRId64,
+                            " keys, but the tensors' lengths are %" PRId64 " and %" PRId64
+                            "; for a mask of positions, add --mask-by-position",
                             name.text, shape[RUN_TOKENS], shape[RUN_DIM], q[RUN_TOKENS],
                             k[RUN_TOKENS]);
     }
@@ -70,8 +72,8 @@ static oa_status mask_from_integers(const oa_mask_desc *desc, const cli_input_fi
     return status;
 }
 
-static oa_status load_array(const cli_mask_options *options, const cli_input_file *files,
-                            oa_mask **mask, oa_error *error) {
+static oa_status load_array(const run_options *options, const cli_input_file *files, oa_mask **mask,
+                            oa_error *error) {
     const cli_input_file *file = &files[RUN_MASK];
     const npy_array *array = &file->array;
     if (array->kind == NPY_FLOAT) {
@@ -80,11 +82,15 @@ static oa_status load_array(const cli_mask_options *options, const cli_input_fil
                             "the array holds floats, but a mask is boolean, true where a key is "
                             "visible; for an additive mask, save `mask == 0`");
     }
-    CLI_TRY(check_mask_shape(files, array->shape, array->rank, error));
+    CLI_TRY(check_mask_shape(options, files, array->shape, array->rank, error));
+    if (array->count == 0 && options->mask_by_position) {
+        return CLI_BAD_FILE(error, file, "the array is empty, so it holds no position");
+    }
     if (array->count == 0) {
         return OA_OK;
     }
-    oa_mask_desc desc = cli_mask_desc(options, array->shape[RUN_TOKENS], array->shape[RUN_DIM]);
+    oa_mask_desc desc =
+        cli_mask_desc(&options->mask, array->shape[RUN_TOKENS], array->shape[RUN_DIM]);
     desc.batch = array->shape[RUN_BATCH];
     desc.heads = array->shape[RUN_HEADS];
     if (array->kind != NPY_BOOL) {
@@ -97,18 +103,18 @@ static oa_status load_array(const cli_mask_options *options, const cli_input_fil
     return oa_mask_from_dense(&desc, &visible, mask, error);
 }
 
-static oa_status load_saved(const cli_mask_options *options, const cli_input_file *files,
-                            oa_mask **mask, oa_error *error) {
+static oa_status load_saved(const run_options *options, const cli_input_file *files, oa_mask **mask,
+                            oa_error *error) {
     const cli_input_file *file = &files[RUN_MASK];
     const oa_mask_options wanted =
-        OA_MASK_OPTIONS(.block_q = options->block.q, .block_kv = options->block.kv,
-                        .max_bytes = options->max_bytes);
+        OA_MASK_OPTIONS(.block_q = options->mask.block.q, .block_kv = options->mask.block.kv,
+                        .max_bytes = options->mask.max_bytes);
     if (oa_mask_load(file->bytes, file->size, &wanted, mask, error) != OA_OK) {
         return cli_add_context(error, "%s %s", file->option, file->path);
     }
     const oa_mask_info info = cli_mask_info(*mask);
     const int64_t shape[NPY_MAX_RANK] = {info.batch, info.heads, info.q_len, info.kv_len};
-    return check_mask_shape(files, shape, NPY_MAX_RANK, error);
+    return check_mask_shape(options, files, shape, NPY_MAX_RANK, error);
 }
 
 /* Puts each sequence's last row on its last key in use, as the call will. */
@@ -158,7 +164,7 @@ oa_status run_load_mask(run_problem *problem, const run_options *options,
         return evaluate(problem, options, files, error);
     }
     if (files[RUN_MASK].is_saved_mask) {
-        return load_saved(&options->mask, files, &problem->mask, error);
+        return load_saved(options, files, &problem->mask, error);
     }
-    return files[RUN_MASK].path ? load_array(&options->mask, files, &problem->mask, error) : OA_OK;
+    return files[RUN_MASK].path ? load_array(options, files, &problem->mask, error) : OA_OK;
 }

@@ -155,6 +155,11 @@ def test_bad_input_leaves_no_file(folder: Folder, flags: str, cause: str) -> Non
     assert (process.stdout, folder.contents()) == ("", before)
 
 
+def test_text_past_its_limits_is_refused(folder: Folder) -> None:
+    assert_fails(attempt(folder, "true".ljust(65537), 4, 4), 2, "limit of 65536 bytes")
+    assert_fails(attempt(folder, "(" * 257 + "true" + ")" * 257, 4, 4), 2, "limit of 256")
+
+
 def test_a_hopeless_mask_is_refused_from_a_sample(folder: Folder) -> None:
     process = attempt(folder, "(q + kv) % 2 == 0", 1 << 22, 1 << 22, "--block", "16,16")
     assert_fails(process, 2, "by a sample", "--max-mask-bytes")
@@ -196,6 +201,17 @@ def test_run_takes_a_saved_mask(folder: Folder, flags: list[str], block: list[in
     assert folder.report["mask"]["block"] == block
 
 
+def test_run_indexes_a_mask_by_position(folder: Folder, device: str) -> None:
+    dense = elements(folder, "(q + 2 * kv) % 3 > 0", 9, 20, "--batch", "2")
+    folder.save(dense=dense)
+    by_position = ["--device", device, "--mask-by-position", "--mask-file"]
+    wanted = folder.expect("f32", mask=dense[..., 2:7, :7])
+    assert_close(folder.compute(*by_position, "saved"), wanted, "f32")
+    past_the_end = np.pad(dense, [(0, 0), (0, 0), (0, 2), (0, 0)])
+    wanted = folder.expect("f32", mask=past_the_end[..., 6:, :7])
+    assert_close(folder.compute(*by_position, "dense.npy", "--q-offset", "6"), wanted, "f32")
+
+
 def test_a_long_saved_mask_is_read_whole(folder: Folder) -> None:
     dense = elements(folder, "kv <= q", 5, 7, "--block", "1024,1024")
     assert_close(folder.compute("--mask-file", "saved"), folder.expect("f32", mask=dense), "f32")
@@ -204,7 +220,10 @@ def test_a_long_saved_mask_is_read_whole(folder: Folder) -> None:
 def test_run_refuses_bad_masks(folder: Folder) -> None:
     saved = ["--mask-file", "saved"]
     mask(folder, "kv <= q", 5, 8, "--out", "saved")
-    folder.refuse(saved, "8 keys, but the tensors' lengths are 5 and 7")
+    folder.refuse(saved, "8 keys, but the tensors' lengths are 5 and 7", "--mask-by-position")
+    folder.refuse(["--mask", "true", "--mask-by-position"], "is for --mask-file")
+    folder.save(empty=np.zeros((0, 7), bool))
+    folder.refuse(["--mask-file", "empty.npy", "--mask-by-position"], "is empty")
     mask(folder, "kv <= q", 5, 7, "--out", "saved")
     folder.refuse([*saved, "--mask", "true"], "exclude each other")
     folder.refuse([*saved, "--scalar", "n=1"], "--scalar is for an expression")
