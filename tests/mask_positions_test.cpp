@@ -116,6 +116,34 @@ TEST_P(MaskPositions, ModifiersKeepTheirOwnIndices) {
            .separate_buffers = true});
 }
 
+TEST_P(MaskPositions, AScoreExpressionKeepsItsIndices) {
+    const auto formula = [](double score, const Point &at) {
+        return score + static_cast<double>((at.q + 2 * at.kv) % 5 - (at.q_pos + 3 * at.kv_pos) % 3);
+    };
+    check({.shape = {2, 1, 1, 140, 200, 64},
+           .q_offsets = {100, 1},
+           .kv_offsets = {77, -30},
+           .mask = over(300, 300, patchwork(2, 64)),
+           .score = Score{"score + ((q + 2 * kv) % 5 - (q_pos + 3 * kv_pos) % 3)", formula}});
+}
+
+// A weight of 0 does not cancel NaN, so a visit to these keys would show.
+TEST_P(MaskPositions, AbsentBlocksAreSkippedAtAnyOffset) {
+    const auto is_listed = [](int64_t kv_pos) { return kv_pos / 128 % 2 == 1; };
+    Problem problem{.shape = {3, 1, 1, 140, 500, 64},
+                    .q_offsets = {0, 77, 127},
+                    .kv_offsets = {0, 50, -50},
+                    .mask = over(512, 512, keys_where("odd blocks", is_listed))};
+    const std::optional<Results> wanted = check(problem);
+    problem.v = [&, finite = values_of(problem, Role::v)](int64_t b, int64_t h, int64_t key,
+                                                          int64_t d) {
+        return is_listed(key + problem.kv_offsets[b]) ? finite(b, h, key, d) : std::nan("");
+    };
+    if (wanted) {
+        EXPECT_TRUE(same_bits(*wanted, Call(device(), plan_for(problem).get(), problem).run()));
+    }
+}
+
 TEST_P(MaskPositions, UnusedMemoryChangesNoBit) {
     Problem problem{.shape = {3, 1, 1, 70, 300, 64},
                     .kv_lens = {3, 131, 250},
@@ -155,9 +183,11 @@ TEST_P(MaskPositions, OtherBlockSizesAndHeads) {
         int32_t block_kv;
         int32_t dim;
     };
-    std::vector<Case> cases{{16, 16, 64}, {256, 512, 64}};
+    std::vector<Case> cases{{16, 16, 64}};
     if (on_gpu()) {
-        cases.insert(cases.end(), {{32, 32, 64}, {64, 64, 64}, {128, 128, 128}, {128, 128, 256}});
+        cases.insert(
+            cases.end(),
+            {{32, 32, 64}, {256, 512, 64}, {64, 64, 64}, {128, 128, 128}, {128, 128, 256}});
     }
     for (const Case &one : cases) {
         check({.shape = {4, 1, 1, 140, 300, one.dim},
