@@ -41,7 +41,14 @@ static bool keeps_errors_small(const oa_expr_node *node) {
     switch (node->op) {
         case OA_OP_FADD:
         case OA_OP_FSUBTRACT:
-            /* These can cancel, but with the score, which is inexact already, they must. */
+        case OA_OP_EXP:
+        case OA_OP_EXP2:
+        case OA_OP_LOG:
+        case OA_OP_LOG2:
+        case OA_OP_POW:
+        case OA_OP_SIN:
+        case OA_OP_COS:
+            /* These can magnify an error, but the score brings one of that size already. */
             return (node->uses & OA_USES_SCORE) != 0;
         case OA_OP_FMULTIPLY:
         case OA_OP_FDIVIDE:
