@@ -2,6 +2,7 @@ add_executable(omniattn_cli
   clock.c
   device.c
   devices.c
+  expr_inputs.c
   failure.c
   filesystem.c
   input_file.c

@@ -4,6 +4,7 @@
 
 #include "clock.h"
 #include "commands.h"
+#include "expr_inputs.h"
 #include "mask_options.h"
 #include "output_files.h"
 #include "raster.h"
@@ -14,6 +15,7 @@ enum { MASK_OUT, MASK_SVG, MASK_OUTPUTS };
 
 typedef struct command_options {
     cli_mask_options mask;
+    cli_expr_options named;
     int32_t q_len;
     int32_t kv_len;
     int32_t batch;
@@ -41,6 +43,7 @@ static const cli_option option_table[] = {
     {"--heads", "N", parse_count, FIELD(heads), "values of h; 1 by default"},
     {"--q-offset", "N", cli_parse_i32, FIELD(q_offset),
      "the first row's position; by default the last row meets the last key"},
+    CLI_EXPR_OPTION_ROWS(FIELD(named)),
     CLI_MASK_OPTION_ROWS(FIELD(mask)),
     {"--out", "F", cli_parse_text, FIELD(outputs[MASK_OUT]), "save the mask, for run --mask-file"},
     {"--svg", "F", cli_parse_text, FIELD(outputs[MASK_SVG]), "also draw it as an SVG"},
@@ -141,10 +144,17 @@ static oa_status build(mask_state *state, oa_error *error) {
     desc.heads = options->heads;
     desc.q_offset = options->q_offset;
     const double start = cli_wall_seconds();
-    CLI_TRY(cli_mask_from_expr(&options->mask, state->tensors, &desc, &state->mask, error));
+    cli_expr_inputs *named = NULL;
+    oa_status status = cli_expr_inputs_create(&options->named, state->tensors, &named, error);
+    if (status == OA_OK) {
+        status = oa_mask_from_expr(&desc, options->mask.text, named->inputs, named->count,
+                                   &state->mask, error);
+    }
+    cli_expr_inputs_destroy(named);
+    CLI_TRY(status);
     state->seconds = cli_wall_seconds() - start;
     state->info = cli_mask_info(state->mask);
-    if (options->q_offset.given && !cli_mask_mentions(&options->mask, "q_pos")) {
+    if (options->q_offset.given && !cli_expr_mentions(options->mask.text, "q_pos")) {
         fputs("omniattn: note: --q-offset has no effect on an expression without q_pos\n", stderr);
     }
     return OA_OK;
@@ -175,7 +185,7 @@ static oa_status mask_steps(mask_state *state, char **arguments, oa_error *error
     const command_options *options = &state->options;
     cli_output_file *outputs = state->outputs;
     CLI_TRY(cli_parse_options(option_table, arguments, &state->options, error));
-    CLI_TRY(cli_mask_read_tensors(&options->mask, state->tensors, error));
+    CLI_TRY(cli_expr_read_tensors(&options->named, state->tensors, error));
     outputs[MASK_OUT] = (cli_output_file){"--out", options->outputs[MASK_OUT]};
     outputs[MASK_SVG] = (cli_output_file){"--svg", options->outputs[MASK_SVG]};
     CLI_TRY(cli_outputs_prepare(outputs, MASK_OUTPUTS, state->tensors, CLI_MAX_REPEATS, error));

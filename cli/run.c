@@ -78,6 +78,7 @@ static const cli_option option_table[] = {
      "slopes [heads]: score -= slope * distance"},
     {"--bias", "F", cli_parse_text, FIELD(inputs[RUN_BIAS]),
      "added to scores [batch, heads, queries, keys]; any axis may be 1"},
+    {"--score", "EXPR", cli_parse_text, FIELD(score), "an expression that replaces each score"},
     {"--sinks", "F", cli_parse_text, FIELD(inputs[RUN_SINKS]),
      "one more score in each sum [heads]"},
     {"--dropout", "P", parse_dropout, FIELD(dropout), "the share of probabilities to zero"},
@@ -87,11 +88,11 @@ static const cli_option option_table[] = {
      "a saved mask, or booleans [batch, heads, queries, keys]"},
     {"--mask-by-position", NULL, cli_parse_switch, FIELD(mask_by_position),
      "index --mask-file, of any lengths, by q_pos and kv_pos"},
+    CLI_EXPR_OPTION_ROWS(FIELD(named)),
     CLI_MASK_OPTION_ROWS(FIELD(mask)),
     {"--json", NULL, cli_parse_switch, FIELD(json), "print the report as JSON"},
     {"--verbose", NULL, cli_parse_switch, FIELD(device.verbose), CLI_VERBOSE_HELP},
     /* Reserved. */
-    {"--score"},
     {"--dout"},
     {"--dlse"},
     {"--dq"},
@@ -121,7 +122,7 @@ static oa_status open_files(run_state *state, oa_error *error) {
     }
     CLI_TRY(cli_input_read_mask(&state->inputs[RUN_MASK], input_options[RUN_MASK],
                                 options->inputs[RUN_MASK], error));
-    CLI_TRY(cli_mask_read_tensors(&options->mask, &state->inputs[RUN_INPUTS], error));
+    CLI_TRY(cli_expr_read_tensors(&options->named, &state->inputs[RUN_INPUTS], error));
     for (int i = 0; i < RUN_OUTPUTS; i++) {
         state->outputs[i] = (cli_output_file){output_options[i], options->outputs[i]};
     }
@@ -145,6 +146,7 @@ static void shape_outputs(run_state *state) {
 
 static oa_status check_combinations(const run_options *options, oa_error *error) {
     const cli_mask_options *mask = &options->mask;
+    const cli_expr_options *named = &options->named;
     if (options->seed.given && !options->dropout.given) {
         return CLI_BAD_INPUT(error, "--seed is for --dropout, which is not given");
     }
@@ -156,9 +158,10 @@ static oa_status check_combinations(const run_options *options, oa_error *error)
                              "--mask-by-position is for --mask-file, which is not given; "
                              "an expression names q_pos and kv_pos itself");
     }
-    if (!mask->text && mask->tensors.count + mask->scalars.count > 0) {
-        return CLI_BAD_INPUT(error, "%s is for an expression, but --mask is not given",
-                             mask->tensors.count > 0 ? "--tensor" : "--scalar");
+    if (!mask->text && !options->score && named->tensors.count + named->scalars.count > 0) {
+        return CLI_BAD_INPUT(error,
+                             "%s is for an expression, but neither --mask nor --score is given",
+                             named->tensors.count > 0 ? "--tensor" : "--scalar");
     }
     return OA_OK;
 }
@@ -169,9 +172,10 @@ static void note_idle_options(const run_options *options) {
         fprintf(stderr, "omniattn: note: %s has no effect without a mask\n",
                 mask->block.q > 0 ? "--block" : CLI_BUDGET_OPTION);
     }
-    const bool uses_positions = options->causal || options->window.given ||
-                                options->inputs[RUN_ALIBI] || options->dropout.given ||
-                                options->mask_by_position || cli_mask_mentions(mask, "q_pos");
+    const bool uses_positions =
+        options->causal || options->window.given || options->inputs[RUN_ALIBI] ||
+        options->dropout.given || options->mask_by_position ||
+        cli_expr_mentions(mask->text, "q_pos") || cli_expr_mentions(options->score, "q_pos");
     if (options->q_offset.given && !uses_positions) {
         fputs(
             "omniattn: note: --q-offset has no effect without --causal, --window, --alibi, "

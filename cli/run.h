@@ -3,6 +3,7 @@
 #define CLI_RUN_H
 
 #include "device.h"
+#include "expr_inputs.h"
 #include "mask_options.h"
 #include "output_files.h"
 
@@ -39,6 +40,8 @@ typedef struct run_options {
     oa_optional_i32 q_offset;
     bool causal;
     run_window window;
+    const char *score;
+    cli_expr_options named;
     cli_mask_options mask;
     bool mask_by_position;
     bool json;
@@ -56,7 +59,8 @@ typedef struct run_problem {
     run_operand operands[RUN_CONVERTED];
     int32_t *kv_lens;     /* NULL if not given */
     int64_t kv_len_count; /* the batch, or 1 for a length that all share */
-    oa_mask *mask;        /* NULL if not given or empty */
+    cli_expr_inputs *named;
+    oa_mask *mask; /* NULL if not given or empty */
 } run_problem;
 
 /* Checks the files against each other and converts them, releasing each one's data when done.

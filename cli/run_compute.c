@@ -16,6 +16,8 @@ typedef struct run_call {
     oa_plan *plan;
     oa_buffer *inputs[RUN_INPUTS];
     oa_buffer *outputs[RUN_OUTPUTS];
+    oa_expr_input score_inputs[OA_MAX_SCORE_INPUTS];
+    oa_buffer *score_tensors[OA_MAX_SCORE_INPUTS];
     oa_recording *recording;
     oa_mask_view mask;
     oa_forward_args args;
@@ -61,6 +63,33 @@ static oa_status upload_inputs(run_call *call, oa_error *error) {
         CLI_TRY(upload(call->device, problem->kv_lens, bytes, buffer, error));
         call->args.kv_lens = oa_tensor_1d(oa_buffer_range(*buffer), OA_I32, problem->kv_len_count);
     }
+    return OA_OK;
+}
+
+/* Only those that the text names, since the rest may be the mask's. */
+static oa_status upload_score_inputs(run_call *call, oa_error *error) {
+    const cli_expr_inputs *named = call->problem->named;
+    size_t count = 0;
+    for (size_t i = 0; i < named->count; i++) {
+        if (!cli_expr_mentions(call->options->score, named->names[i])) {
+            continue;
+        }
+        if (count == OA_MAX_SCORE_INPUTS) {
+            return CLI_BAD_INPUT(error, "--score names more than the limit of %d inputs",
+                                 OA_MAX_SCORE_INPUTS);
+        }
+        oa_expr_input *input = &call->score_inputs[count];
+        *input = named->inputs[i];
+        if (named->values[i]) {
+            oa_buffer **buffer = &call->score_tensors[count];
+            CLI_TRY(
+                upload(call->device, named->values[i], (size_t)input->tensor.bytes, buffer, error));
+            input->tensor.address = oa_buffer_range(*buffer).address;
+        }
+        count++;
+    }
+    call->args.score_inputs = call->score_inputs;
+    call->args.score_input_count = count;
     return OA_OK;
 }
 
@@ -124,6 +153,7 @@ static oa_plan_desc describe_plan(const run_options *options, const run_problem 
     desc.typical_q_len = q->shape[RUN_TOKENS];
     desc.typical_kv_len = k->shape[RUN_TOKENS];
     desc.kernel = options->kernel;
+    desc.score = options->score;
     return desc;
 }
 
@@ -135,6 +165,8 @@ static oa_status make_plan(run_call *call, cli_block block, run_summary *summary
 
     const oa_mask *mask = call->problem->mask;
     oa_plan_desc desc = describe_plan(call->options, call->problem);
+    desc.score_inputs = call->args.score_inputs;
+    desc.score_input_count = call->args.score_input_count;
     if (mask) {
         desc.mask_block_q = block.q;
         desc.mask_block_kv = block.kv;
@@ -176,7 +208,7 @@ static oa_status choose_plan(run_call *call, run_summary *summary, oa_error *err
 }
 
 static oa_status download_output(const oa_buffer *buffer, cli_output_file *output,
-                                 bool must_be_finite, oa_error *error) {
+                                 bool must_be_finite, bool has_score, oa_error *error) {
     const size_t count = (size_t)cli_output_count(output);
     CLI_TRY(oa_buffer_download(buffer, 0, output->values, count * sizeof(float), error));
     size_t faults = 0;
@@ -185,6 +217,12 @@ static oa_status download_output(const oa_buffer *buffer, cli_output_file *outpu
         if (isnan(value) || (must_be_finite && isinf(value))) {
             faults++;
         }
+    }
+    if (faults > 0 && has_score) {
+        return CLI_BAD_INPUT(error,
+                             "%s: %zu of %zu results are not finite, as happens where --score "
+                             "gives NaN or +inf for a visible key",
+                             output->option, faults, count);
     }
     if (faults > 0) {
         return CLI_OTHER_FAILURE(error,
@@ -198,6 +236,7 @@ static oa_status download_output(const oa_buffer *buffer, cli_output_file *outpu
 static oa_status compute(run_call *call, cli_output_file *outputs, run_summary *summary,
                          oa_error *error) {
     CLI_TRY(upload_inputs(call, error));
+    CLI_TRY(upload_score_inputs(call, error));
     CLI_TRY(create_outputs(call, outputs, error));
     const double start = cli_wall_seconds();
     CLI_TRY(choose_plan(call, summary, error));
@@ -209,7 +248,8 @@ static oa_status compute(run_call *call, cli_output_file *outputs, run_summary *
     CLI_TRY(oa_recording_run(call->recording, &summary->seconds, error));
     for (int i = 0; i < RUN_OUTPUTS; i++) {
         if (outputs[i].path) {
-            CLI_TRY(download_output(call->outputs[i], &outputs[i], i == RUN_OUT, error));
+            CLI_TRY(download_output(call->outputs[i], &outputs[i], i == RUN_OUT,
+                                    call->options->score != NULL, error));
         }
     }
     return OA_OK;
@@ -235,6 +275,9 @@ oa_status run_compute(oa_device *device, const run_options *options, const run_p
     }
     for (int i = 0; i < RUN_OUTPUTS; i++) {
         oa_buffer_destroy(call.outputs[i]);
+    }
+    for (int i = 0; i < OA_MAX_SCORE_INPUTS; i++) {
+        oa_buffer_destroy(call.score_tensors[i]);
     }
     oa_plan_destroy(call.plan);
     return status;

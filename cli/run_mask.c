@@ -145,15 +145,16 @@ static oa_status evaluate(run_problem *problem, const run_options *options,
     const cli_mask_options *mask = &options->mask;
     const int64_t *q = files[RUN_Q].array.shape;
     oa_mask_desc desc = cli_mask_desc(mask, q[RUN_TOKENS], files[RUN_K].array.shape[RUN_TOKENS]);
-    desc.batch = cli_mask_mentions(mask, "b") ? q[RUN_BATCH] : 1;
-    desc.heads = cli_mask_mentions(mask, "h") ? q[RUN_HEADS] : 1;
+    desc.batch = cli_expr_mentions(mask->text, "b") ? q[RUN_BATCH] : 1;
+    desc.heads = cli_expr_mentions(mask->text, "h") ? q[RUN_HEADS] : 1;
     desc.q_offset = options->q_offset;
     int32_t *offsets = NULL;
-    if (!desc.q_offset.given && problem->kv_len_count > 0 && cli_mask_mentions(mask, "q_pos")) {
+    if (!desc.q_offset.given && problem->kv_len_count > 0 &&
+        cli_expr_mentions(mask->text, "q_pos")) {
         CLI_TRY(align_with_lengths(problem, q, &desc, &offsets, error));
     }
-    const oa_status status =
-        cli_mask_from_expr(mask, &files[RUN_INPUTS], &desc, &problem->mask, error);
+    const oa_status status = oa_mask_from_expr(&desc, mask->text, problem->named->inputs,
+                                               problem->named->count, &problem->mask, error);
     free(offsets);
     return status == OA_OK ? OA_OK : cli_add_context(error, "--mask");
 }

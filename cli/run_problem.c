@@ -190,6 +190,7 @@ oa_status run_problem_load(run_problem *problem, const run_options *options, cli
         CLI_TRY(load_kv_lens(problem, &files[RUN_KV_LENS], files[RUN_K].array.shape, error));
     }
     CLI_TRY(run_load_modifiers(problem, files, error));
+    CLI_TRY(cli_expr_inputs_create(&options->named, &files[RUN_INPUTS], &problem->named, error));
     CLI_TRY(run_load_mask(problem, options, files, error));
     for (int i = RUN_MASK; i < RUN_FILES; i++) {
         cli_input_release(&files[i]);
@@ -206,5 +207,6 @@ void run_problem_destroy(run_problem *problem) {
         free(problem->operands[i].data);
     }
     free(problem->kv_lens);
+    cli_expr_inputs_destroy(problem->named);
     oa_mask_destroy(problem->mask);
 }

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -79,6 +80,7 @@ def attention(
     mask: Array | None = None,
     alibi: Array | None = None,
     bias: Array | None = None,
+    score: Callable[[Array], Array] | None = None,
     sinks: Array | None = None,
 ) -> Results:
     batch, heads, q_len, dim = q.shape
@@ -96,6 +98,8 @@ def attention(
         scores = scores - alibi[:, None, None] * np.abs(q_pos - kv_pos)
     if bias is not None:
         scores = np.where(bias > -1e9, scores + bias, -np.inf)
+    if score is not None:
+        scores = np.where(scores == -np.inf, scores, score(scores))
     visible = np.broadcast_to(kv_pos < lengths, scores.shape).copy()
     if causal:
         visible &= kv_pos <= q_pos

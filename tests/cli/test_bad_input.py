@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from harness import Folder, assert_fails, normal, omniattn
 
-RESERVED = "score dout dlse dq dk dv grad"
+RESERVED = "dout dlse dq dk dv grad"
 
 
 @pytest.mark.parametrize(

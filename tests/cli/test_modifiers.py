@@ -1,4 +1,4 @@
-"""`omniattn run` with ALiBi, bias, sinks and dropout."""
+"""`omniattn run` with ALiBi, bias, sinks, dropout and score expressions."""
 
 import numpy as np
 import pytest
@@ -77,3 +77,49 @@ def test_bad_files(folder: Folder, flag: str, array: np.ndarray, cause: str) -> 
 )
 def test_bad_dropout(folder: Folder, flags: str, cause: str) -> None:
     folder.refuse(flags.split(), cause)
+
+
+def test_a_score_expression_follows_the_other_modifiers(folder: Folder, device: str) -> None:
+    bias, gain, keep = normal(5, 7), normal(2, 4), np.arange(7) % 3 != 1
+    bias[2, 3] = -np.inf
+    folder.save(bias=bias, gain=np.asfortranarray(gain.astype(">f8")), keep=keep)
+    text = "keep[kv] && on ? min(score, 1) * gain[b, h] + (q_pos - kv) % n * step : -inf"
+    flags = ["--device", device, "--softcap=3", "--bias=bias.npy", "--q-offset=-1", "--score", text]
+    flags += ["--tensor=gain=gain.npy", "--tensor=keep=keep.npy"]
+    flags += ["--scalar=on=true", "--scalar=n=3", "--scalar=step=0.25"]
+
+    def score(scores: np.ndarray) -> np.ndarray:
+        steps = np.subtract.outer(np.arange(5) - 1, np.arange(7)) % 3 / 4
+        return np.where(keep, np.minimum(scores, 1) * gain[..., None, None] + steps, -np.inf)
+
+    want = folder.expect("f32", softcap=3, bias=bias, score=score)
+    assert_close(folder.compute(*flags), want, "f32")
+
+
+def test_mask_and_score_share_their_inputs(folder: Folder) -> None:
+    doc = np.array([0, 0, 1, 1, 1, 2, 2])
+    folder.save(doc=doc)
+    flags = ["--mask", "doc[q_pos] >= doc[kv] + m39", "--score", "score + doc[kv]"]
+    flags += ["--tensor=doc=doc.npy", *(f"--scalar=m{i}=0" for i in range(40))]
+    want = folder.expect("f32", mask=doc[2:, None] >= doc, score=lambda scores: scores + doc)
+    assert_close(folder.compute(*flags), want, "f32")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--score", "score + slope"], "column 9"),
+        (["--score", "score[0]"], "score: column 6"),
+        (["--score", "log(score)"], "NaN or +inf"),
+        (["--score", "x", "--scalar=x=1", "--scalar=x=2"], "already"),
+        (["--score", "+".join(["score"] * 300)], "OA_MAX_SCORE_TERMS"),
+        (
+            ["--score", "+".join(f"x{i}" for i in range(33))]
+            + [f"--scalar=x{i}=1" for i in range(33)],
+            "32 inputs",
+        ),
+        (["--scalar=x=1"], "neither --mask nor --score"),
+    ],
+)
+def test_bad_score_expressions(folder: Folder, flags: list[str], cause: str) -> None:
+    folder.refuse(flags, cause)
