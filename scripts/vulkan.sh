@@ -15,10 +15,22 @@ conda_prefix=$cache/vulkan-$(checksum <<<"${conda_packages[*]}")
 
 sdk_program() { PATH=${VULKAN_SDK:+$VULKAN_SDK/bin:}$PATH command -v "$1"; }
 
+# For score expressions. Some packages of glslang have only static libraries.
+machine_has_shared_glslang() {
+    local prefix
+    for prefix in "${VULKAN_SDK:-/usr}" /usr/local /usr; do
+        [[ -e $prefix/include/glslang/Include/glslang_c_interface.h ]] &&
+            { compgen -G "$prefix/lib*/libglslang.so" || compgen -G "$prefix/lib/*/libglslang.so"; } >/dev/null &&
+            return
+    done
+    return 1
+}
+
 # The same limits as backends/vulkan/Dependencies.cmake.
 machine_has_build_tools() {
     local glslang validator
     grep -qs VK_KHR_shader_bfloat16 {"${VULKAN_SDK:-/usr}",/usr/local,/usr}/include/vulkan/vulkan_core.h &&
+        machine_has_shared_glslang &&
         glslang=$(sdk_program glslang || sdk_program glslangValidator) &&
         validator=$(sdk_program spirv-val) &&
         at_least "$("$glslang" --version | grep -oE '[0-9]+\.[0-9]+\.[0-9]+' | sed -n 1p)" 15.3 &&
@@ -89,7 +101,7 @@ expose_conda_runtime() {
     sed -E "s|(\"library_path\" *: *\")[^\"]*(libVkLayer)|\1../../lib/\2|" \
         "$conda_prefix/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json" \
         >"$exposed/layers/VkLayer_khronos_validation.json"
-    cxx_versions "$conda_prefix"/lib/lib{VkLayer_*,vulkan_lvp,LLVM}.so* | sort -u >"$exposed/cxx-versions"
+    cxx_versions "$conda_prefix"/lib/lib{VkLayer_*,vulkan_lvp,LLVM,glslang}.so* | sort -u >"$exposed/cxx-versions"
 }
 
 # need_conda REASON
@@ -105,7 +117,7 @@ need_conda() {
 # ---- For the other scripts ----
 
 need_vulkan() {
-    machine_has_build_tools || need_conda "recent Vulkan headers, glslang or SPIRV-Tools"
+    machine_has_build_tools || need_conda "recent Vulkan headers, glslang with its shared library, or SPIRV-Tools"
     conda_is_ready || machine_can_run || need_conda "a Vulkan loader, or a GPU or recent lavapipe"
     local folder
     for folder in {"${VULKAN_SDK:-/usr}",/usr/local,/usr}/include{,/volk}; do

@@ -84,4 +84,11 @@ endif()
 
 if(OMNIATTN_VULKAN)
   include(matrix.cmake)
+
+  # Its own definitions come first, so the static library's compiler.c is never linked.
+  add_executable(no_glslang_test no_glslang_test.c ${PROJECT_SOURCE_DIR}/backends/vulkan/compiler_absent.c)
+  target_include_directories(no_glslang_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(no_glslang_test PRIVATE omniattn::static omniattn_vulkan_headers)
+  add_test(NAME no_glslang COMMAND no_glslang_test)
+  set_tests_properties(no_glslang PROPERTIES SKIP_RETURN_CODE 77)
 endif()

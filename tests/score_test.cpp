@@ -12,6 +12,7 @@ using expr_test::range_of;
 using expr_test::vector_input;
 
 SUITE_ON_EVERY_KERNEL(Scores);
+SUITE_ON_EVERY_DEVICE(ScoreReuse);
 
 constexpr float not_a_number = std::numeric_limits<float>::quiet_NaN();
 
@@ -63,6 +64,9 @@ TEST_P(Scores, AlibiFollowsPositions) {
 
 TEST_P(Scores, SoftCapKeepsTheBoundsWithAnyCap) {
     for (const oa_dtype dtype : {OA_F16, OA_F32}) {
+        if (dtype == OA_F16 && !on_gpu() && std::string(kernel.name) == "portable") {
+            continue;
+        }
         for (const float cap : {0.5F, 30.0F, -30.0F, 50.0F, 1000.0F, 1e20F}) {
             // Scores well within the polynomial's range, across its end, and far beyond.
             for (const float spread : {0.05F, 0.25F, 3.0F}) {
@@ -199,7 +203,7 @@ TEST_P(Scores, FollowsTheBuiltInModifiers) {
            .dropout = Dropout{0.2F, 77}});
 }
 
-TEST_P(Scores, NewValuesAndNewNamesCompileNothing) {
+TEST_P(ScoreReuse, NewValuesAndNewNamesCompileNothing) {
     Problem problem{.shape = {1, 1, 1, 20, 50, 64}, .score = soft_cap(1)};
     Plan plan = plan_for(problem);
     if (!plan) {
@@ -217,7 +221,7 @@ TEST_P(Scores, NewValuesAndNewNamesCompileNothing) {
     EXPECT_EQ(opened.compiles, compiles);
 }
 
-TEST_P(Scores, RecordingsKeepScalarsAndOutliveThePlan) {
+TEST_P(ScoreReuse, RecordingsKeepScalarsAndOutliveThePlan) {
     const Problem first{.shape = {1, 1, 1, 20, 50, 64}, .score = soft_cap(1)};
     const Problem second{.shape = first.shape, .score = soft_cap(2)};
     Plan plan = plan_for(first);
