@@ -1,4 +1,4 @@
-"""Every mask of docs/gallery.md: its picture, and its expression against a dense NumPy mask."""
+"""Every entry of docs/gallery.md: its picture, and its expression against NumPy."""
 
 import re
 import shlex
@@ -10,17 +10,21 @@ from typing import Any
 
 import numpy as np
 import pytest
-from harness import Array, succeed
+from harness import Array, Folder, assert_close, devices, normal, succeed
 from saved_mask import read_mask
 
 PAGE = (Path(__file__).parents[2] / "docs" / "gallery.md").read_text()
 MASKS = PAGE.split("\n## Masks\n")[1].split("\n## ")[0]
-ENTRIES = {
-    title: (script, picture)
-    for title, script, picture in re.findall(
-        r"### (.*?)\n.*?```sh\n(.*?)```\s*```text\n(.*?)```", MASKS, re.DOTALL
-    )
-}
+SCORES = PAGE.split("\n## Scores\n")[1]
+
+
+def entries_of(section: str) -> dict[str, tuple[str, str]]:
+    pattern = r"### (.*?)\n.*?```sh\n(.*?)```\s*```text\n(.*?)```"
+    found = re.findall(pattern, section, re.DOTALL)
+    return {title: (script, picture) for title, script, picture in found}
+
+
+ENTRIES, SCORE_ENTRIES = entries_of(MASKS), entries_of(SCORES)
 
 # A dense mask, and the expression's inputs that should give it.
 Case = tuple[Array, dict[str, Any]]
@@ -127,8 +131,20 @@ CASES: dict[str, Callable[[], Case]] = {
 }
 
 
+def input_flags(inputs: dict[str, Any], directory: Path) -> list[str]:
+    flags = []
+    for name, value in inputs.items():
+        if isinstance(value, np.ndarray):
+            np.save(directory / f"{name}.npy", value)
+            flags.append(f"--tensor={name}={directory}/{name}.npy")
+        else:
+            flags.append(f"--scalar={name}={value}")
+    return flags
+
+
 def test_every_entry_has_a_case() -> None:
     assert re.findall(r"^### (.*)", MASKS, re.MULTILINE) == list(ENTRIES) == list(CASES)
+    assert re.findall(r"^### (.*)", SCORES, re.MULTILINE) == list(SCORE_ENTRIES) == list(FORMULAS)
 
 
 @pytest.mark.parametrize("title", CASES)
@@ -147,11 +163,83 @@ def test_the_expression_gives_the_dense_mask(title: str, block: str, tmp_path: P
     dense = dense.reshape(-1, 1, *dense.shape[-2:])
     batch, _, q_len, kv_len = dense.shape
     flags = [f"--batch={batch}", f"--q-len={q_len}", f"--kv-len={kv_len}", f"--block={block}"]
-    for name, value in inputs.items():
-        if isinstance(value, np.ndarray):
-            np.save(tmp_path / f"{name}.npy", value)
-            flags.append(f"--tensor={name}={tmp_path}/{name}.npy")
-        else:
-            flags.append(f"--scalar={name}={value}")
+    flags += input_flags(inputs, tmp_path)
     succeed("mask", words[words.index("mask") + 1], *flags, f"--out={tmp_path}/saved")
     np.testing.assert_array_equal(read_mask(tmp_path / "saved"), dense)
+
+
+# The scores are [BATCH, HEADS, ROWS, KEYS], and the last row meets the last key.
+BATCH, HEADS, ROWS, KEYS = 2, 4, 150, 200
+AHEAD = np.arange(KEYS) - np.arange(KEYS - ROWS, KEYS)[:, None]
+
+# The features of harness.attention, and the expression's inputs that should give the same.
+Formula = tuple[dict[str, Any], dict[str, Any]]
+
+
+def alibi() -> Formula:
+    slopes = 4.0 ** -np.arange(1, HEADS + 1)
+    return {"alibi": slopes}, {"slopes": slopes}
+
+
+def soft_cap() -> Formula:
+    return {"softcap": 1.5}, {"cap": 1.5}
+
+
+def relative_position_table() -> Formula:
+    table = normal(HEADS, 41)
+    wide = np.pad(table, ((0, 0), (KEYS - 20, KEYS - 20)), "edge")
+    return {"bias": wide[:, AHEAD + KEYS]}, {"table": table, "radius": 20}
+
+
+def t5_buckets() -> Formula:
+    # Wide bucket i starts at 8 * 16^(i / 8), whose square is a whole number.
+    squared_starts = [d * d for d in range(1, 8)] + [64 << i for i in range(8)]
+    buckets = np.searchsorted(squared_starts, AHEAD**2, side="right") + np.where(AHEAD > 0, 16, 0)
+    table = normal(32, HEADS)
+    return {"bias": np.moveaxis(table[buckets], 2, 0)}, {"table": table, "n": 16, "far": 128}
+
+
+def graph_distance_bias() -> Formula:
+    edges = np.random.default_rng(0).random((BATCH, KEYS, KEYS)) < 0.004
+    edges = (edges | edges.swapaxes(1, 2)).astype(np.float32)
+    table = normal(HEADS, 6)
+    hops = np.full(edges.shape, -1, np.int8)
+    bias = np.full((HEADS, *edges.shape), -np.inf)
+    frontier = np.broadcast_to(np.eye(KEYS, dtype=bool), edges.shape)
+    length = 0
+    while frontier.any():
+        hops[frontier] = length
+        bias[:, frontier] = table[:, min(length, 5), None]
+        frontier, length = (frontier @ edges > 0) & (hops < 0), length + 1
+    return {"bias": bias.swapaxes(0, 1)[:, :, :ROWS]}, {"hops": hops[:, :ROWS], "table": table}
+
+
+FORMULAS: dict[str, Callable[[], Formula]] = {
+    "ALiBi": alibi,
+    "Soft cap": soft_cap,
+    "Relative-position table": relative_position_table,
+    "T5 buckets": t5_buckets,
+    "Graph-distance bias": graph_distance_bias,
+}
+
+
+@pytest.mark.parametrize("title", FORMULAS)
+def test_the_scores_are_what_the_command_prints(title: str, tmp_path: Path) -> None:
+    script, picture = SCORE_ENTRIES[title]
+    functions = SCORES.split("```sh\n")[1].split("```")[0]
+    script = (functions + script).replace("python3", shlex.quote(sys.executable))
+    assert subprocess.check_output(["sh", "-ec", script], cwd=tmp_path, text=True) == picture
+
+
+@pytest.mark.parametrize("title", FORMULAS)
+def test_the_expression_gives_the_formula(title: str, folder: Folder, device: str) -> None:
+    is_emulated = all(each["software"] for each in devices() if each["backend"] == device)
+    if is_emulated and device != "reference" and title != "T5 buckets":
+        pytest.skip("a software driver compiles slowly, so it gets only the hardest entry")
+    words = shlex.split(SCORE_ENTRIES[title][0])
+    features, inputs = FORMULAS[title]()
+    keys, values = (normal(BATCH, 2, KEYS, 8, seed=seed) for seed in (0, 1))
+    folder.save(q=normal(BATCH, HEADS, ROWS, 8), k=keys, v=values)
+    flags = ["--device", device, "--score", words[words.index("--score") + 1]]
+    got = folder.compute(*flags, *input_flags(inputs, folder.path))
+    assert_close(got, folder.expect("f32", **features), "f32")
