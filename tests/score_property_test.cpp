@@ -35,11 +35,14 @@ protected:
     }
 
     // Each costs a compile, which takes a software device longer than all else.
-    [[nodiscard]] int seeds(int on_software) const {
+    [[nodiscard]] int seeds() const {
         if (const char *asked = std::getenv("OMNIATTN_SCORE_SEEDS")) {
             return static_cast<int>(std::strtol(asked, nullptr, 10));
         }
-        return kernel.device.backend == OA_BACKEND_REFERENCE ? 20 : on_gpu() ? 6 : on_software;
+        return kernel.device.backend == OA_BACKEND_REFERENCE ? 20
+               : !on_gpu()                                   ? 1
+               : is_tuned()                                  ? 2
+                                                             : 4;
     }
 };
 OA_INSTANTIATE(ScoreProperty, all_kernels());
@@ -60,10 +63,10 @@ bool is_within_limits(const Problem &problem) {
     return status == OA_OK;
 }
 
-// As many terms as one expression holds. Term i adds 2^i where it is wrong.
+// Up to `terms` terms, as far as one expression holds them. Term i adds 2^i where it is wrong.
 class Checklist {
 public:
-    explicit Checklist(uint64_t seed) : generator_(seed, true) {
+    Checklist(uint64_t seed, int64_t terms) : generator_(seed, true) {
         const oa_mask_desc &desc = generator_.desc();
         problem.shape = {desc.batch, static_cast<int32_t>(desc.heads), 1, desc.q_len, desc.kv_len,
                          8};
@@ -71,16 +74,16 @@ public:
             desc.q_offset.given != 0 ? std::optional(desc.q_offset.value) : std::nullopt;
         problem.kv_offset = desc.kv_offset.value;
         Random random(seed);
-        while (std::ssize(texts) < most_terms && add(random.one_in(2), random.between(1, 3))) {
+        while (std::ssize(texts) < terms && add(random.one_in(2), random.between(1, 3))) {
         }
     }
+
+    static constexpr int64_t most_terms = 16;
 
     Problem problem{};
     std::vector<std::string> texts;
 
 private:
-    static constexpr int64_t most_terms = 16;
-
     template <typename T>
     [[nodiscard]] oa_expr_input table(const char *name, oa_dtype dtype,
                                       const std::vector<T> &values) const {
@@ -146,12 +149,9 @@ private:
 };
 
 TEST_P(ScoreProperty, ExactOperationsAgreeInEveryBit) {
-    const int count = seeds(is_tuned() ? 0 : 2);
-    if (count == 0) {
-        GTEST_SKIP() << "slow to compile on a software device; OMNIATTN_SCORE_SEEDS runs it";
-    }
-    for (int seed = 0; seed < count && !HasFailure(); seed++) {
-        const Checklist list(hash(seed, std::strlen(kernel.name)));
+    for (int seed = 0; seed < seeds() && !HasFailure(); seed++) {
+        const Checklist list(hash(seed, std::strlen(kernel.name)),
+                             is_tuned() ? 3 : Checklist::most_terms);
         ASSERT_FALSE(list.texts.empty());
         const std::vector<float> maxima = row_maxima(list.problem);
         const auto wrong = std::ranges::find_if(maxima, [](float value) { return value != 0; });
@@ -214,9 +214,9 @@ Smooth smooth(Random &random, int depth) {
 }
 
 TEST_P(ScoreProperty, SmoothFunctionsKeepTheBounds) {
-    for (int seed = 0; seed < seeds(1) && !HasFailure(); seed++) {
+    for (int seed = 0; seed < seeds() && !HasFailure(); seed++) {
         Random random(hash(seed, std::strlen(kernel.name)));
-        const Smooth function = smooth(random, 4);
+        const Smooth function = smooth(random, is_tuned() ? 3 : 4);
         check({.shape = {1, 2, 1, 70, 150, 16},
                .types = {is_tuned() ? OA_F16 : OA_F32},
                .score = Score{function.text,

@@ -61,7 +61,7 @@ RowModifier start_row_modifier(WorkItem item, KeyTile tile, int row) {
 // Whether modified_score has a quick form, which gives the same bits, and this row may take it.
 bool may_be_quick(RowModifier modifier) {
 #ifdef SCORE_WORD_COUNT
-    return SCORE_HAS_NEAR_FORM && modifier.expression.is_near;
+    return SCORE_HAS_NEAR_FORM && SCORE_COST <= MOST_QUICK_COST && modifier.expression.is_near;
 #else
     return false;
 #endif

@@ -70,6 +70,17 @@ static const char *const FORMS[OA_OP_COUNT] = {
     [OA_OP_QUARTER_TANH] = "quarter_tanh($0, $1, is_small, IS_COARSE)",
 };
 
+/* Roughly the instructions that a form takes beyond one. */
+static const uint8_t EXTRA_COSTS[OA_OP_COUNT] = {
+    [OA_OP_FLOOR_DIVIDE] = 20,  [OA_OP_MODULO] = 20,  [OA_OP_FDIVIDE] = 45,
+    [OA_OP_FFLOOR_DIVIDE] = 55, [OA_OP_FMODULO] = 70, [OA_OP_EXP] = 10,
+    [OA_OP_LOG] = 20,           [OA_OP_LOG2] = 20,    [OA_OP_SQRT] = 35,
+    [OA_OP_TANH] = 14,          [OA_OP_SIGMOID] = 12, [OA_OP_ERF] = 20,
+    [OA_OP_POW] = 55,           [OA_OP_SIN] = 50,     [OA_OP_COS] = 50,
+    [OA_OP_ADVANCE] = 2,        [OA_OP_READ] = 2,     [OA_OP_ROUGH_DIVIDE] = 4,
+    [OA_OP_QUARTER_TANH] = 11,
+};
+
 /* GLSL has no bitwise operators on bools. */
 static const char *const BOOL_FORMS[OA_OP_COUNT] = {
     [OA_OP_AND] = "$0 && $1", [OA_OP_OR] = "$0 || $1", [OA_OP_XOR] = "$0 != $1"};
@@ -235,7 +246,18 @@ static bool has_step(const oa_expr *steps, oa_expr_op op) {
     return false;
 }
 
+static uint32_t element_cost(const oa_expr *steps) {
+    uint32_t cost = 0;
+    for (const oa_expr_node *step = steps->nodes; step < steps->nodes + steps->count; step++) {
+        if (oa_step_stage(step) == OA_STAGE_ELEMENT && step->operand_count > 0) {
+            cost += 1U + EXTRA_COSTS[step->op];
+        }
+    }
+    return cost;
+}
+
 static void put_all(writer *w) {
+    put(w, "#define SCORE_COST %" PRIu32 "\n", element_cost(w->steps));
     put(w, "#define SCORE_HAS_NEAR_FORM %s\n#define SCORE_HAS_SMALL_FORM %s\n",
         has_step(w->steps, OA_OP_IS_QUICK) ? "true" : "false",
         has_step(w->steps, OA_OP_QUARTER_TANH) ? "true" : "false");

@@ -41,36 +41,64 @@ DEVICE u32 read_u32(u64 address) { return read_global<u32>(address); }
 // An expression of the distance between row and key is likely to favour near keys, as ALiBi does.
 constexpr bool EXPRESSION_CLIMBS = SCORE_HAS_NEAR_FORM;
 
+DEVICE f32 new_score(const ScoreRow &shared, f32 score, int column, bool is_quick) {
+    const f32 value = score_element(shared, score, column, is_quick, is_quick).score;
+    return OA_BIAS_DTYPE != 0 && score == minus_infinity() ? score : value;
+}
+
+// Both forms give the same bits, so the elements that decide the vote cannot affect others.
+template <typename Layout, int COUNT>
+DEVICE bool warp_is_quick(const f32 (&scores)[COUNT], const ScoreRow &shared) {
+    u32 tanh_bits = 0;
+    UNROLL for (int i = 0; i < COUNT; i++) {
+        tanh_bits |= score_element(shared, scores[i], Layout::column(i), true, true).tanh_bits;
+    }
+    return __all_sync(ALL_LANES, shared.is_near && tanh_is_small(tanh_bits));
+}
+
+// The scores that one turn of a loop takes. A long expression, written out for each, would take
+// NVRTC many seconds and overflow the instruction cache.
+__host__ __device__ constexpr int scores_in_turn(int count) {
+    constexpr int MOST_TURN_COST = 400;
+    int part = count;
+    while (SCORE_COST > MOST_QUICK_COST && part > 1 &&
+           (count % part != 0 || part * SCORE_COST > MOST_TURN_COST)) {
+        part--;
+    }
+    return part;
+}
+
+// Registers have no indices, so each turn takes the first scores and puts them back last.
+template <typename Layout, int COUNT>
+DEVICE void replace_scores(f32 (&scores)[COUNT], const ScoreRow &shared, bool is_quick) {
+    constexpr int PART = scores_in_turn(COUNT);
+    NO_UNROLL for (int first = 0; first < COUNT; first += PART) {
+        f32 done[PART];
+        UNROLL for (int i = 0; i < PART; i++) {
+            done[i] = new_score(shared, scores[i], Layout::column((PART < COUNT ? first : 0) + i),
+                                is_quick);
+        }
+        UNROLL for (int i = 0; i < COUNT - PART; i++) { scores[i] = scores[i + PART]; }
+        UNROLL for (int i = 0; i < PART; i++) { scores[COUNT - PART + i] = done[i]; }
+    }
+}
+
 // Score i is at the column Layout::column(i) from the one that `shared` started at. The whole warp
 // calls it.
 template <typename Layout, int COUNT>
 DEVICE void apply_expression(f32 (&scores)[COUNT], const ScoreRow &shared, bool row_exists) {
-    const auto value_of = [&](int i, bool is_quick) {
-        return score_element(shared, scores[i], Layout::column(i), is_quick, is_quick);
-    };
-    const auto replace_all = [&](bool is_quick) {
-        UNROLL for (int i = 0; i < COUNT; i++) {
-            const bool is_hidden = OA_BIAS_DTYPE != 0 && scores[i] == minus_infinity();
-            const f32 value = value_of(i, is_quick).score;
-            scores[i] = is_hidden ? minus_infinity() : value;
-        }
-    };
-
-    // Both forms give the same bits, so the elements that decide the vote cannot affect others.
     bool is_quick = false;
-    if constexpr (SCORE_HAS_NEAR_FORM || SCORE_HAS_SMALL_FORM) {
-        u32 tanh_bits = 0;
-        UNROLL for (int i = 0; i < COUNT; i++) { tanh_bits |= value_of(i, true).tanh_bits; }
-        is_quick = __all_sync(ALL_LANES, shared.is_near && tanh_is_small(tanh_bits));
+    if constexpr ((SCORE_HAS_NEAR_FORM || SCORE_HAS_SMALL_FORM) && SCORE_COST <= MOST_QUICK_COST) {
+        is_quick = warp_is_quick<Layout>(scores, shared);
     }
     // A warp's rows decide together when to move their bases, so those past the end get no say.
     if (!row_exists) {
         return;
     }
     if (is_quick) {
-        replace_all(true);
+        replace_scores<Layout>(scores, shared, true);
     } else {
-        replace_all(false);
+        replace_scores<Layout>(scores, shared, false);
     }
 }
 
