@@ -46,9 +46,11 @@ Plan KernelTest::plan_for(const Problem &problem) {
     oa_plan *plan = nullptr;
     oa_error error{};
     const oa_status status = oa_plan_create(device(), &desc, &plan, &error);
+    const bool may_lack_glslang =
+        std::strstr(error.message, "needs glslang") != nullptr && !is_required(label(kernel));
     if (status == OA_OK) {
         accepted_++;
-    } else if (status == OA_ERROR_UNSUPPORTED && !promises(kernel, problem)) {
+    } else if (status == OA_ERROR_UNSUPPORTED && (may_lack_glslang || !promises(kernel, problem))) {
         declined_ = error.message;
     } else {
         ADD_FAILURE() << "No plan: " << oa_status_name(status) << ": " << error.message << '\n'
