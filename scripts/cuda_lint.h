@@ -83,5 +83,3 @@ __device__ bool isnan(float);
 #define OA_STAGES 2
 #define OA_Q_STAGES 2
 #define OA_TAKE_TURNS 1
-#define OA_OVERLAP 0
-#define OA_Q_REGISTERS 0

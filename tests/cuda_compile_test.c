@@ -53,6 +53,8 @@ static const char every_operation[] =
 static const test_case cases[] = {
     HOPPER("d64", .dtype = OA_F16, .qk_dim = 64),
     HOPPER("d128", .dtype = OA_F16, .qk_dim = 128),
+    HOPPER("d128-long", .dtype = OA_F16, .qk_dim = 128, .typical_q_len = 4096),
+    HOPPER("d128-long-f32", F32_QUERIES, .qk_dim = 128, .sinks = true, .typical_q_len = 4096),
     HOPPER("d256", .dtype = OA_BF16, .qk_dim = 256),
     HOPPER("d192-v128", .dtype = OA_BF16, .qk_dim = 192, .v_dim = 128),
     HOPPER("d40-mask", .dtype = OA_F16, .qk_dim = 40, .mask = true),

@@ -72,6 +72,17 @@ TEST_P(Shapes, HintsDoNotLimitCalls) {
     }
 }
 
+TEST_P(Shapes, HintedLongSequences) {
+    if (!on_gpu()) {
+        GTEST_SKIP() << "too large for a software device";
+    }
+    const Problem longest{.shape = {2, 2, 1, 3100, 410, 128}, .kv_lens = {410, 83}, .hints = true};
+    if (const Plan plan = plan_for(longest)) {
+        check_with(plan.get(), longest);
+        check_with(plan.get(), {.shape = {1, 2, 1, 5, 170, 128}});
+    }
+}
+
 class MixedTypes : public KernelTest {
 protected:
     void check_types(const Types &types, int32_t dim = 64) {

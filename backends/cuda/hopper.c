@@ -4,9 +4,8 @@
 #include "kernel.h"
 #include "tensor.h"
 
-enum { STAGES = OA_FIRST_OWN_SETTING, Q_STAGES, TAKE_TURNS, OVERLAP, Q_REGISTERS };
-static const char *const own_settings[] = {"stages",  "q_stages",    "take_turns",
-                                           "overlap", "q_registers", NULL};
+enum { STAGES = OA_FIRST_OWN_SETTING, Q_STAGES, TAKE_TURNS };
+static const char *const own_settings[] = {"stages", "q_stages", "take_turns", NULL};
 
 enum {
     ARCHITECTURE = 90,
@@ -97,10 +96,19 @@ static oa_status check_settings(const oa_device *device, const oa_structure *str
     return oa_cuda_check_shared(device, block(structure, settings), reason);
 }
 
+/* What a row of the table asks of a problem, besides its head sizes. */
+typedef enum need {
+    NOTHING,
+    PLAIN_SCORES, /* the tiles fill the registers, so any work on scores would spill */
+    LONG_AND_EVEN /* that, and enough rows of equal work to make up for a wasteful last tile */
+} need;
+
+enum { LONG_ROWS = 3072 };
+
 typedef struct tuning {
     int32_t most_qk_dim;
     int32_t most_v_dim;
-    bool fills_registers; /* so that any work on scores would spill */
+    need needs;
     oa_settings settings;
 } tuning;
 
@@ -108,28 +116,35 @@ typedef struct tuning {
 /* clang-format off */
 static const tuning tunings[] = {
     /* Settings: tile_q, tile_kv, stages, q_stages, take_turns */
-    { 64,  64, true,  {{192, 128, 2, 2, 1}}},
-    {128, 128, true,  {{128, 160, 2, 2, 1}}},
-    {128, 128, false, {{128, 128, 2, 2, 1}}},
-    {192, 128, false, {{128, 128, 2, 1, 1}}},
-    {256, 256, true,  {{128,  80, 2, 1, 1}}},
-    {256, 256, false, {{128,  64, 2, 2, 1}}},
-    {256, 256, false, {{128,  64, 2, 1, 1}}},
-    {128, 128, false, {{ 64, 128, 2, 2, 0}}},
-    {256, 256, false, {{ 64,  64, 2, 2, 0}}},
-    {256, 256, false, {{ 64,  32, 2, 1, 0}}},
+    { 64,  64, PLAIN_SCORES,  {{192, 128, 2, 2, 1}}},
+    {128, 128, LONG_AND_EVEN, {{192,  80, 2, 2, 1}}},
+    {128, 128, NOTHING,       {{128, 128, 2, 2, 1}}},
+    {192, 128, NOTHING,       {{128, 128, 2, 1, 1}}},
+    {256, 256, PLAIN_SCORES,  {{128,  80, 2, 1, 1}}},
+    {256, 256, NOTHING,       {{128,  64, 2, 2, 1}}},
+    {256, 256, NOTHING,       {{128,  64, 2, 1, 1}}},
+    {128, 128, NOTHING,       {{ 64, 128, 2, 2, 0}}},
+    {256, 256, NOTHING,       {{ 64,  64, 2, 2, 0}}},
+    {256, 256, NOTHING,       {{ 64,  32, 2, 1, 0}}},
 };
 /* clang-format on */
+
+static bool meets(const oa_problem *problem, need needs) {
+    const oa_structure *structure = &problem->structure;
+    const bool works_on_scores = structure->softcap || structure->alibi || structure->dropout ||
+                                 structure->score || structure->bias_dtype != OA_DTYPE_NONE;
+    const bool is_long_and_even =
+        problem->typical_q_len >= LONG_ROWS && !problem->causal && !problem->window;
+    return needs == NOTHING || (!works_on_scores && (needs == PLAIN_SCORES || is_long_and_even));
+}
 
 static bool suits(const tuning *row, const oa_problem *problem) {
     const oa_structure *structure = &problem->structure;
     const int64_t rows = problem->typical_q_len;
     const bool idles_a_consumer =
         rows != 0 && rows + CONSUMER_ROWS <= row->settings.value[OA_TILE_Q];
-    const bool works_on_scores = structure->softcap || structure->alibi || structure->dropout ||
-                                 structure->score || structure->bias_dtype != OA_DTYPE_NONE;
     return structure->qk_dim <= row->most_qk_dim && structure->v_dim <= row->most_v_dim &&
-           !(row->fills_registers && works_on_scores) && !idles_a_consumer;
+           meets(problem, row->needs) && !idles_a_consumer;
 }
 
 static oa_status configure(const oa_device *device, const oa_problem *problem,
@@ -137,7 +152,7 @@ static oa_status configure(const oa_device *device, const oa_problem *problem,
     OA_TRY(check_structure(&problem->structure, reason));
     for (size_t i = 0; i < sizeof tunings / sizeof *tunings; i++) {
         oa_settings candidate = *settings;
-        for (int setting = 0; setting <= Q_REGISTERS; setting++) {
+        for (int setting = 0; setting <= TAKE_TURNS; setting++) {
             oa_setting_default(&candidate, setting, tunings[i].settings.value[setting]);
         }
         if (suits(&tunings[i], problem) &&

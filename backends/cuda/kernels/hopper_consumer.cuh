@@ -1,5 +1,5 @@
-// A warpgroup that owns 64 rows of each item. While the tensor cores multiply one tile's weights by
-// its values, it computes the softmax of the next tile.
+// A warpgroup that owns 64 rows of each item. It starts one tile's scores together with the
+// previous tile's output, and computes a softmax while the other warpgroups have the tensor cores.
 #pragma once
 
 #include "fragments.cuh"
@@ -24,9 +24,7 @@ public:
 
         NO_UNROLL for (at_.count++; (flags = await_keys()) != ENDS_STREAM; at_.count++) {
             if (RARELY(flags & STARTS_ITEM)) {
-                if constexpr (!OA_Q_REGISTERS) {
-                    pipeline_.query_ring.release(query_at_);
-                }
+                pipeline_.query_ring.release(query_at_);
                 query_at_.count++;
                 await_queries();
             }
@@ -42,6 +40,7 @@ public:
             if (RARELY(flags & STARTS_ITEM)) {
                 finish_previous_item();
             } else {
+                finish_previous_output();  // that product reads the weights' registers
                 is_weighed = try_weigh();
             }
             if (RARELY(!is_weighed)) {
@@ -97,18 +96,6 @@ private:
         } else {
             pipeline_.query_ring.wait_filled(query_at_);
         }
-        if constexpr (OA_Q_REGISTERS) {
-            const u32 thread = thread_index_here() % WARPGROUP;
-            const u32 own_row = thread / WARP * 16 + thread % 16;
-            UNROLL for (int dim = 0; dim < QK_PADDED; dim += 16) {
-                const u32 octet = dim / 8 + thread % WARP / 16;
-                load_left_operand(&queries_[dim / 4],
-                                  own_queries() + dim / 64 * QueryPanels::PANEL_BYTES +
-                                      own_row * PANEL_ROW_BYTES + (octet ^ own_row) % 8 * 16);
-            }
-            __syncwarp();
-            pipeline_.query_ring.release(query_at_);
-        }
     }
 
     DEVICE void load_queries() {
@@ -142,16 +129,9 @@ private:
         const SharedOperand keys(shared_address(&pipeline_.keys[at_.slot()]),
                                  KeyPanels::PANEL_BYTES);
         products_begin();
-        const auto query = [&](int dim) {
-            if constexpr (OA_Q_REGISTERS) {
-                return &queries_[dim / 4];
-            } else {
-                return queries.at(0, dim);
-            }
-        };
-        product_set(levels_, query(0), keys.at(0, 0));
+        product_set(levels_, queries.at(0, 0), keys.at(0, 0));
         UNROLL for (int dim = 16; dim < QK_PADDED; dim += 16) {
-            product_add(levels_, query(dim), keys.at(0, dim));
+            product_add(levels_, queries.at(0, dim), keys.at(0, dim));
         }
         products_commit();
     }
@@ -189,26 +169,10 @@ private:
         pipeline_.value_ring.release(at_.previous());
     }
 
-    // The product in flight reads the weights' registers. With OVERLAP, a second set takes the new
-    // weights meanwhile.
+    // Where scores climb, the attempt would be wasted.
     DEVICE bool try_weigh() {
-        const bool wants_maximum = args_.row_max_base != 0;
-        if constexpr (SCORES_CLIMB) {  // the attempt would be wasted
-            finish_previous_output();
-            return false;
-        } else if constexpr (OA_OVERLAP) {
-            u32 next[SCORES / 2];
-            const bool is_weighed = softmax_.try_weigh(next, levels_, scoring_, wants_maximum);
-            // Ended long ago, but its loop keeps the assembler from moving the wait below any
-            // earlier.
-            pipeline_.value_ring.wait_filled(at_.previous());
-            finish_previous_output();
-            UNROLL for (int i = 0; i < SCORES / 2; i++) { weights_[i] = copy_register(next[i]); }
-            return is_weighed;
-        } else {
-            finish_previous_output();
-            return softmax_.try_weigh(weights_, levels_, scoring_, wants_maximum);
-        }
+        return !SCORES_CLIMB &&
+               softmax_.try_weigh(weights_, levels_, scoring_, args_.row_max_base != 0);
     }
 
     DEVICE void apply_dropout() {
@@ -233,7 +197,6 @@ private:
     Cursor<STAGES> at_;
     Cursor<Q_STAGES> query_at_;
     FragmentSoftmax softmax_;
-    u32 queries_[OA_Q_REGISTERS ? QK_PADDED / 4 : 1];
     f32 levels_[SCORES];
     u32 weights_[SCORES / 2];
     f32 output_[V_PADDED / 2] = {};

@@ -73,14 +73,6 @@ DEVICE void store_shared(u32 address, uint4 value) {
                  : "memory");
 }
 
-// A 16 by 16 left operand. Lane l gives the address of row l % 16, from column l / 16 * 8.
-DEVICE void load_left_operand(u32 *to, u32 address) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(address)
-                 : "memory");
-}
-
 // A CUtensorMap over [sequence, head, token, dim].
 struct __align__(64) TensorMap {
     u64 opaque[16];

@@ -49,12 +49,6 @@ DEVICE void pin(f32 (&registers)[COUNT]) {
     UNROLL for (int i = 0; i < COUNT; i++) { asm volatile("" : "+f"(registers[i])::"memory"); }
 }
 
-// A copy that the compiler can neither elide nor move across a wait.
-DEVICE u32 copy_register(u32 value) {
-    asm volatile("prmt.b32 %0, %0, 0, 0x3210;" : "+r"(value));
-    return value;
-}
-
 #if OA_COMPUTE_DTYPE == F16
 #define PRODUCT_TYPES "f32.f16.f16"
 #else
@@ -116,15 +110,6 @@ DEVICE u32 copy_register(u32 value) {
     DEVICE void product_add(f32 (&d)[N / 2], u64 a, u64 b) {                            \
         asm volatile(PRODUCT(N) "%" #I0 ", %" #I1 ", 1, 1, 1, 0, 0;"                    \
                      : BIND_##N("+f") : "l"(a), "l"(b));                                \
-    }                                                                                   \
-    /* The same two, with a in four registers */                                        \
-    DEVICE void product_set(f32 (&d)[N / 2], const u32 *a, u64 b) {                     \
-        asm volatile(PRODUCT(N) FOUR(I0, I1, I2, I3) ", %" #I4 ", 0, 1, 1, 0;"          \
-                     : BIND_##N("=f") : BIND_FOUR(a), "l"(b));                          \
-    }                                                                                   \
-    DEVICE void product_add(f32 (&d)[N / 2], const u32 *a, u64 b) {                     \
-        asm volatile(PRODUCT(N) FOUR(I0, I1, I2, I3) ", %" #I4 ", 1, 1, 1, 0;"          \
-                     : BIND_##N("+f") : BIND_FOUR(a), "l"(b));                          \
     }                                                                                   \
     /* d = (keep ? d : 0) + a * b */                                                    \
     DEVICE void product_by_rows(f32 (&d)[N / 2], const u32 *a, u64 b, bool keep) {      \
