@@ -2,6 +2,7 @@
 // Forward attention on cooperative matrices. A subgroup owns SUBGROUP_ROWS rows and one of V_SPLITS
 // slices of their output, and keeps both their softmax and that output in registers. The workgroup
 // shares each tile of K and V. docs/vulkan-matrix.md has the overview.
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 #extension GL_GOOGLE_include_directive : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 #extension GL_KHR_shader_subgroup_vote : require
@@ -12,29 +13,18 @@
 #include "matrix_settings.glsl"
 #include "matrix_layout.glsl"
 #include "matrix_loader.glsl"
+#include "matrix_softmax.glsl"
+#include "matrix_output.glsl"
 // clang-format on
 
 const int QK_STEPS = QK_PADDED / MATRIX_K;
 const int KEY_STEPS = TILE_KV / MATRIX_K;
 const int STEP_VECTORS = MATRIX_K / 8;
-const int V_SLICE = V_PADDED / V_SPLITS;
-const int OUTPUT_TILES = V_SLICE / KEYS;
-const int LANE_SCORES = KEY_TILES * ELEMENTS;
 const int MASK_WORDS = (TILE_KV + 31) / 32;
 
 QueryOperand queries[QUERY_TILES][QK_STEPS];  // unused with SHARED_Q
 Product products[QUERY_TILES][KEY_TILES];
 QueryOperand weights[QUERY_TILES];  // of MATRIX_K keys
-Product outputs[QUERY_TILES][OUTPUT_TILES];
-float peaks[QUERY_TILES][SLOTS];
-float sums[QUERY_TILES][SLOTS];     // over this lane's keys only
-float factors[QUERY_TILES][SLOTS];  // that the output has yet to be multiplied by
-
-int first_row_of(int query_tile) {
-    return int(gl_SubgroupID / V_SPLITS) * SUBGROUP_ROWS + query_tile * QUERIES;
-}
-
-int first_output_dim() { return int(gl_SubgroupID % V_SPLITS) * V_SLICE; }
 
 QueryOperand staged_query(int query_tile, int step) {
     QueryOperand query;
@@ -45,10 +35,12 @@ QueryOperand staged_query(int query_tile, int step) {
 
 const int CHUNK_STEPS = QUERY_CHUNK / MATRIX_K;
 
+// The chunk does not index `queries`. NVIDIA's compiler unrolls no loop that holds a barrier, and an
+// array that such a loop indexes leaves the registers, at a quarter of the speed.
 void take_query_step(int chunk, int step) {
-    if (chunk * CHUNK_STEPS + step < QK_STEPS) {
+    if (step / CHUNK_STEPS == chunk) {
         UNROLL for (int q = 0; q < QUERY_TILES; q++) {
-            queries[q][chunk * CHUNK_STEPS + step] = staged_query(q, step);
+            queries[q][step] = staged_query(q, step % CHUNK_STEPS);
         }
     }
 }
@@ -56,7 +48,7 @@ void take_query_step(int chunk, int step) {
 void load_query_chunk(WorkItem item, Scoring scoring, int chunk) {
     stage_queries(item, scoring, chunk * QUERY_CHUNK);
     barrier();
-    ALONG_HEAD(step, CHUNK_STEPS, take_query_step(chunk, step));
+    ALONG_HEAD(step, QK_STEPS, take_query_step(chunk, step));
     barrier();  // the next chunk, or the first keys, take this memory
 }
 
@@ -65,21 +57,22 @@ void load_queries(WorkItem item, Scoring scoring) {
         stage_queries(item, scoring, 0);
     } else {
         const int CHUNKS = (QK_STEPS + CHUNK_STEPS - 1) / CHUNK_STEPS;
-        ALONG_HEAD(chunk, CHUNKS, load_query_chunk(item, scoring, chunk));
+        ALONG_HEAD(chunk, CHUNKS, load_query_chunk(item, scoring, CHUNKS > 1 ? chunk : 0));
     }
 }
 
 void start_rows() {
+    start_softmax();
     UNROLL for (int q = 0; q < QUERY_TILES; q++) {
-        UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-            peaks[q][slot] = NO_PEAK;
-            sums[q][slot] = 0;
-        }
         ALONG_HEAD(tile, OUTPUT_TILES, outputs[q][tile] = Product(0.0));
     }
 }
 
-void add_key_step(int step) {
+// In two groups, the first one's maxima are found during the second one's products.
+const int KEY_GROUPS = KEY_TILES >= 4 && QUERY_TILES == 1 && SHARED_Q == 0 ? 2 : 1;
+const int GROUP_TILES = KEY_TILES / KEY_GROUPS;
+
+void add_key_step(int group, int step) {
     QueryOperand rows[QUERY_TILES];
     UNROLL for (int q = 0; q < QUERY_TILES; q++) {
         if (SHARED_Q != 0) {
@@ -88,7 +81,8 @@ void add_key_step(int step) {
             rows[q] = queries[q][step];
         }
     }
-    UNROLL for (int tile = 0; tile < KEY_TILES; tile++) {
+    UNROLL for (int index = 0; index < GROUP_TILES; index++) {
+        int tile = group * GROUP_TILES + index;
         KeyOperand keys;
         int first = tile * KEYS * KEY_PITCH + step * STEP_VECTORS;
         coopMatLoad(keys, vectors, first, KEY_PITCH, BY_OUTER);
@@ -102,18 +96,13 @@ void multiply_keys() {
     UNROLL for (int q = 0; q < QUERY_TILES; q++) {
         UNROLL for (int tile = 0; tile < KEY_TILES; tile++) { products[q][tile] = Product(0.0); }
     }
-    ALONG_HEAD(step, QK_STEPS, add_key_step(step));
+    ALONG_HEAD(step, QK_STEPS, add_key_step(0, step));
+    if (KEY_GROUPS == 2) {
+        ALONG_HEAD(step, QK_STEPS, add_key_step(1, step));
+    }
     UNROLL for (int q = 0; q < QUERY_TILES; q++) {
         UNROLL for (int tile = 0; tile < KEY_TILES; tile++) {
             take_scores(q, tile, products[q][tile]);
-        }
-    }
-}
-
-void find_levels(Scoring scoring) {
-    UNROLL for (int q = 0; q < QUERY_TILES; q++) {
-        UNROLL for (int score = 0; score < LANE_SCORES; score++) {
-            scores[q][score] = level_of(scoring, scores[q][score]);
         }
     }
 }
@@ -134,36 +123,26 @@ void hide_keys(WorkItem item, KeyTile tile, int q) {
     }
 }
 
-// Turns levels into weights. `has_hidden` is a constant, so that whole tiles pay for no select.
-void weigh(Scoring scoring, int q, bool has_hidden) {
-    float risen[SLOTS];
-    UNROLL for (int slot = 0; slot < SLOTS; slot++) { risen[slot] = peaks[q][slot]; }
-    UNROLL for (int score = 0; score < LANE_SCORES; score++) {
-        risen[slot_of(score)] = max(risen[slot_of(score)], scores[q][score]);
-    }
-    UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-        float peak = max_over_keys(risen[slot]);
-        factors[q][slot] = shrink_factor(scoring, peaks[q][slot], peak);
-        peaks[q][slot] = peak;
-        sums[q][slot] *= factors[q][slot];
-    }
-    UNROLL for (int score = 0; score < LANE_SCORES; score++) {
-        float peak = peaks[q][slot_of(score)];
-        bool is_hidden = has_hidden && scores[q][score] == NO_PEAK;
-        float value = weight(scoring, is_hidden ? peak : scores[q][score], peak);
-        scores[q][score] = is_hidden ? 0.0 : value;
-        sums[q][slot_of(score)] += scores[q][score];
+RowModifier modifiers[QUERY_TILES][SLOTS];
+
+void apply_modifiers(bool is_quick) {
+    FOR_EACH_SCORE(q, score) {
+        scores[q][score] = modified_score(modifiers[q][slot_of(score)], scores[q][score],
+                                          key_of_score(score), is_quick);
     }
 }
 
-void modify_scores(WorkItem item, KeyTile tile, int q) {
-    RowModifier modifiers[SLOTS];
-    UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-        modifiers[slot] = start_row_modifier(item, tile, first_row_of(q) + query_of(slot));
+void modify_scores(WorkItem item, KeyTile tile) {
+    bool is_quick = true;
+    FOR_EACH_ROW(q, slot) {
+        int row = first_row_of(q) + query_of(slot);
+        modifiers[q][slot] = start_row_modifier(item, tile, row, key_of_lane());
+        is_quick = may_be_quick(modifiers[q][slot]) && is_quick;
     }
-    UNROLL for (int score = 0; score < LANE_SCORES; score++) {
-        int column = key_of_score(score) + int(key_of_lane());
-        scores[q][score] = modified_score(modifiers[slot_of(score)], scores[q][score], column);
+    if (is_quick) {
+        apply_modifiers(true);
+    } else {
+        apply_modifiers(false);
     }
 }
 
@@ -178,40 +157,44 @@ void drop_weights(WorkItem item, KeyTile tile, int q) {
     }
 }
 
-void weigh_tile(WorkItem item, Scoring scoring, KeyTile tile) {
-    find_levels(scoring);
+// The shared route may not skip its barriers: lavapipe takes a subgroup's barrier for the
+// workgroup's.
+const bool SKIPS_RESCALING = LAZY != 0 && SHARED_ROUTE == 0;
+
+// From dot products to exponents: all of a tile's softmax that can branch. Both arms make every
+// value anew, since NVIDIA's compiler copies whatever only one of them changes.
+void score_tile(WorkItem item, Scoring scoring, KeyTile tile) {
+    FOR_EACH_SCORE(q, score) { scores[q][score] = level_of(scoring, scores[q][score]); }
     if (MODIFIED) {
-        UNROLL for (int q = 0; q < QUERY_TILES; q++) { modify_scores(item, tile, q); }
+        modify_scores(item, tile);
     }
-    if (sees_whole_tile(item, tile, first_row_of(0), first_row_of(QUERY_TILES) - 1)) {
-        UNROLL for (int q = 0; q < QUERY_TILES; q++) { weigh(scoring, q, MODIFIED); }
-    } else {
-        UNROLL for (int q = 0; q < QUERY_TILES; q++) {
-            hide_keys(item, tile, q);
-            weigh(scoring, q, true);
+    bool is_whole = sees_whole_tile(item, tile, first_row_of(0), first_row_of(QUERY_TILES) - 1);
+    float risen[QUERY_TILES][SLOTS];
+    find_tops(risen);
+    if (bases_suit(scoring, risen, is_whole)) {
+        FOR_EACH_ROW(q, slot) {
+            tops[q][slot] = risen[q][slot];
+            factors[q][slot] = 1;
         }
+        make_exponents(scoring, false);
+    } else {
+        UNROLL for (int q = 0; q < QUERY_TILES; q++) { hide_keys(item, tile, q); }
+        follow_tops(scoring);
+        if (SKIPS_RESCALING) {
+            apply_factors();
+        }
+        make_exponents(scoring, true);
     }
+}
+
+// With no branch or barrier from here to the products, the compiler interleaves the two.
+void weigh_tile(WorkItem item, KeyTile tile) {
+    exponentiate();
     if (DROPOUT != 0) {
         UNROLL for (int q = 0; q < QUERY_TILES; q++) { drop_weights(item, tile, q); }
     }
-}
-
-void apply_factors(int q) {
-    Product repeated = repeat_for_queries(factors[q]);
-    ALONG_HEAD(tile, OUTPUT_TILES, outputs[q][tile] = outputs[q][tile] * repeated);
-}
-
-// Late in a walk most tiles raise no peak. Skipping factors of 1 changes no bit. The shared route
-// may not skip its barriers: lavapipe takes a subgroup's barrier for the workgroup's.
-void shrink_outputs() {
-    UNROLL for (int q = 0; q < QUERY_TILES; q++) {
-        float smallest = factors[q][0];
-        UNROLL for (int slot = 1; slot < SLOTS; slot++) {
-            smallest = min(smallest, factors[q][slot]);
-        }
-        if (LAZY == 0 || SHARED_ROUTE != 0 || subgroupAny(smallest < 1.0)) {
-            apply_factors(q);
-        }
+    if (!SKIPS_RESCALING) {
+        apply_factors();
     }
 }
 
@@ -238,80 +221,27 @@ void multiply_values() {
 }
 
 // K and V have one buffer each, and each is refilled while the other is read.
-void walk_keys(WorkItem item, Scoring scoring) {
-    KeyWalk walk = start_key_walk(item);
-    KeyTile tile;
-    bool remains = next_key_tile(item, walk, tile);
-    if (remains) {
-        fetch(CACHED_KEYS, item, tile);
-        stash(CACHED_KEYS);
+void take_tile(WorkItem item, Scoring scoring, KeyTile tile, KeyTile next) {
+    barrier();
+    if (PREFETCH != 0) {
+        fetch(CACHED_VALUES, item, tile);
     }
-    ROLLED while (remains) {
-        KeyTile next;
-        remains = next_key_tile(item, walk, next);
-        if (PREFETCH != 0) {
-            fetch(CACHED_VALUES, item, tile);
-        }
-        barrier();
-        multiply_keys();
-        if (PREFETCH == 0) {
-            fetch(CACHED_VALUES, item, tile);
-        }
-        stash(CACHED_VALUES);
-        if (PREFETCH != 0) {
-            fetch(CACHED_KEYS, item, next);  // after the last tile, a harmless repeat
-        }
-        weigh_tile(item, scoring, tile);
-        shrink_outputs();
-        barrier();
-        multiply_values();
-        if (PREFETCH == 0) {
-            fetch(CACHED_KEYS, item, next);
-        }
-        stash(CACHED_KEYS);
-        tile = next;
+    multiply_keys();
+    if (PREFETCH == 0) {
+        fetch(CACHED_VALUES, item, tile);
     }
-    barrier();  // scratch tiles may take this memory
-}
-
-void finish_rows(WorkItem item, Scoring scoring, int q) {
-    UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-        float sum = sum_over_keys(sums[q][slot]);
-        factors[q][slot] = row_total(item, scoring, peaks[q][slot], sum).factor;
-        int row = first_row_of(q) + query_of(slot);
-        if (row < item.rows && key_of_lane() == 0 && first_output_dim() == 0) {
-            store_statistics(item, scoring, row, peaks[q][slot], sum);
-        }
+    stash(CACHED_VALUES);
+    if (PREFETCH != 0) {
+        fetch(CACHED_KEYS, item, next);  // after the last tile, a harmless repeat
     }
-    apply_factors(q);
-}
-
-const int STORE_PASSES = (QUERIES * KEYS / 4 + LANES - 1) / LANES;
-
-// The query and the four dimensions of a tile that this lane stores.
-ivec2 store_place(int pass) {
-    uint index = gl_SubgroupInvocationID + pass * LANES;
-    return ivec2(index / (KEYS / 4), index % (KEYS / 4));
-}
-
-// Through the scratch tile, so that adjacent lanes write adjacent bytes whatever the layout.
-void store_tile(WorkItem item, int q, int tile, uvec2 rows[STORE_PASSES]) {
-    store_scratch(outputs[q][tile]);
-    UNROLL for (int pass = 0; pass < STORE_PASSES; pass++) {
-        ivec2 place = store_place(pass);
-        if (place.x < min(QUERIES, item.rows - first_row_of(q))) {
-            store_output(rows[pass], first_output_dim() + tile * KEYS + place.y * 4,
-                         uintBitsToFloat(vectors[scratch_row(place.x) + place.y]));
-        }
+    score_tile(item, scoring, tile);
+    barrier();
+    weigh_tile(item, tile);
+    multiply_values();
+    if (PREFETCH == 0) {
+        fetch(CACHED_KEYS, item, next);
     }
-}
-
-void store_rows(WorkItem item, int q) {
-    uvec2 rows[STORE_PASSES];
-    UNROLL for (int pass = 0; pass < STORE_PASSES; pass++) {
-        rows[pass] = output_address(item, first_row_of(q) + store_place(pass).x);
-    }
-    ALONG_HEAD(tile, OUTPUT_TILES, store_tile(item, q, tile, rows));
+    stash(CACHED_KEYS);
 }
 
 void main() {
@@ -321,11 +251,23 @@ void main() {
         return;
     }
     Scoring scoring = start_scoring();
+    KeyWalk walk = start_key_walk(item);
+    KeyTile tile;
+    bool remains = next_key_tile(item, walk, tile);
+    if (remains) {
+        fetch(CACHED_KEYS, item, tile);  // arrives together with the queries
+    }
     load_queries(item, scoring);
     start_rows();
-    walk_keys(item, scoring);
-    UNROLL for (int q = 0; q < QUERY_TILES; q++) {
-        finish_rows(item, scoring, q);
-        store_rows(item, q);
+    if (remains) {
+        stash(CACHED_KEYS);
     }
+    ROLLED while (remains) {
+        KeyTile next;
+        remains = next_key_tile(item, walk, next);
+        take_tile(item, scoring, tile, next);
+        tile = next;
+    }
+    finish_rows(item, scoring);
+    store_outputs(item);
 }

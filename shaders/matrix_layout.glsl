@@ -46,7 +46,10 @@ const int QUERY_TILES = SUBGROUP_ROWS / QUERIES;
 const int KEY_TILES = TILE_KV / KEYS;
 const int OPERAND_SCORES = MATRIX_K / KEYS * ELEMENTS;  // that a lane gives to one operand
 
-// This lane's share of the current tile of keys: dot products, then levels, then weights.
+// Whether each even element of a product and the next are neighbours in a row.
+const bool HOLDS_PAIRS = SHARED_ROUTE == 0 && (KEY_OF_ELEMENT & 15u) == 1;
+
+// This lane's share of the current tile of keys: dot products, levels, exponents, then weights.
 float scores[QUERY_TILES][KEY_TILES * ELEMENTS];
 
 // oa_bit_map_apply, for indices below 64. With a constant index it folds to a constant.
@@ -71,23 +74,27 @@ int key_of_score(int score) {
     return score / ELEMENTS * KEYS + apply(KEY_OF_ELEMENT, score % ELEMENTS);
 }
 
-// Over the lanes that share a query.
-float max_over_keys(float value) {
-    UNROLL for (uint bit = 1; bit < LANES; bit *= 2) {
-        if ((KEY_LANES & bit) != 0) {
-            value = max(value, subgroupShuffleXor(value, bit));
-        }
+float join_lanes(float value, uint bit, bool adds) {
+    if ((KEY_LANES & bit) == 0) {
+        return value;
     }
-    return value;
+    float other = subgroupShuffleXor(value, bit);
+    return adds ? value + other : max(value, other);
 }
 
-float sum_over_keys(float value) {
-    UNROLL for (uint bit = 1; bit < LANES; bit *= 2) {
-        if ((KEY_LANES & bit) != 0) {
-            value += subgroupShuffleXor(value, bit);
+// Each row's sum or maximum over the lanes that share it. Rows take turns at the front, so that
+// they stay in registers even where a compiler leaves a loop with shuffles rolled.
+void join_keys(inout float values[QUERY_TILES][SLOTS], bool adds) {
+    const int ROWS = QUERY_TILES * SLOTS;
+    UNROLL for (int turn = 0; turn < ROWS; turn++) {
+        float joined = values[0][0];
+        joined = join_lanes(join_lanes(join_lanes(joined, 1, adds), 2, adds), 4, adds);
+        joined = join_lanes(join_lanes(join_lanes(joined, 8, adds), 16, adds), 32, adds);
+        UNROLL for (int row = 1; row < ROWS; row++) {
+            values[(row - 1) / SLOTS][(row - 1) % SLOTS] = values[row / SLOTS][row % SLOTS];
         }
+        values[QUERY_TILES - 1][SLOTS - 1] = joined;
     }
-    return value;
 }
 
 // ---- A subgroup's scratch tile: QUERIES rows of shared memory ----
@@ -125,7 +132,7 @@ void take_scores(int query_tile, int key_tile, Product product) {
 
 // ---- From weights to an operand ----
 
-// Weights lie in [0, 1], so bf16's rounding needs no care for signs, ties or overflow.
+// Weights lie in [0, 256], so bf16's rounding needs no care for signs, ties or overflow.
 #if BFLOAT
 uint weight_bits(float weight) { return (floatBitsToUint(weight) + 0x8000u) >> 16; }
 #define NARROW_WEIGHT(weight) uintBitsToBFloat16EXT(uint16_t(weight_bits(weight)))
@@ -185,16 +192,10 @@ QueryOperand weights_operand(int query_tile, int step) {
     return operand;
 }
 
-// ---- From a value for each query to a matrix that repeats it along the other side ----
+// ---- The shared route: a matrix that repeats a value for each query along its other side ----
 
 Product repeat_for_queries(float values[SLOTS]) {
     Product repeated;
-    if (SHARED_ROUTE == 0) {
-        UNROLL for (int element = 0; element < ELEMENTS; element++) {
-            repeated[element] = values[slot_of(element)];
-        }
-        return repeated;
-    }
     scratch_barrier();
     UNROLL for (int element = 0; element < ELEMENTS; element++) {
         int slot = slot_of(element);

@@ -23,7 +23,7 @@ const int QUERY_PASSES = (TILE_Q * QUERY_OCTETS + THREADS - 1) / THREADS;
 Octet fetch_query(WorkItem item, int first_dim, int pass) {
     ivec2 place = loader_place(pass, QUERY_OCTETS);
     int first = first_dim + place.y * 8;
-    if (first_dim + QUERY_CHUNK - 8 >= QK_DIM && first >= QK_DIM) {
+    if (QK_DIM % QUERY_CHUNK != 0 && first >= QK_DIM) {
         return ZERO_OCTET;
     }
     return load_octet(Q_DTYPE, query_address(item, min(place.x, item.rows - 1)), first, QK_DIM);
@@ -84,40 +84,29 @@ bool has_place(Cached tensor, int pass) {
 }
 
 // clang-format off
-layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Octets { uvec4 at[]; };
+layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Vector { uvec4 words; };
 // clang-format on
 
-// Rows after `last_row` repeat that one. `is_near` is a constant: the tile consists of aligned
-// vectors within 2^31 bytes, so that a 32-bit index replaces a 64-bit product and two carries.
-Octet fetch_octet(Cached tensor, uvec2 first_row, uvec2 stride, int last_row, bool is_near,
-                  int pass) {
+// Keys past the item's last repeat that one. It is finite and they get no weight, so what lies past
+// a length is never read, and no load needs a branch. With true 64-bit integers an address takes
+// three instructions, and with pairs of words thirteen.
+Octet fetch_octet(Cached tensor, WorkItem item, KeyTile tile, int pass) {
     ivec2 place = cached_place(tensor, pass);
     bool is_padding = tensor.octets * 8 - 8 >= tensor.dim && place.y * 8 >= tensor.dim;
     if (is_padding || !has_place(tensor, pass)) {
         return ZERO_OCTET;
     }
-    uint row = min(place.x, last_row);
-    if (is_near) {
-        return Octet(Octets(first_row).at[row * (stride.x / 16) + place.y], uvec4(0));
+    uint key = min(tile.first_key + place.x, item.end_key - 1);
+    uint64_t head = packUint2x32(tensor.is_value ? item.values : item.keys);
+    uint64_t stride = packUint2x32(tensor.is_value ? ARG(v_token_stride) : ARG(k_token_stride));
+    if (ALIGNMENT >= 16 && tensor.dtype != F32 && tensor.dim % 8 == 0) {
+        return Octet(Vector(head + uint(place.y * 16) + key * stride).words, uvec4(0));
     }
-    return load_octet(tensor.dtype, advance(first_row, row, stride), place.y * 8, tensor.dim);
+    return load_octet(tensor.dtype, unpackUint2x32(head + key * stride), place.y * 8, tensor.dim);
 }
 
-// Keys past the item's last repeat that one. It is finite and they get no weight, so what lies past
-// a length is never read, and no load needs a branch.
 void fetch(Cached tensor, WorkItem item, KeyTile tile) {
-    int first_key = min(tile.first_key, item.end_key - 1);
-    int last_row = item.end_key - 1 - first_key;
-    uvec2 first = tensor.is_value ? value_address(item, first_key) : key_address(item, first_key);
-    uvec2 stride = tensor.is_value ? ARG(v_token_stride) : ARG(k_token_stride);
-    bool has_vectors = ALIGNMENT >= 16 && tensor.dtype != F32 && tensor.dim % 8 == 0;
-    if (has_vectors && (stride.y | stride.x / ((1u << 30) / TILE_KV)) == 0) {
-        ALONG_HEAD(pass, CACHED_PASSES,
-                   in_flight[pass] = fetch_octet(tensor, first, stride, last_row, true, pass));
-    } else {
-        ALONG_HEAD(pass, CACHED_PASSES,
-                   in_flight[pass] = fetch_octet(tensor, first, stride, last_row, false, pass));
-    }
+    ALONG_HEAD(pass, CACHED_PASSES, in_flight[pass] = fetch_octet(tensor, item, tile, pass));
 }
 
 void stash_by_dim(Cached tensor, ivec2 place, uvec4 even_key, uvec4 odd_key) {

@@ -114,6 +114,12 @@ TEST_P(MatrixKernel, StagesWideQueriesInChunks) {
     check_accepted({.shape = {1, 1, 1, 40, 70, 136, 16}});
 }
 
+TEST_P(MatrixKernel, NarrowsByHandOrNatively) {
+    for (const char *settings : {"native_narrowing=0", "native_narrowing=1"}) {
+        check_accepted({.shape = {1, 1, 1, 70, 150, 64}, .settings = settings});
+    }
+}
+
 TEST_P(MatrixKernel, SmallestMaskBlocks) {
     check_accepted(
         {.shape = {1, 1, 1, 70, 150, 32}, .mask = with_blocks(patchwork(2, 16), 16, 16)});

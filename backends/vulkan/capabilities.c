@@ -174,6 +174,7 @@ oa_status oa_vk_read_capabilities(oa_device *device, const oa_vk_requirements *e
         .preserves_infinities = has.v12.shaderSignedZeroInfNanPreserveFloat32,
         .float16 = enabled->v12.shaderFloat16,
         .int16 = enabled->core.features.shaderInt16,
+        .int64 = enabled->core.features.shaderInt64,
         .memory_model = enabled->v12.vulkanMemoryModel,
         .pipeline_statistics = enabled->statistics.pipelineExecutableInfo};
     read_limits(&has, &vk->capabilities);

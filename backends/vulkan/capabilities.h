@@ -45,6 +45,7 @@ typedef struct oa_vk_capabilities {
 
     bool float16;      /* shaderFloat16 */
     bool int16;        /* shaderInt16 */
+    bool int64;        /* shaderInt64 */
     bool memory_model; /* vulkanMemoryModel */
     bool pipeline_statistics;
     bool preserves_infinities; /* shaderSignedZeroInfNanPreserveFloat32 */

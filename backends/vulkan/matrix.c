@@ -294,6 +294,9 @@ static oa_status available(const oa_device *device, oa_error *reason) {
     if (!capabilities->full_subgroups) {
         return OA_UNSUPPORTED(reason, "the device lacks computeFullSubgroups");
     }
+    if (!capabilities->int64) {
+        return OA_UNSUPPORTED(reason, "the device lacks shaderInt64");
+    }
     if ((capabilities->subgroup_operations & needed) != needed) {
         return OA_UNSUPPORTED(reason, "the device lacks subgroup shuffles or votes");
     }

@@ -3,9 +3,9 @@
 #include "error.h"
 
 const char *const oa_matrix_setting_names[] = {
-    "matrix_m",      "matrix_n", "matrix_k", "shared_route", "transposed",
-    "subgroup_rows", "v_splits", "shared_q", "prefetch",     "lazy",
-    "compact",       "v_by_dim", NULL};
+    "matrix_m",         "matrix_n", "matrix_k", "shared_route", "transposed", "subgroup_rows",
+    "v_splits",         "shared_q", "prefetch", "lazy",         "compact",    "v_by_dim",
+    "native_narrowing", NULL};
 
 enum {
     VECTOR_BYTES = 16,
@@ -17,7 +17,7 @@ enum {
     SOFTWARE = 1
 };
 
-enum { SHARED_Q = 1, PREFETCH = 2, LAZY = 4, COMPACT = 8, V_BY_DIM = 16 };
+enum { SHARED_Q = 1, PREFETCH = 2, LAZY = 4, COMPACT = 8, V_BY_DIM = 16, NATIVE_NARROWING = 32 };
 
 /* The first row that matches gives the defaults. */
 typedef struct tuning {
@@ -30,13 +30,14 @@ typedef struct tuning {
     int32_t switches;
 } tuning;
 
-/* Intel's and the last rows were chosen to compile without spills in Mesa, and not by timing. */
+/* NVIDIA's rows up to 256 were timed on an H100. Intel's and the last ones were chosen to compile
+ * without spills in Mesa. */
 static const tuning tunings[] = {
     {SOFTWARE, OA_MAX_HEAD_DIM, 32, 8, 0, 1, LAZY | COMPACT},
-    {OA_VK_VENDOR_NVIDIA, 64, 128, 64, 32, 1, PREFETCH},
-    {OA_VK_VENDOR_NVIDIA, 128, 128, 64, 0, 1, PREFETCH},
-    {OA_VK_VENDOR_NVIDIA, 256, 128, 32, 0, 1, PREFETCH},
-    {OA_VK_VENDOR_NVIDIA, OA_MAX_HEAD_DIM, 32, 16, 0, 4, LAZY},
+    {OA_VK_VENDOR_NVIDIA, 64, 128, 64, 32, 1, PREFETCH | NATIVE_NARROWING},
+    {OA_VK_VENDOR_NVIDIA, 128, 128, 64, 0, 1, PREFETCH | NATIVE_NARROWING},
+    {OA_VK_VENDOR_NVIDIA, 256, 128, 32, 0, 1, PREFETCH | NATIVE_NARROWING},
+    {OA_VK_VENDOR_NVIDIA, OA_MAX_HEAD_DIM, 32, 16, 0, 4, NATIVE_NARROWING},
     {OA_VK_VENDOR_INTEL, 64, 64, 16, 0, 2, SHARED_Q | LAZY | V_BY_DIM},
     {OA_VK_VENDOR_INTEL, 128, 64, 16, 0, 4, SHARED_Q | LAZY | V_BY_DIM},
     {OA_VK_VENDOR_INTEL, 256, 32, 16, 0, 8, SHARED_Q | LAZY | V_BY_DIM},
@@ -256,7 +257,7 @@ static oa_status settle_tiles(const tuning *tuned, const oa_problem *problem, oa
 
 /* A tuning's switches are in the order of their settings. */
 static oa_status settle_switches(const tuning *tuned, oa_settings *settings, oa_error *reason) {
-    for (int index = OA_MATRIX_SHARED_Q; index <= OA_MATRIX_V_BY_DIM; index++) {
+    for (int index = OA_MATRIX_SHARED_Q; index <= OA_MATRIX_NATIVE_NARROWING; index++) {
         oa_setting_default(settings, index, tuned->switches >> (index - OA_MATRIX_SHARED_Q) & 1);
         OA_TRY(check_setting(settings, index, 0, 1, reason));
     }

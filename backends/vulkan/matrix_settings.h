@@ -19,7 +19,8 @@ enum {
     OA_MATRIX_PREFETCH,
     OA_MATRIX_LAZY,
     OA_MATRIX_COMPACT,
-    OA_MATRIX_V_BY_DIM
+    OA_MATRIX_V_BY_DIM,
+    OA_MATRIX_NATIVE_NARROWING
 };
 extern const char *const oa_matrix_setting_names[];
 

@@ -80,8 +80,8 @@ static void choose_extensions(const oa_device *device, const oa_vk_extension_lis
 /* The query turns on all that the device has, and some of that, like robust access, costs time. */
 static void drop_unused_features(oa_vk_requirements *wanted) {
     const oa_vk_requirements has = *wanted;
-    wanted->core.features =
-        (VkPhysicalDeviceFeatures){.shaderInt16 = has.core.features.shaderInt16};
+    wanted->core.features = (VkPhysicalDeviceFeatures){
+        .shaderInt16 = has.core.features.shaderInt16, .shaderInt64 = has.core.features.shaderInt64};
     KEEP_ONLY(VkPhysicalDeviceVulkan11Features, wanted->v11,
               .storageBuffer16BitAccess = has.v11.storageBuffer16BitAccess);
     KEEP_ONLY(VkPhysicalDeviceVulkan12Features, wanted->v12, .shaderFloat16 = has.v12.shaderFloat16,

@@ -54,10 +54,6 @@ RowModifier start_row_modifier(WorkItem item, KeyTile tile, int row, int first_c
     return modifier;
 }
 
-RowModifier start_row_modifier(WorkItem item, KeyTile tile, int row) {
-    return start_row_modifier(item, tile, row, 0);
-}
-
 // Whether modified_score has a quick form, which gives the same bits, and this row may take it.
 bool may_be_quick(RowModifier modifier) {
 #ifdef SCORE_WORD_COUNT
@@ -102,10 +98,6 @@ float modified_score(RowModifier modifier, float score, int column, bool is_quic
 #else
     return is_hidden ? NO_PEAK : max(score, NO_PEAK);
 #endif
-}
-
-float modified_score(RowModifier modifier, float score, int column) {
-    return modified_score(modifier, score, column, false);
 }
 
 struct RowDropout {

@@ -1,0 +1,124 @@
+// A subgroup's share of the output: in registers during the walk, and then to memory.
+
+const int V_SLICE = V_PADDED / V_SPLITS;
+const int OUTPUT_TILES = V_SLICE / KEYS;
+
+Product outputs[QUERY_TILES][OUTPUT_TILES];
+
+int first_row_of(int query_tile) {
+    return int(gl_SubgroupID / V_SPLITS) * SUBGROUP_ROWS + query_tile * QUERIES;
+}
+
+int first_output_dim() { return int(gl_SubgroupID % V_SPLITS) * V_SLICE; }
+
+void scale_elements(int q, int tile) {
+    Product scaled = Product(0.0);
+    UNROLL for (int element = 0; element < ELEMENTS; element++) {
+        scaled[element] = outputs[q][tile][element] * factors[q][slot_of(element)];
+    }
+    outputs[q][tile] = scaled;
+}
+
+// Element by element where it can be: NVIDIA's compiler keeps a second copy of the output for a
+// product of whole matrices.
+void apply_factors() {
+    UNROLL for (int q = 0; q < QUERY_TILES; q++) {
+        if (SHARED_ROUTE != 0) {
+            Product repeated = repeat_for_queries(factors[q]);
+            ALONG_HEAD(tile, OUTPUT_TILES, outputs[q][tile] = outputs[q][tile] * repeated);
+        } else {
+            ALONG_HEAD(tile, OUTPUT_TILES, scale_elements(q, tile));
+        }
+    }
+}
+
+void finish_rows(WorkItem item, Scoring scoring) {
+    finish_softmax(scoring);
+    FOR_EACH_ROW(q, slot) {
+        factors[q][slot] *= row_total(item, scoring, bases[q][slot], sums[q][slot]).factor;
+        int row = first_row_of(q) + query_of(slot);
+        if (row < item.rows && key_of_lane() == 0 && first_output_dim() == 0) {
+            store_statistics(item, scoring, row, bases[q][slot], sums[q][slot]);
+        }
+    }
+    apply_factors();
+}
+
+const int TILE_PAIRS = ELEMENTS / 2;
+
+// A copy, so that if the long loop of stores stays rolled, only the copy leaves the registers.
+vec2 pairs[QUERY_TILES][OUTPUT_TILES * TILE_PAIRS];
+
+void take_pairs(int q, int tile) {
+    UNROLL for (int pair = 0; pair < TILE_PAIRS; pair++) {
+        pairs[q][tile * TILE_PAIRS + pair] =
+            vec2(outputs[q][tile][2 * pair], outputs[q][tile][2 * pair + 1]);
+    }
+}
+
+// Rounding by hand takes forty instructions a pair, while nothing else runs beside it.
+void store_pair(uvec2 row, int first_dim, int dim, vec2 pair) {
+    if (NATIVE_NARROWING != 0 && OUT_DTYPE == F16 && ALIGNMENT >= 4 && V_DIM == V_PADDED) {
+        uint64_t address = packUint2x32(row) + uint(2 * first_dim) + uint(2 * dim);
+        Bytes4(address).value = packFloat2x16(f16vec2(pair));
+    } else {
+        store_output(row, first_dim + dim, pair);
+    }
+}
+
+void store_from_registers(WorkItem item) {
+    UNROLL for (int q = 0; q < QUERY_TILES; q++) {
+        ALONG_HEAD(tile, OUTPUT_TILES, take_pairs(q, tile));
+    }
+    UNROLL for (int q = 0; q < QUERY_TILES; q++) {
+        UNROLL for (int pair = 0; pair < TILE_PAIRS; pair++) {
+            int row = first_row_of(q) + query_of(slot_of(2 * pair));
+            int dim = first_output_dim() + key_of_lane() + key_of_score(2 * pair);
+            uvec2 address = output_address(item, row);
+            if (row < item.rows) {
+                ALONG_HEAD(
+                    tile, OUTPUT_TILES,
+                    store_pair(address, dim, tile * KEYS, pairs[q][tile * TILE_PAIRS + pair]));
+            }
+        }
+    }
+}
+
+const int STORE_PASSES = (QUERIES * KEYS / 4 + LANES - 1) / LANES;
+
+// The query and the four dimensions of a tile that this lane stores.
+ivec2 store_place(int pass) {
+    uint index = gl_SubgroupInvocationID + pass * LANES;
+    return ivec2(index / (KEYS / 4), index % (KEYS / 4));
+}
+
+void store_tile(WorkItem item, int q, int tile, uvec2 rows[STORE_PASSES]) {
+    store_scratch(outputs[q][tile]);
+    UNROLL for (int pass = 0; pass < STORE_PASSES; pass++) {
+        ivec2 place = store_place(pass);
+        if (place.x < min(QUERIES, item.rows - first_row_of(q))) {
+            store_output(rows[pass], first_output_dim() + tile * KEYS + place.y * 4,
+                         uintBitsToFloat(vectors[scratch_row(place.x) + place.y]));
+        }
+    }
+}
+
+// Adjacent lanes write adjacent bytes, whatever the layout.
+void store_through_scratch(WorkItem item) {
+    barrier();  // scratch tiles may take the memory of K and V
+    UNROLL for (int q = 0; q < QUERY_TILES; q++) {
+        uvec2 rows[STORE_PASSES];
+        UNROLL for (int pass = 0; pass < STORE_PASSES; pass++) {
+            rows[pass] = output_address(item, first_row_of(q) + store_place(pass).x);
+        }
+        ALONG_HEAD(tile, OUTPUT_TILES, store_tile(item, q, tile, rows));
+    }
+}
+
+void store_outputs(WorkItem item) {
+    if (HOLDS_PAIRS) {
+        store_from_registers(item);
+    } else {
+        store_through_scratch(item);
+    }
+}
