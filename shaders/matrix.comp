@@ -132,6 +132,30 @@ void apply_modifiers(bool is_quick) {
     }
 }
 
+// Only the copy is indexed at run time, so the scores stay in registers. Unless the expression is
+// very long, a turn takes one element of each key tile, so that their latencies overlap.
+void modify_in_loop(WorkItem item, KeyTile tile) {
+    const int TOGETHER = SCORE_COST > 120 ? 1 : KEY_TILES;
+    float copy[QUERY_TILES][LANE_SCORES];
+    FOR_EACH_SCORE(q, score) { copy[q][score] = scores[q][score]; }
+    ROLLED for (int own_row = 0; own_row < QUERY_TILES * SLOTS; own_row++) {
+        int q = own_row / SLOTS;
+        int slot = own_row % SLOTS;
+        RowModifier modifier =
+            start_row_modifier(item, tile, first_row_of(q) + query_of(slot), key_of_lane());
+        ROLLED for (int first = 0; first < LANE_SCORES / TOGETHER; first++) {
+            if (slot_of(first) == slot) {
+                UNROLL for (int i = 0; i < TOGETHER; i++) {
+                    int score = first + i * ELEMENTS;
+                    int column = key_of_score(first) + i * KEYS;
+                    copy[q][score] = modified_score(modifier, copy[q][score], column, false);
+                }
+            }
+        }
+    }
+    FOR_EACH_SCORE(q, score) { scores[q][score] = copy[q][score]; }
+}
+
 void modify_scores(WorkItem item, KeyTile tile) {
     bool is_quick = true;
     FOR_EACH_ROW(q, slot) {
@@ -165,7 +189,9 @@ const bool SKIPS_RESCALING = LAZY != 0 && SHARED_ROUTE == 0;
 // value anew, since NVIDIA's compiler copies whatever only one of them changes.
 void score_tile(WorkItem item, Scoring scoring, KeyTile tile) {
     FOR_EACH_SCORE(q, score) { scores[q][score] = level_of(scoring, scores[q][score]); }
-    if (MODIFIED) {
+    if (SCORE_IS_LONG) {
+        modify_in_loop(item, tile);
+    } else if (MODIFIED) {
         modify_scores(item, tile);
     }
     bool is_whole = sees_whole_tile(item, tile, first_row_of(0), first_row_of(QUERY_TILES) - 1);

@@ -167,15 +167,31 @@ void multiply_queries_and_keys(KeyTile tile) {
     }
 }
 
+// Only the copy is indexed at run time, so the levels stay in registers.
+void modify_in_loop(KeyTile tile) {
+    float copy[ROWS * KEYS];
+    UNROLL for (int i = 0; i < ROWS * KEYS; i++) { copy[i] = levels[i / KEYS][i % KEYS]; }
+    ROLLED for (int r = 0; r < ROWS; r++) {
+        RowModifier modifier = start_row_modifier(item, tile, row_of(r), int(key_of(0)));
+        ROLLED for (int k = 0; k < KEYS; k++) {
+            copy[r * KEYS + k] = modified_score(modifier, copy[r * KEYS + k], k * COLUMNS, false);
+        }
+    }
+    UNROLL for (int i = 0; i < ROWS * KEYS; i++) { levels[i / KEYS][i % KEYS] = copy[i]; }
+}
+
 void score_and_hide(KeyTile tile) {
     UNROLL for (int r = 0; r < ROWS; r++) {
         UNROLL for (int k = 0; k < KEYS; k++) { levels[r][k] = level_of(scoring, levels[r][k]); }
-        if (MODIFIED) {
+        if (MODIFIED && !SCORE_IS_LONG) {
             RowModifier modifier = start_row_modifier(item, tile, row_of(r), int(key_of(0)));
             UNROLL for (int k = 0; k < KEYS; k++) {
                 levels[r][k] = modified_score(modifier, levels[r][k], k * COLUMNS, false);
             }
         }
+    }
+    if (SCORE_IS_LONG) {
+        modify_in_loop(tile);
     }
     if (TILE_KV >= COLUMNS && sees_whole_tile(item, tile, 0, item.rows - 1)) {
         return;

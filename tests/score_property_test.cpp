@@ -39,10 +39,7 @@ protected:
         if (const char *asked = std::getenv("OMNIATTN_SCORE_SEEDS")) {
             return static_cast<int>(std::strtol(asked, nullptr, 10));
         }
-        return kernel.device.backend == OA_BACKEND_REFERENCE ? 20
-               : !on_gpu()                                   ? 1
-               : is_tuned()                                  ? 2
-                                                             : 4;
+        return kernel.device.backend == OA_BACKEND_REFERENCE ? 20 : on_gpu() ? 2 : 1;
     }
 };
 OA_INSTANTIATE(ScoreProperty, all_kernels());

@@ -10,6 +10,11 @@ struct DropoutKey {
 #include "dropout.def"
 #undef u32
 
+#ifndef SCORE_WORD_COUNT
+#define SCORE_COST 0
+#define SCORE_IS_LONG false
+#endif
+
 // Columns count from an invocation's first, so that they are constants.
 struct RowModifier {
     float slope;
@@ -57,7 +62,7 @@ RowModifier start_row_modifier(WorkItem item, KeyTile tile, int row, int first_c
 // Whether modified_score has a quick form, which gives the same bits, and this row may take it.
 bool may_be_quick(RowModifier modifier) {
 #ifdef SCORE_WORD_COUNT
-    return SCORE_HAS_NEAR_FORM && SCORE_COST <= MOST_QUICK_COST && modifier.expression.is_near;
+    return SCORE_HAS_NEAR_FORM && modifier.expression.is_near;
 #else
     return false;
 #endif

@@ -56,13 +56,11 @@ DEVICE bool warp_is_quick(const f32 (&scores)[COUNT], const ScoreRow &shared) {
     return __all_sync(ALL_LANES, shared.is_near && tanh_is_small(tanh_bits));
 }
 
-// The scores that one turn of a loop takes. A long expression, written out for each, would take
-// NVRTC many seconds and overflow the instruction cache.
+// The scores that one turn of a loop takes.
 __host__ __device__ constexpr int scores_in_turn(int count) {
     constexpr int MOST_TURN_COST = 400;
     int part = count;
-    while (SCORE_COST > MOST_QUICK_COST && part > 1 &&
-           (count % part != 0 || part * SCORE_COST > MOST_TURN_COST)) {
+    while (SCORE_IS_LONG && part > 1 && (count % part != 0 || part * SCORE_COST > MOST_TURN_COST)) {
         part--;
     }
     return part;
@@ -88,7 +86,7 @@ DEVICE void replace_scores(f32 (&scores)[COUNT], const ScoreRow &shared, bool is
 template <typename Layout, int COUNT>
 DEVICE void apply_expression(f32 (&scores)[COUNT], const ScoreRow &shared, bool row_exists) {
     bool is_quick = false;
-    if constexpr ((SCORE_HAS_NEAR_FORM || SCORE_HAS_SMALL_FORM) && SCORE_COST <= MOST_QUICK_COST) {
+    if constexpr ((SCORE_HAS_NEAR_FORM || SCORE_HAS_SMALL_FORM) && !SCORE_IS_LONG) {
         is_quick = warp_is_quick<Layout>(scores, shared);
     }
     // A warp's rows decide together when to move their bases, so those past the end get no say.
