@@ -1,5 +1,8 @@
 // Score expressions in attention, on every kernel. Each test compiles few kernels, since that is
 // what takes a software device its time.
+extern "C" {
+#include "expr/emit.h"
+}
 #include "expr_support.hpp"
 #include "support/fixture.hpp"
 #include "support/masks.hpp"
@@ -110,6 +113,35 @@ struct Table {
     }
 };
 
+std::string source_of(const Score &score) {
+    oa_score *lowered = nullptr;
+    int32_t slots[OA_MAX_SCORE_INPUTS];
+    char *text = nullptr;
+    MUST(oa_score_create(score.text.c_str(), score.inputs.data(), score.inputs.size(), true,
+                         &lowered, slots, &error));
+    const std::unique_ptr<oa_score, Destroy<oa_score_destroy>> owner(lowered);
+    MUST(oa_score_emit(lowered, &text, &error));
+    std::string source = text;
+    std::free(text);
+    return source;
+}
+
+// Results cannot show these, though speed depends on them, and so does what the tests below cover.
+TEST(ScoreSource, CommonExpressionsTakeTheQuickForms) {
+    using expr_test::has;
+    const std::vector<float> slopes = {1};
+    const std::string distance = source_of(alibi(slopes));
+    const std::string cap = source_of(soft_cap(1));
+    const std::string both = source_of(Table{1, 1, 1}.score());
+    for (const std::string &source : {distance, cap, both}) {
+        EXPECT_TRUE(has(source, "SCORE_IS_LONG false"));
+        EXPECT_FALSE(has(source, "divide"));
+        EXPECT_EQ(has(source, "SCORE_HAS_NEAR_FORM true"), source != cap);
+        EXPECT_EQ(has(source, "SCORE_HAS_SMALL_FORM true"), source != distance);
+    }
+    EXPECT_FALSE(has(distance.substr(distance.find("score_element")), "read_"));
+}
+
 TEST_P(Scores, IndicesAreClampedToAnyShape) {
     const int compiles_before = open_device(kernel.device).compiles;
     for (Table table : {Table{2, 37, 150}, Table{1, 1, 1}, Table{3, 5, 200}, Table{1, 90, 7}}) {
@@ -183,14 +215,15 @@ TEST_P(Scores, FollowsTheBuiltInModifiers) {
     const Values bias = [](int64_t, int64_t, int64_t row, int64_t key) {
         return (row + key) % 4 == 0 ? -infinity : std::sin(static_cast<double>(row * key));
     };
-    // It would show the keys that the bias hides, if it could.
-    const Score score{"b == 1 && kv_flat % 7 == 3 ? -inf : min(abs(score), 2) * (1 + q_flat % 3)",
-                      [](double value, const Point &at) {
-                          const double factor = 1 + wrapped(at.q % 3);
-                          return at.b == 1 && at.kv % 7 == 3
-                                     ? -infinity
-                                     : std::min(std::abs(value), 2.0) * factor;
-                      }};
+    // It would show the keys that the bias hides, if it could. It is long, so kernels loop.
+    const Score score{
+        "b == 1 && kv_flat % 7 == 3 ? -inf : sigmoid(min(abs(score), 2)) * (1 + q_flat % 3)",
+        [](double value, const Point &at) {
+            const double factor = 1 + wrapped(at.q % 3);
+            return at.b == 1 && at.kv % 7 == 3
+                       ? -infinity
+                       : factor / (1 + std::exp(-std::min(std::abs(value), 2.0)));
+        }};
     check({.shape = {2, 2, 1, 150, 280, 64, 40},
            .causal = true,
            .softcap = 3,

@@ -70,6 +70,10 @@ static const char *const FORMS[OA_OP_COUNT] = {
     [OA_OP_QUARTER_TANH] = "quarter_tanh($0, $1, is_small, IS_COARSE)",
 };
 
+/* Written out for each score, a longer expression would take the compiler many seconds and overflow
+ * the instruction cache. */
+enum { MOST_SHORT_COST = 32 };
+
 /* Roughly the instructions that a form takes beyond one. */
 static const uint8_t EXTRA_COSTS[OA_OP_COUNT] = {
     [OA_OP_FLOOR_DIVIDE] = 20,  [OA_OP_MODULO] = 20,  [OA_OP_FDIVIDE] = 45,
@@ -257,7 +261,9 @@ static uint32_t element_cost(const oa_expr *steps) {
 }
 
 static void put_all(writer *w) {
-    put(w, "#define SCORE_COST %" PRIu32 "\n", element_cost(w->steps));
+    const uint32_t cost = element_cost(w->steps);
+    put(w, "#define SCORE_COST %" PRIu32 "\n#define SCORE_IS_LONG %s\n", cost,
+        cost > MOST_SHORT_COST ? "true" : "false");
     put(w, "#define SCORE_HAS_NEAR_FORM %s\n#define SCORE_HAS_SMALL_FORM %s\n",
         has_step(w->steps, OA_OP_IS_QUICK) ? "true" : "false",
         has_step(w->steps, OA_OP_QUARTER_TANH) ? "true" : "false");

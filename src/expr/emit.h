@@ -4,6 +4,7 @@
  * GLSL and CUDA get the same text: score_expression.glsl and score_expression.cuh each define the
  * types and primitives that it uses, and then include functions.def and it. The text defines
  *   SCORE_COST            roughly the instructions of an element, at least 1
+ *   SCORE_IS_LONG         kernels loop over their scores, and use no quick form
  *   SCORE_HAS_NEAR_FORM   the quick form needs ScoreRow's is_near
  *   SCORE_HAS_SMALL_FORM  it needs tanh_is_small of ScoreValue's tanh_bits
  *   ScoreRow start_score_row(SCORE_ARGUMENTS ScorePlace place)
