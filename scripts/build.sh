@@ -39,15 +39,15 @@ build_product() {
     quietly cmake --build "$build_root/release" --target omniattn_cli omniattn_examples
 }
 
-# configure_tests PRESET. Warnings are errors in CI only, since a newer compiler may add some.
+# configure_tests PRESET [OPTION...]. Warnings are errors in CI only, since a newer compiler may add some.
 configure_tests() {
     need_build_tools
     need_test_tools
-    configure "$1" -DOMNIATTN_TESTS=ON "-DOMNIATTN_WERROR=${OMNIATTN_WERROR:-OFF}"
+    configure "$1" -DOMNIATTN_TESTS=ON "-DOMNIATTN_WERROR=${OMNIATTN_WERROR:-OFF}" "${@:2}"
 }
 
 build_tests() {
-    configure_tests "$1"
+    configure_tests "$@"
     cmake --build "$build_root/$1"
 }
 

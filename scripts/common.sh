@@ -90,6 +90,6 @@ need_python_tools() {
     python3 -c 'import ensurepip, venv' 2>/dev/null || apt_install python3 python3-venv
     say "installing scripts/requirements-$1.txt into $environment"
     quietly python3 -m venv --clear "$environment"
-    quietly "$bin/python" -m pip install -r "$root/scripts/requirements-$1.txt"
+    quietly "$bin/python" -m pip install --no-compile -r "$root/scripts/requirements-$1.txt"
     touch "$environment/complete"
 }

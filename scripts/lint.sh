@@ -19,7 +19,7 @@ need_clang_tidy() {
     touch "$tidy_prefix/complete"
 }
 
-# A precompiled header belongs to the compiler that made it, so this folder has none.
+# A precompiled header belongs to the compiler that made it, so clang-tidy gets its own.
 configure_for_tidy() {
     need_build_tools
     need_test_tools
@@ -27,6 +27,8 @@ configure_for_tidy() {
     machine_has_build_tools || prefix=$conda_prefix
     quietly cmake -S "$root" -B "$build_root/lint" -G Ninja "-DCMAKE_PREFIX_PATH=$prefix" \
         -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
+    quietly "$tidy_prefix/bin/clang-$tidy_version" --no-default-config -x c++-header -std=gnu++20 -O1 \
+        -DNDEBUG -fpch-instantiate-templates -Iinclude tests/support/common.hpp -o "$build_root/lint/common.pch"
 }
 
 # Only for its headers, which bench/peers/ggml_peer.c includes.
@@ -38,11 +40,20 @@ need_ggml_headers() {
     touch "$ggml_prefix/complete"
 }
 
-# A file that CMake does not build gets the flags of its nearest neighbour.
-tidy_host() {
-    printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" "$tidy_prefix/bin/clang-tidy" --quiet \
-        -p "$build_root/lint" --extra-arg=--no-default-config "--extra-arg=-isystem$ggml_prefix/include" \
+# tidy_each OPTION... checks the files on standard input. One that CMake does not build gets the
+# flags of its nearest neighbour.
+tidy_each() {
+    xargs -d '\n' -n 1 -P "$(nproc)" "$tidy_prefix/bin/clang-tidy" --quiet -p "$build_root/lint" \
+        --extra-arg=--no-default-config "$@"
+}
+
+tidy_c() {
+    printf '%s\n' "$@" | tidy_each "--extra-arg=-isystem$ggml_prefix/include" \
         "--extra-arg=-idirafter$root/cli" "--extra-arg=-idirafter$root/bench"
+}
+
+tidy_cpp() {
+    printf '%s\n' "$@" | tidy_each --extra-arg=-include-pch "--extra-arg=$build_root/lint/common.pch"
 }
 
 tidy_kernels() {
@@ -71,7 +82,8 @@ lint() {
         set_up need_clang_tidy
         set_up need_ggml_headers
         set_up configure_for_tidy
-        check '\.(c|cpp)$' tidy_host
+        check '\.c$' tidy_c
+        check '\.cpp$' tidy_cpp
         check '\.cu$' tidy_kernels
     fi
     ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"

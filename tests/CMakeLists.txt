@@ -1,6 +1,6 @@
 find_package(GTest REQUIRED)
 
-add_executable(omniattn_tests
+set(support_sources
   support/call.cpp
   support/describe.cpp
   support/devices.cpp
@@ -12,7 +12,8 @@ add_executable(omniattn_tests
   support/random.cpp
   support/refusal.cpp
   support/results.cpp)
-target_sources(omniattn_tests PRIVATE
+add_library(omniattn_suite OBJECT
+  ${support_sources}
   basics_test.cpp
   closed_form_test.cpp
   comparison_test.cpp
@@ -45,21 +46,37 @@ target_sources(omniattn_tests PRIVATE
   shapes_test.cpp
   mask_test.cpp)
 if(OMNIATTN_VULKAN)
-  target_sources(omniattn_tests PRIVATE vulkan_portable_test.cpp vulkan_target_test.cpp)
-  target_link_libraries(omniattn_tests PRIVATE omniattn_vulkan_headers)
+  target_sources(omniattn_suite PRIVATE vulkan_portable_test.cpp vulkan_target_test.cpp)
+  target_link_libraries(omniattn_suite PRIVATE omniattn_vulkan_headers)
 endif()
 
-target_compile_features(omniattn_tests PRIVATE cxx_std_20)
-target_include_directories(omniattn_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(omniattn_tests PRIVATE omniattn::static GTest::gtest_main Threads::Threads)
+target_compile_features(omniattn_suite PRIVATE cxx_std_20)
+target_include_directories(omniattn_suite PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(omniattn_suite PRIVATE omniattn::static GTest::gtest)
 # The suite must run wherever it is copied, so it holds the fixture as text.
 file(READ fuzz/mask_seeds/version1.mask version1_mask HEX)
 set_source_files_properties(mask_files_test.cpp PROPERTIES
   COMPILE_DEFINITIONS VERSION1_MASK_HEX="${version1_mask}")
-target_precompile_headers(omniattn_tests PRIVATE support/common.hpp)
+target_precompile_headers(omniattn_suite PRIVATE support/common.hpp)
 if(NOT MSVC)
-  target_compile_options(omniattn_tests PRIVATE -O1)
+  # The harness does the arithmetic, and the rest only has to compile quickly.
+  target_compile_options(omniattn_suite PRIVATE -Og)
+  set_source_files_properties(${support_sources} PROPERTIES COMPILE_OPTIONS -O1)
 endif()
+
+# The tests' own code takes most of a build, so a second build can link its library to the first's.
+set(OMNIATTN_SUITE_FROM "" CACHE PATH "A finished build whose compiled tests this one uses")
+if(OMNIATTN_SUITE_FROM)
+  file(STRINGS ${OMNIATTN_SUITE_FROM}/tests/objects.txt suite_objects)
+  set_target_properties(omniattn_suite PROPERTIES EXCLUDE_FROM_ALL ON)
+else()
+  set(suite_objects $<TARGET_OBJECTS:omniattn_suite>)
+  file(GENERATE OUTPUT $<IF:$<BOOL:${CMAKE_CONFIGURATION_TYPES}>,$<CONFIG>/,>objects.txt
+    CONTENT "$<JOIN:${suite_objects},\n>\n")
+endif()
+add_executable(omniattn_tests ${suite_objects})
+set_target_properties(omniattn_tests PROPERTIES LINKER_LANGUAGE CXX)
+target_link_libraries(omniattn_tests PRIVATE omniattn::static GTest::gtest_main Threads::Threads)
 
 # A process for each shard rather than each test, so that tests share devices and compiled kernels.
 set(OMNIATTN_TEST_SHARDS 2 CACHE STRING "Processes that ctest divides the GoogleTest suite among")
@@ -73,7 +90,7 @@ endforeach()
 add_subdirectory(interface)
 
 if(OMNIATTN_CUDA)
-  target_sources(omniattn_tests PRIVATE cuda_target_test.cpp)
+  target_sources(omniattn_suite PRIVATE cuda_target_test.cpp)
   add_executable(cuda_compile_test cuda_compile_test.c)
   target_include_directories(cuda_compile_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(cuda_compile_test PRIVATE omniattn::static)
