@@ -38,11 +38,12 @@ struct FragmentLayout {
     __device__ static constexpr int column(int index) { return 8 * (index / 2) + index % 2; }
 };
 
+template <Pace PACE>
 DEVICE void modify_scores(f32 (&scores)[SCORES], const Arguments &args, const Rows &rows,
                           const KeyTile &tile, int row) {
     f32 by_row[2][SCORES / 2];
     UNROLL for (int i = 0; i < SCORES; i++) { by_row[half_of(i)][i / 4 * 2 + i % 2] = scores[i]; }
-    modify_rows<FragmentLayout>(by_row, args, rows, tile, row, column_of(0));
+    modify_rows<FragmentLayout, PACE>(by_row, args, rows, tile, row, column_of(0));
     UNROLL for (int i = 0; i < SCORES; i++) { scores[i] = by_row[half_of(i)][i / 4 * 2 + i % 2]; }
 }
 

@@ -18,7 +18,7 @@ public:
         await_queries();
         start_scores();
         products_wait<0>();
-        finish_scores(flags);
+        finish_scores<Pace::SLOW>(flags);
         softmax_.rebase_and_weigh(weights_, levels_, output_, scoring_);
         apply_dropout();
 
@@ -33,7 +33,7 @@ public:
             start_previous_output();
             pass_turn();
             products_wait<1>();
-            finish_scores(flags);
+            finish_scores<Pace::FAST>(flags);
 
             has_output_ = !(flags & STARTS_ITEM);
             bool is_weighed = false;
@@ -136,13 +136,14 @@ private:
         products_commit();
     }
 
+    template <Pace PACE>
     DEVICE void finish_scores(u32 flags) {
         pin(levels_);
         pipeline_.key_ring.release(at_);
         const Step &step = pipeline_.step(at_);
         scoring_.apply(levels_);
         if constexpr (MODIFIED) {
-            modify_scores(levels_, args_, step.rows, step.tile, row());
+            modify_scores<PACE>(levels_, args_, step.rows, step.tile, row());
         }
         if (RARELY(flags & HIDES_KEYS)) {
             hide_invisible(levels_, step.tile, row());

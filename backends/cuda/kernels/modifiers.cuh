@@ -62,7 +62,7 @@ private:
 
 // scores[r][i] is at row first_row + Layout::row(r) and column first_column + Layout::column(i).
 // The whole warp calls it.
-template <typename Layout, int ROWS, int COUNT>
+template <typename Layout, Pace PACE = Pace::FAST, int ROWS, int COUNT>
 DEVICE void modify_rows(f32 (&scores)[ROWS][COUNT], const Arguments &args, const Rows &rows,
                         const KeyTile &tile, int first_row, int first_column) {
     if (OA_SCORE && tile.columns <= 0) {  // with no keys at all, its tensors may be empty
@@ -85,7 +85,7 @@ DEVICE void modify_rows(f32 (&scores)[ROWS][COUNT], const Arguments &args, const
                                            i32(offsets.q + token(r)), i32(offsets.kv + key)});
     }
     UNROLL for (int r = 0; r < ROWS; r++) {
-        apply_expression<Layout>(scores[r], shared[r], token(r) < rows.end(args));
+        apply_expression<Layout, PACE>(scores[r], shared[r], token(r) < rows.end(args));
     }
 #endif
 }

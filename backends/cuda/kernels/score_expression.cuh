@@ -5,6 +5,10 @@
 #include "elements.cuh"
 #include "scoring.cuh"
 
+// Code that runs once a block need not be fast, and compiles sooner as a loop. The bits are the
+// same.
+enum class Pace { FAST, SLOW };
+
 #if OA_SCORE
 
 #define SCORE_ARGUMENTS const Arguments &args,
@@ -57,9 +61,9 @@ DEVICE bool warp_is_quick(const f32 (&scores)[COUNT], const ScoreRow &shared) {
 }
 
 // The scores that one turn of a loop takes.
-__host__ __device__ constexpr int scores_in_turn(int count) {
+__host__ __device__ constexpr int scores_in_turn(int count, Pace pace) {
     constexpr int MOST_TURN_COST = 400;
-    int part = count;
+    int part = pace == Pace::SLOW ? 1 : count;
     while (SCORE_IS_LONG && part > 1 && (count % part != 0 || part * SCORE_COST > MOST_TURN_COST)) {
         part--;
     }
@@ -67,9 +71,9 @@ __host__ __device__ constexpr int scores_in_turn(int count) {
 }
 
 // Registers have no indices, so each turn takes the first scores and puts them back last.
-template <typename Layout, int COUNT>
+template <typename Layout, Pace PACE, int COUNT>
 DEVICE void replace_scores(f32 (&scores)[COUNT], const ScoreRow &shared, bool is_quick) {
-    constexpr int PART = scores_in_turn(COUNT);
+    constexpr int PART = scores_in_turn(COUNT, PACE);
     NO_UNROLL for (int first = 0; first < COUNT; first += PART) {
         f32 done[PART];
         UNROLL for (int i = 0; i < PART; i++) {
@@ -83,10 +87,11 @@ DEVICE void replace_scores(f32 (&scores)[COUNT], const ScoreRow &shared, bool is
 
 // Score i is at the column Layout::column(i) from the one that `shared` started at. The whole warp
 // calls it.
-template <typename Layout, int COUNT>
+template <typename Layout, Pace PACE, int COUNT>
 DEVICE void apply_expression(f32 (&scores)[COUNT], const ScoreRow &shared, bool row_exists) {
     bool is_quick = false;
-    if constexpr ((SCORE_HAS_NEAR_FORM || SCORE_HAS_SMALL_FORM) && !SCORE_IS_LONG) {
+    if constexpr ((SCORE_HAS_NEAR_FORM || SCORE_HAS_SMALL_FORM) && !SCORE_IS_LONG &&
+                  PACE == Pace::FAST) {
         is_quick = warp_is_quick<Layout>(scores, shared);
     }
     // A warp's rows decide together when to move their bases, so those past the end get no say.
@@ -94,9 +99,9 @@ DEVICE void apply_expression(f32 (&scores)[COUNT], const ScoreRow &shared, bool 
         return;
     }
     if (is_quick) {
-        replace_scores<Layout>(scores, shared, true);
+        replace_scores<Layout, PACE>(scores, shared, true);
     } else {
-        replace_scores<Layout>(scores, shared, false);
+        replace_scores<Layout, PACE>(scores, shared, false);
     }
 }
 
