@@ -35,8 +35,8 @@ QueryOperand staged_query(int query_tile, int step) {
 
 const int CHUNK_STEPS = QUERY_CHUNK / MATRIX_K;
 
-// The chunk does not index `queries`. NVIDIA's compiler unrolls no loop that holds a barrier, and an
-// array that such a loop indexes leaves the registers, at a quarter of the speed.
+// The chunk does not index `queries`. NVIDIA's compiler unrolls no loop that holds a barrier, and
+// an array that such a loop indexes leaves the registers, at a quarter of the speed.
 void take_query_step(int chunk, int step) {
     if (step / CHUNK_STEPS == chunk) {
         UNROLL for (int q = 0; q < QUERY_TILES; q++) {
