@@ -1,4 +1,5 @@
-execute_process(COMMAND ${CLI} devices --json OUTPUT_VARIABLE devices COMMAND_ERROR_IS_FATAL ANY)
+execute_process(COMMAND ${CLI} devices --json OUTPUT_VARIABLE report COMMAND_ERROR_IS_FATAL ANY)
+string(JSON devices GET "${report}" devices) # the unavailable ones have ids too
 if(NOT BACKEND)
   set(BACKEND "vulkan|cuda")
 endif()
