@@ -78,14 +78,10 @@ add_executable(omniattn_tests ${suite_objects})
 set_target_properties(omniattn_tests PROPERTIES LINKER_LANGUAGE CXX)
 target_link_libraries(omniattn_tests PRIVATE omniattn::static GTest::gtest_main Threads::Threads)
 
-# A process for each shard rather than each test, so that tests share devices and compiled kernels.
-set(OMNIATTN_TEST_SHARDS 2 CACHE STRING "Processes that ctest divides the GoogleTest suite among")
-math(EXPR last_shard "${OMNIATTN_TEST_SHARDS} - 1")
-foreach(shard RANGE ${last_shard})
-  add_test(NAME suite_${shard} COMMAND omniattn_tests)
-  set_tests_properties(suite_${shard} PROPERTIES
-    ENVIRONMENT "GTEST_TOTAL_SHARDS=${OMNIATTN_TEST_SHARDS};GTEST_SHARD_INDEX=${shard}")
-endforeach()
+# Two processes, and not one for each test, so that tests share devices and compiled kernels. Divided
+# by kernel, neither compiles what the other does.
+add_test(NAME suite_matrix COMMAND omniattn_tests --gtest_filter=*matrix*:*Matrix*)
+add_test(NAME suite_rest COMMAND omniattn_tests --gtest_filter=-*matrix*:*Matrix*)
 
 add_subdirectory(interface)
 
