@@ -10,8 +10,6 @@ constexpr int PANEL_ROW_BYTES = 128;
 class SharedOperand {
 public:
     // `panel_bytes`, the distance to the next 64 columns, is read only for a transposed operand.
-    // The shuffle lets the compiler keep the descriptors in uniform registers, where wgmma wants
-    // them.
     DEVICE SharedOperand(u32 address, u32 panel_bytes)
         : low_((address >> 4) + (panel_bytes >> 4 << 16)), panel_bytes_(panel_bytes) {}
 
