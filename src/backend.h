@@ -18,6 +18,18 @@ typedef struct oa_arguments {
     oa_u32 score_words[OA_SCORE_WORDS]; /* a kernel takes as many as its expression has */
 } oa_arguments;
 
+/* An entry of arguments.def's item_list. All its values are in range. */
+typedef struct oa_listed_tile {
+    oa_u32 sequence;
+    oa_u32 row_tile;
+    oa_i32 q_first; /* where row 0 lies on the token axis of Q and the results; 0 unless packed */
+    oa_i32 q_len;
+    oa_i32 kv_first; /* 0 without kv_starts */
+    oa_i32 kv_len;
+    oa_u32 part_and_parts; /* part | parts << 16 */
+    oa_u32 first_slot;
+} oa_listed_tile;
+
 typedef struct oa_mask_arguments {
 #define OA_ARGUMENT(type, name) oa_##type name;
 #include "utilities/mask_arguments.def"
@@ -43,7 +55,11 @@ typedef struct oa_structure {
     int32_t sinks;
     int32_t dropout;
     int32_t mask_by_position;
-    int32_t score; /* whether there is an expression; the program has it */
+    int32_t score;  /* whether there is an expression; the program has it */
+    int32_t decode; /* heads share a tile, and keys may be split */
+    int32_t packed;
+    int32_t page_size; /* 0 without pages */
+    int32_t ring;
 } oa_structure;
 
 /* What a kernel may consider when it chooses its settings. Typical sizes are 0 if unknown. */
@@ -53,10 +69,18 @@ typedef struct oa_problem {
     int32_t kv_heads;
     bool causal;
     bool window;
+    bool batch_invariant;
     int64_t typical_batch;
     int64_t typical_q_len;
     int64_t typical_kv_len;
 } oa_problem;
+
+/* The rows that a decode tile should hold: a KV head's query heads, for each token. */
+static inline int64_t oa_problem_decode_rows(const oa_problem *problem) {
+    const int64_t tokens = problem->typical_q_len;
+    return problem->q_heads / problem->kv_heads *
+           (tokens >= 1 && tokens <= OA_MAX_DECODE_ROWS ? tokens : 1);
+}
 
 /* Every kernel's settings start with its tile; its own follow from OA_FIRST_OWN_SETTING. */
 enum { OA_TILE_Q, OA_TILE_KV, OA_FIRST_OWN_SETTING, OA_MAX_SETTINGS = 15 };
@@ -93,12 +117,14 @@ typedef struct oa_program {
     /* Set by compile. */
     void *native;
     uint32_t resident_groups; /* workgroups that loop over items, or 0 for a workgroup per item */
+    uint32_t busy_groups;     /* for decode: the workgroups that the device runs at once */
     struct oa_program *next;
 } oa_program;
 
 struct oa_kernel {
     const char *name;
     const char *const *own_settings; /* their names, ending in NULL */
+    bool decodes;                    /* it can be the base of the decode pass */
     /* NULL, or fails with OA_ERROR_UNSUPPORTED and the reason if the device can never run this. */
     oa_status (*available)(const oa_device *device, oa_error *reason);
     /* NULL, or learns from the device what configure needs for this structure. Runs before every

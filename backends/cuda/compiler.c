@@ -79,6 +79,10 @@ static void write_instantiation(const oa_program *program, char *source) {
     define(source, "mask_block_kv", structure->mask_block_kv);
     define(source, "mask_by_position", structure->mask_by_position);
     define(source, "score", structure->score);
+    define(source, "decode", structure->decode);
+    define(source, "packed", structure->packed);
+    define(source, "page_size", structure->page_size);
+    define(source, "ring", structure->ring);
     define(source, "score_word_count",
            program->score != NULL ? (int32_t)program->score->word_count : 0);
     define(source, "shared_bytes",

@@ -34,7 +34,10 @@ extern "C" {
 #define OA_VERSION_PATCH 0
 
 #define OA_MAX_HEAD_DIM 576
-#define OA_MAX_LENGTH (1 << 29) /* tokens in a sequence */
+#define OA_MAX_LENGTH (1 << 29) /* tokens in a sequence, or in a packed batch */
+#define OA_MAX_DECODE_ROWS 16   /* a sequence with more rows takes the prefill pass */
+#define OA_MAX_KV_SPLITS 1024
+#define OA_MAX_MERGE_PARTS 8
 
 /* The version of the library that is linked, as "major.minor.patch". */
 OA_API const char *oa_version(void);
@@ -65,7 +68,8 @@ OA_API const char *oa_status_name(oa_status status);
 
 /* ---- Tensors ---- */
 
-/* Q, K, V and the output are OA_F32, OA_F16 or OA_BF16. */
+/* Q, K, V and the output are OA_F32, OA_F16 or OA_BF16. K and V may also be OA_F8_E4M3, OA_Q8_0 or
+ * OA_Q4_0. The last stride of a tensor of blocks is the bytes of one block. */
 typedef enum oa_dtype {
     OA_DTYPE_NONE = 0, /* an absent tensor, or a descriptor's default */
     OA_F32 = 1,
@@ -93,8 +97,10 @@ OA_API const char *oa_dtype_name(oa_dtype dtype);
  * UINT64_MAX on overflow. */
 OA_API uint64_t oa_dtype_bytes(oa_dtype dtype, uint64_t count);
 
-/* Converts `count` adjacent host elements among OA_F64, OA_F32, OA_F16 and OA_BF16, rounding once,
- * to nearest even. The arrays need no alignment and must not overlap. */
+/* Converts `count` adjacent host elements among OA_F64, OA_F32, OA_F16, OA_BF16 and OA_F8_E4M3,
+ * rounding once, to nearest even; OA_F8_E4M3 saturates at 448. With a `count` that is a multiple of
+ * 32, either type may also be OA_Q8_0 or OA_Q4_0, whose bytes are those of ggml's reference
+ * quantisers. The arrays need no alignment and must not overlap. */
 OA_API oa_status oa_convert(void *to, oa_dtype to_dtype, const void *from, oa_dtype from_dtype,
                             size_t count, oa_error *error);
 
@@ -201,6 +207,9 @@ OA_API void oa_device_close(oa_device *device);
 
 typedef struct oa_buffer oa_buffer;
 
+/* Enough for any call that has no query of its own. */
+#define OA_MIN_WORKSPACE_BYTES 16384
+
 /* Scratch memory for a call, aligned to 16 bytes. Its contents never matter, and calls on one queue
  * may share it. This struct never grows. */
 typedef struct oa_workspace {
@@ -279,6 +288,16 @@ typedef struct oa_expr_input {
 /* A plan fixes structure, and never a length, an address, a stride or a parameter's value. */
 typedef struct oa_plan oa_plan;
 
+/* What a plan compiles. Either of the first two serves every forward call; with both, each sequence
+ * takes the faster. */
+typedef enum oa_pass {
+    OA_PASS_PREFILL = 1,
+    OA_PASS_DECODE = 2, /* for up to OA_MAX_DECODE_ROWS rows a sequence */
+    OA_PASS_FORWARD = 3,
+    OA_PASS_KV_APPEND = 4, /* oa_kv_append */
+    OA_PASS_MERGE = 8      /* oa_merge */
+} oa_pass;
+
 typedef struct oa_plan_desc {
     uint64_t size;
     oa_dtype dtype; /* Q's, and the default of the next four. Required. */
@@ -302,17 +321,19 @@ typedef struct oa_plan_desc {
     int32_t mask_block_q;  /* of the views that calls give: 16, 32, ... 1024; 128 by default */
     int32_t mask_block_kv;
     /* Divides the addresses and the batch, head and token strides of Q, K, V and the output:
-     * 1, 2, 4, 8 or, by default, 16. Elements are always aligned to their own size. */
+     * 1, 2, 4, 8 or, by default, 16. Elements are always aligned to their own size. Blocks need
+     * only 2 bytes, whatever this is. */
     int32_t alignment;
     /* Hints for choosing tiles. Calls may have any size. */
     int64_t typical_batch;
     int64_t typical_q_len;
     int64_t typical_kv_len;
     /* One of oa_device_info's kernels: the plan uses it or fails. By default, the fastest that can.
-     */
+     * "decode" is the decode pass on the fastest; another name with OA_PASS_DECODE picks its base. */
     const char *kernel;
-    /* For tuning, with `kernel`: settings as oa_call_info reports them, such as "tile_kv=64". Those
-     * left out keep their defaults. They describe one build's kernels, so do not store them. */
+    /* For tuning one pass, with `kernel`: settings as oa_call_info reports them, such as
+     * "tile_kv=64". Those left out keep their defaults. They describe one build's kernels, so do not
+     * store them. */
     const char *kernel_settings;
     /* An expression that replaces each score, after soft cap, ALiBi and bias, such as
      * "score + table[h, abs(q_pos - kv_pos)]". A result of -inf hides the key; NaN or +inf at a
@@ -321,6 +342,15 @@ typedef struct oa_plan_desc {
     /* Declarations: only names, dtypes and ranks are read, so a call's array will do. */
     const oa_expr_input *score_inputs;
     size_t score_input_count;
+    /* Or-ed oa_pass values. OA_PASS_FORWARD by default, or with `kernel` that kernel's one pass. */
+    uint32_t passes;
+    /* docs/inference.md describes the rest. */
+    int32_t page_size; /* if given, a power of two: K and V are pools, and calls give page_table */
+    bool packed;       /* calls give q_starts, and may give kv_starts */
+    bool ring;         /* key j lies in slot j modulo the capacity, and older keys are hidden */
+    /* A sequence's bits depend only on its own inputs, and not on the batch, on capacities or on
+     * where its keys lie. It refuses dropout. */
+    bool batch_invariant;
 } oa_plan_desc;
 #define OA_PLAN_DESC(...) OA_SIZED(oa_plan_desc, __VA_ARGS__)
 
@@ -358,7 +388,7 @@ typedef struct oa_mask_view {
     uint64_t size;
     int64_t batch; /* 1 or the call's */
     int64_t heads; /* 1, the KV heads or the query heads */
-    int64_t q_len; /* the token axes of Q and K; with mask_by_position, 0 to OA_MAX_LENGTH */
+    int64_t q_len; /* the call's max_q_len and max_kv_len; by position, 0 to OA_MAX_LENGTH */
     int64_t kv_len;
     int32_t block_q; /* the plan's */
     int32_t block_kv;
@@ -616,18 +646,18 @@ typedef struct oa_forward_args {
     oa_optional_f32 softcap;      /* positive: score = softcap * tanh(score / softcap) */
     oa_optional_i32 window_left;  /* kv_pos >= q_pos - left; not negative; unbounded by default */
     oa_optional_i32 window_right; /* kv_pos <= q_pos + right; likewise */
-    oa_optional_i32 kv_len;       /* 0 to the capacity, which is its default */
+    oa_optional_i32 kv_len;       /* 0 to max_kv_len, which is its default; a ring has none */
     oa_optional_i32 q_offset;     /* by default the last row has the position of the last key */
     oa_optional_i32 kv_offset;    /* 0 by default */
     /* In place of the three above: OA_I32 [batch], read on the device each time the work runs.
-     * A length outside 0 to the capacity counts as the nearer of the two. */
+     * A length outside 0 to max_kv_len counts as the nearer of the two. */
     oa_tensor kv_lens;
     oa_tensor q_offsets;
     oa_tensor kv_offsets;
     /* Score modifiers, each given if and only if the plan names it. */
     oa_tensor alibi_slopes; /* OA_F32 [q_heads]: score -= slope * |q_pos - kv_pos| */
-    /* [batch, q_heads, q_len, capacity], where any axis may be 1, with any strides: score += bias.
-     * It hides a key unless it is above -1e9. */
+    /* [batch, q_heads, max_q_len, max_kv_len], where any axis may be 1, with any strides:
+     * score += bias. It hides a key unless it is above -1e9. */
     oa_tensor bias;
     oa_tensor sinks; /* OA_F32 [q_heads]: one more score in each row's sum and LSE; -inf is none */
     oa_optional_f32 dropout; /* the share of probabilities zeroed: from 0 up to, but without, 1 */
@@ -644,17 +674,39 @@ typedef struct oa_forward_args {
      * rank. Scalars are copied now. Tensors are on the device, and read each time the work runs. */
     const oa_expr_input *score_inputs;
     size_t score_input_count;
+    /* Packed: OA_I32 [batch + 1] on the device. Sequence b has the rows from q_starts[b] up to
+     * q_starts[b + 1] of q and the results, whose first axis is 1. kv_starts does the same for k and
+     * v, unless they are paged or a ring. Rows in no sequence are left as they are. */
+    oa_tensor q_starts;
+    oa_tensor kv_starts;
+    /* Paged: OA_I32 [batch, n] on the device, with a contiguous last axis. k and v are then
+     * [pages, kv_heads, page_size, dim], the capacity is n * page_size, and slot s of sequence b is
+     * in page page_table[b, s / page_size]. A page outside the pool reads as zeros. */
+    oa_tensor page_table;
+    /* For OA_F8_E4M3: what the elements of a row are multiplied by; 1 by default. OA_F32 with the
+     * first three axes of k or v, of which any may be 1. */
+    oa_tensor k_scale;
+    oa_tensor v_scale;
+    /* The most rows and keys that a sequence has; any further ones are ignored. By default q_len
+     * and the capacity, or for a ring OA_MAX_LENGTH. Only a packed call may lower max_q_len. */
+    oa_optional_i32 max_q_len;
+    oa_optional_i32 max_kv_len;
+    /* The parts into which decode divides a sequence's keys: 1 to OA_MAX_KV_SPLITS. By default,
+     * enough to fill the device. */
+    int32_t kv_splits;
 } oa_forward_args;
 #define OA_FORWARD_ARGS(...) OA_SIZED(oa_forward_args, __VA_ARGS__)
 
 /* The strings last as long as the plan. */
 typedef struct oa_call_info {
     uint64_t size;
-    const char *kernel;
+    const char *kernel;          /* "decode" if no sequence can take the prefill pass */
     const char *kernel_settings; /* "name=value,..." */
     const char *passed_over;     /* a line "name: reason" for each faster kernel; may be empty */
     uint64_t workspace_bytes;    /* also enough for every call with smaller shapes */
     uint64_t dispatches;
+    const char *decode_base; /* the kernel that decode configures; empty if no sequence takes it */
+    int32_t kv_splits;       /* 0 if the device chooses them for each sequence */
 } oa_call_info;
 #define OA_CALL_INFO() OA_SIZED(oa_call_info, )
 
@@ -665,6 +717,57 @@ OA_API oa_status oa_forward_query(const oa_plan *plan, const oa_forward_args *ar
 /* Checks the call against the plan and the tensors' extents, then sends it to `target`. */
 OA_API oa_status oa_forward(const oa_plan *plan, const oa_forward_args *args,
                             const oa_target *target, oa_error *error);
+
+/* ---- Appending to a KV cache ---- */
+
+typedef struct oa_kv_append_args {
+    uint64_t size;
+    /* OA_F32, OA_F16 or OA_BF16 with a contiguous last axis, shaped like the rows of q. */
+    oa_tensor new_k; /* [batch, kv_heads, count, qk_dim] */
+    oa_tensor new_v; /* [batch, kv_heads, count, v_dim]; absent, with v, where V is a view of K */
+    /* These are as in oa_forward_args, and k and v are written. The lengths are those of the call
+     * that follows, with the new keys: new row i becomes key kv_len - count + i. A row that has no
+     * slot, or whose page is outside the pool, is dropped. */
+    oa_tensor k;
+    oa_tensor v;
+    oa_optional_i32 kv_len; /* this or kv_lens is required */
+    oa_tensor kv_lens;
+    oa_tensor q_starts; /* packed: each sequence's count and first row in new_k and new_v */
+    oa_tensor kv_starts;
+    oa_tensor page_table;
+    oa_tensor k_scale; /* elements are divided by it */
+    oa_tensor v_scale;
+    /* Writes each row's scale first: its largest magnitude / 448. No axis of it may then repeat. */
+    bool write_scales;
+    oa_workspace workspace; /* OA_MIN_WORKSPACE_BYTES or more. Absent, it is as in forward. */
+} oa_kv_append_args;
+#define OA_KV_APPEND_ARGS(...) OA_SIZED(oa_kv_append_args, __VA_ARGS__)
+
+/* Converts rows to the cache's types and stores them in their slots. Needs OA_PASS_KV_APPEND. */
+OA_API oa_status oa_kv_append(const oa_plan *plan, const oa_kv_append_args *args,
+                              const oa_target *target, oa_error *error);
+
+/* ---- Merging partial results ---- */
+
+/* Attention over some of the keys. This struct never grows. */
+typedef struct oa_partial {
+    oa_tensor out; /* OA_F32, OA_F16 or OA_BF16 [batch, q_heads, q_len, v_dim]; last axis contiguous */
+    oa_tensor lse; /* OA_F32 [batch, q_heads, q_len], in base 2. Where it is -inf, `out` is ignored. */
+} oa_partial;
+
+typedef struct oa_merge_args {
+    uint64_t size;
+    const oa_partial *parts; /* over disjoint keys, of which one part had the sink */
+    size_t part_count;       /* 1 to OA_MAX_MERGE_PARTS */
+    /* Shaped like a part, and `lse` is optional. Either may be exactly a part's own tensor. */
+    oa_partial result;
+    oa_workspace workspace; /* as in oa_kv_append_args */
+} oa_merge_args;
+#define OA_MERGE_ARGS(...) OA_SIZED(oa_merge_args, __VA_ARGS__)
+
+/* Gives attention over all the parts' keys. Needs OA_PASS_MERGE. */
+OA_API oa_status oa_merge(const oa_plan *plan, const oa_merge_args *args, const oa_target *target,
+                          oa_error *error);
 
 #ifdef __cplusplus
 }

@@ -53,7 +53,7 @@ RowModifier start_row_modifier(WorkItem item, KeyTile tile, int row, int first_c
     int kv_offset = kv_offset_of(item.sequence);
     modifier.expression = start_score_row(
         ScorePlace(int(item.sequence), int(item.head), item.first_row + row, key,
-                   kv_offset + int(item.centre.x) + row, kv_offset + key));
+                   kv_offset + int(item.centre.x) + row, kv_offset + key, item.first_row + row, key));
     modifier.exists = row < item.rows;
 #endif
     return modifier;

@@ -22,6 +22,10 @@ layout(constant_id = 13) const int SINKS = 0;
 layout(constant_id = 14) const int DROPOUT = 0;
 layout(constant_id = 15) const int MASK_BY_POSITION = 0;
 layout(constant_id = 16) const int SCORE = 0;
+layout(constant_id = 17) const int DECODE = 0;
+layout(constant_id = 18) const int PACKED = 0;
+layout(constant_id = 19) const int PAGE_SIZE = 0;
+layout(constant_id = 20) const int RING = 0;
 
 // oa_settings. A kernel's own follow from 34.
 layout(constant_id = 32) const int TILE_Q = 64;

@@ -110,7 +110,7 @@ static const char *const PLACE_FORMS[OA_VARIABLE_COUNT] = {
     [OA_VARIABLE_B] = "place.b",         [OA_VARIABLE_H] = "place.h",
     [OA_VARIABLE_Q] = "place.q",         [OA_VARIABLE_KV] = "place.kv",
     [OA_VARIABLE_Q_POS] = "place.q_pos", [OA_VARIABLE_KV_POS] = "place.kv_pos",
-    [OA_VARIABLE_Q_FLAT] = "place.q",    [OA_VARIABLE_KV_FLAT] = "place.kv",
+    [OA_VARIABLE_Q_FLAT] = "place.q_flat", [OA_VARIABLE_KV_FLAT] = "place.kv_flat",
 };
 
 static const struct {

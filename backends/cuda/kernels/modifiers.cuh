@@ -82,7 +82,7 @@ DEVICE void modify_rows(f32 (&scores)[ROWS][COUNT], const Arguments &args, const
     ScoreRow shared[ROWS];  // all first, so that their loads overlap
     UNROLL for (int r = 0; r < ROWS; r++) {
         shared[r] = start_score_row(args, {i32(rows.sequence), i32(rows.head), token(r), key,
-                                           i32(offsets.q + token(r)), i32(offsets.kv + key)});
+                                           i32(offsets.q + token(r)), i32(offsets.kv + key), token(r), key});
     }
     UNROLL for (int r = 0; r < ROWS; r++) {
         apply_expression<Layout, PACE>(scores[r], shared[r], token(r) < rows.end(args));
