@@ -15,6 +15,7 @@ target_sources(omniattn_objects PRIVATE
   platform.c
   problem.c
   program.c
+  quantise.c
   score_inputs.c
   settings.c
   target.c
