@@ -7,10 +7,13 @@
 #extension GL_KHR_shader_subgroup_shuffle : require
 #extension GL_KHR_shader_subgroup_vote : require
 
+#define HAS_INT64
+
 // clang-format off
 #include "matrix_types.glsl"
 #include "common/prelude.glsl"
 #include "matrix_settings.glsl"
+#include "common/cache.glsl"
 #include "matrix_layout.glsl"
 #include "matrix_loader.glsl"
 #include "matrix_softmax.glsl"
@@ -246,26 +249,27 @@ void multiply_values() {
     }
 }
 
-// K and V have one buffer each, and each is refilled while the other is read.
-void take_tile(WorkItem item, Scoring scoring, KeyTile tile, KeyTile next) {
+// K and V have one buffer each, and each is refilled while the other is read. `table` has the
+// rows of `tile`, and the other table those of `next`.
+void take_tile(WorkItem item, Scoring scoring, KeyTile tile, KeyTile next, uint table) {
     barrier();
     if (PREFETCH != 0) {
-        fetch(CACHED_VALUES, item, tile);
+        fetch(CACHED_VALUES, item, tile, table);
     }
     multiply_keys();
     if (PREFETCH == 0) {
-        fetch(CACHED_VALUES, item, tile);
+        fetch(CACHED_VALUES, item, tile, table);
     }
     stash(CACHED_VALUES);
     if (PREFETCH != 0) {
-        fetch(CACHED_KEYS, item, next);  // after the last tile, a harmless repeat
+        fetch(CACHED_KEYS, item, next, table ^ 1);  // after the last tile, a harmless repeat
     }
     score_tile(item, scoring, tile);
     barrier();
     weigh_tile(item, tile);
     multiply_values();
     if (PREFETCH == 0) {
-        fetch(CACHED_KEYS, item, next);
+        fetch(CACHED_KEYS, item, next, table ^ 1);
     }
     stash(CACHED_KEYS);
 }
@@ -280,19 +284,41 @@ void main() {
     KeyWalk walk = start_key_walk(item);
     KeyTile tile;
     bool remains = next_key_tile(item, walk, tile);
+    // Keys are fetched one tile ahead, so their pages are looked up two ahead.
+    KeyTile next;
+    bool has_next = TABULATED && next_key_tile(item, walk, next);
+    if (TABULATED && remains) {
+        look_up_tile(item, tile);
+        write_row_table(item, 0);
+        look_up_tile(item, next);
+        barrier();
+    }
     if (remains) {
-        fetch(CACHED_KEYS, item, tile);  // arrives together with the queries
+        fetch(CACHED_KEYS, item, tile, 0);  // arrives together with the queries
     }
     load_queries(item, scoring);
     start_rows();
     if (remains) {
         stash(CACHED_KEYS);
     }
-    ROLLED while (remains) {
-        KeyTile next;
-        remains = next_key_tile(item, walk, next);
-        take_tile(item, scoring, tile, next);
+    if (TABULATED && remains) {
+        write_row_table(item, 1);
+    }
+    ROLLED for (uint table = 0; remains; table ^= 1) {
+        KeyTile after_next;
+        if (TABULATED) {
+            remains = has_next;
+            has_next = next_key_tile(item, walk, after_next);
+            look_up_tile(item, after_next);
+        } else {
+            remains = next_key_tile(item, walk, next);
+        }
+        take_tile(item, scoring, tile, next, table);
         tile = next;
+        if (TABULATED) {
+            write_row_table(item, table);
+            next = after_next;
+        }
     }
     finish_rows(item, scoring);
     store_outputs(item);

@@ -83,30 +83,43 @@ bool has_place(Cached tensor, int pass) {
                          : is_in_tile(pass, tensor.octets, TILE_KV);
 }
 
-// clang-format off
-layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Vector { uvec4 words; };
-// clang-format on
-
-// Keys past the item's last repeat that one. It is finite and they get no weight, so what lies past
-// a length is never read, and no load needs a branch. With true 64-bit integers an address takes
-// three instructions, and with pairs of words thirteen.
-Octet fetch_octet(Cached tensor, WorkItem item, KeyTile tile, int pass) {
+Octet fetch_octet(Cached tensor, WorkItem item, KeyTile tile, uint table, int pass) {
     ivec2 place = cached_place(tensor, pass);
     bool is_padding = tensor.octets * 8 - 8 >= tensor.dim && place.y * 8 >= tensor.dim;
     if (is_padding || !has_place(tensor, pass)) {
         return ZERO_OCTET;
     }
-    uint key = min(tile.first_key + place.x, item.end_key - 1);
-    uint64_t head = packUint2x32(tensor.is_value ? item.values : item.keys);
-    uint64_t stride = packUint2x32(tensor.is_value ? ARG(v_token_stride) : ARG(k_token_stride));
-    if (ALIGNMENT >= 16 && tensor.dtype != F32 && tensor.dim % 8 == 0) {
-        return Octet(Vector(head + uint(place.y * 16) + key * stride).words, uvec4(0));
-    }
-    return load_octet(tensor.dtype, unpackUint2x32(head + key * stride), place.y * 8, tensor.dim);
+    return load_cached(tensor.is_value, item, tile, table, place.x, place.y * 8);
 }
 
-void fetch(Cached tensor, WorkItem item, KeyTile tile) {
-    ALONG_HEAD(pass, CACHED_PASSES, in_flight[pass] = fetch_octet(tensor, item, tile, pass));
+void fetch(Cached tensor, WorkItem item, KeyTile tile, uint table) {
+    ALONG_HEAD(pass, CACHED_PASSES, in_flight[pass] = fetch_octet(tensor, item, tile, table, pass));
+}
+
+// Four elements, by the driver's own f16 arithmetic. A code in the mantissa of 1024 needs no
+// conversion, and its product with the scale is rounded once.
+uvec2 dequantised_natively(int dtype, Octet octet, int quad) {
+    if (dtype == E4M3) {
+        f16vec4 values = f16vec4(scaled_quad(dtype, octet, quad));
+        return uvec2(packFloat2x16(values.xy), packFloat2x16(values.zw));
+    }
+    uvec2 codes = uvec2(block_codes(dtype, octet)[quad]) >> uvec2(0, 8) & 0x00ff00ffu;
+    f16vec2 even = unpackFloat2x16(codes.x | 0x64006400u);
+    f16vec2 odd = unpackFloat2x16(codes.y | 0x64006400u);
+    precise f16vec4 integers =
+        f16vec4(even.x, odd.x, even.y, odd.y) - float16_t(1024 + code_bias(dtype));
+    f16vec4 values = integers * unpackFloat2x16(octet.low.w).x;
+    return uvec2(packFloat2x16(values.xy), packFloat2x16(values.zw));
+}
+
+uvec4 cached_words(int dtype, Octet octet) {
+    if (!is_quantised(dtype)) {
+        return octet_packed(dtype, octet);
+    }
+    if (NATIVE_NARROWING != 0 && COMPUTE_DTYPE == F16) {
+        return uvec4(dequantised_natively(dtype, octet, 0), dequantised_natively(dtype, octet, 1));
+    }
+    return dequantised_packed(dtype, octet);
 }
 
 void stash_by_dim(Cached tensor, ivec2 place, uvec4 even_key, uvec4 odd_key) {
@@ -125,11 +138,11 @@ void stash_octet(Cached tensor, int pass) {
         return;
     }
     ivec2 place = cached_place(tensor, pass);
-    uvec4 words = octet_packed(tensor.dtype, in_flight[pass]);
+    uvec4 words = cached_words(tensor.dtype, in_flight[pass]);
     if (!tensor.by_dim) {
         vectors[tensor.start + place.x * tensor.pitch + place.y] = words;
     } else if (pass % 2 == 1) {
-        stash_by_dim(tensor, place, octet_packed(tensor.dtype, in_flight[pass & ~1]), words);
+        stash_by_dim(tensor, place, cached_words(tensor.dtype, in_flight[pass & ~1]), words);
     }
 }
 

@@ -35,8 +35,8 @@ void apply_factors() {
 void finish_rows(WorkItem item, Scoring scoring) {
     finish_softmax(scoring);
     FOR_EACH_ROW(q, slot) {
-        factors[q][slot] *= row_total(item, scoring, bases[q][slot], sums[q][slot]).factor;
         int row = first_row_of(q) + query_of(slot);
+        factors[q][slot] *= row_total(item, scoring, row, bases[q][slot], sums[q][slot]).factor;
         if (row < item.rows && key_of_lane() == 0 && first_output_dim() == 0) {
             store_statistics(item, scoring, row, bases[q][slot], sums[q][slot]);
         }
@@ -57,12 +57,12 @@ void take_pairs(int q, int tile) {
 }
 
 // Rounding by hand takes forty instructions a pair, while nothing else runs beside it.
-void store_pair(uvec2 row, int first_dim, int dim, vec2 pair) {
-    if (NATIVE_NARROWING != 0 && OUT_DTYPE == F16 && ALIGNMENT >= 4 && V_DIM == V_PADDED) {
+void store_pair(WorkItem item, uvec2 row, int first_dim, int dim, vec2 pair) {
+    if (NATIVE_NARROWING != 0 && OUT_DTYPE == F16 && ALIGNMENT >= 4 && V_DIM == V_PADDED && !is_partial(item)) {
         uint64_t address = packUint2x32(row) + uint(2 * first_dim) + uint(2 * dim);
         Bytes4(address).value = packFloat2x16(f16vec2(pair));
     } else {
-        store_output(row, first_dim + dim, pair);
+        store_result(item, row, first_dim + dim, pair);
     }
 }
 
@@ -78,7 +78,7 @@ void store_from_registers(WorkItem item) {
             if (row < item.rows) {
                 ALONG_HEAD(
                     tile, OUTPUT_TILES,
-                    store_pair(address, dim, tile * KEYS, pairs[q][tile * TILE_PAIRS + pair]));
+                    store_pair(item, address, dim, tile * KEYS, pairs[q][tile * TILE_PAIRS + pair]));
             }
         }
     }
@@ -97,7 +97,7 @@ void store_tile(WorkItem item, int q, int tile, uvec2 rows[STORE_PASSES]) {
     UNROLL for (int pass = 0; pass < STORE_PASSES; pass++) {
         ivec2 place = store_place(pass);
         if (place.x < min(QUERIES, item.rows - first_row_of(q))) {
-            store_output(rows[pass], first_output_dim() + tile * KEYS + place.y * 4,
+            store_result(item, rows[pass], first_output_dim() + tile * KEYS + place.y * 4,
                          uintBitsToFloat(vectors[scratch_row(place.x) + place.y]));
         }
     }

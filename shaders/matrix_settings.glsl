@@ -27,6 +27,7 @@ layout(constant_id = 59) const int SCRATCH_PITCH = 5;
 layout(constant_id = 60) const int SHARED_VECTORS = 1152;
 
 shared uvec4 vectors[SHARED_VECTORS];
+const int ROW_TABLES = 2;  // for common/cache.glsl
 
 // A loop along the head's dimensions. Matrices stay in a GPU's registers only if it is unrolled,
 // but a software driver then compiles for tens of seconds.

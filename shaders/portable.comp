@@ -50,6 +50,9 @@ const int BACK_QUADS = LARGER(COLUMNS * TILE_Q / 4, SLICE_KEYS *V_QUADS);
 shared vec4 front[FRONT_QUADS];
 shared vec4 back[BACK_QUADS];
 
+const int ROW_TABLES = 1;
+#include "common/cache.glsl"
+
 WorkItem item;
 Scoring scoring;
 uvec2 first_query;
@@ -94,26 +97,35 @@ Share share_of(int load, int lines, int octets) {
     return Share(exists, int(index / octets), int(index % octets));
 }
 
-Octet fetch_operand(int dtype, uvec2 row, Share share, int first_element) {
-    int element = first_element + share.octet * 8;
-    if (share.exists && (QK_DIM % SLICE_DIM == 0 || element < QK_DIM)) {
-        return load_octet(dtype, row, element, QK_DIM);
-    }
-    return ZERO_OCTET;
+bool has_operand(Share share, int element) {
+    return share.exists && (QK_DIM % SLICE_DIM == 0 || element < QK_DIM);
 }
 
-// Rows and keys past the end repeat the last one, so nothing past a length is ever read.
+// Rows past the end repeat the last one.
+uvec2 query_row(int row) {
+    row = min(row, item.rows - 1);
+    return DECODE != 0 ? query_address(item, row) : advance(first_query, row, query_stride);
+}
+
 void fetch_operands(KeyTile tile, int first_element) {
     UNROLL for (int load = 0; load < Q_LOADS; load++) {
         Share share = share_of(load, TILE_Q, SLICE_OCTETS);
-        uvec2 row = advance(first_query, min(share.line, item.rows - 1), query_stride);
-        staged_q[load] = fetch_operand(Q_DTYPE, row, share, first_element);
+        int element = first_element + share.octet * 8;
+        uvec2 row = query_row(share.line);
+        staged_q[load] =
+            has_operand(share, element) ? load_octet(Q_DTYPE, row, element, QK_DIM) : ZERO_OCTET;
     }
     UNROLL for (int load = 0; load < K_LOADS; load++) {
         Share share = share_of(load, TILE_KV, SLICE_OCTETS);
-        uvec2 row = key_address(item, min(tile.first_key + share.line, item.end_key - 1));
-        staged_k[load] = fetch_operand(K_DTYPE, row, share, first_element);
+        int element = first_element + share.octet * 8;
+        staged_k[load] = has_operand(share, element)
+                             ? load_cached(false, item, tile, 0, share.line, element)
+                             : ZERO_OCTET;
     }
+}
+
+mat2x4 cached_values(int dtype, Octet octet) {
+    return is_quantised(dtype) ? dequantised_values(dtype, octet) : octet_values(dtype, octet);
 }
 
 void stash_operand(Share share, mat2x4 values, int start, int pitch) {
@@ -130,7 +142,7 @@ void stash_operands() {
         stash_operand(share_of(load, TILE_Q, SLICE_OCTETS), values, 0, Q_PITCH);
     }
     UNROLL for (int load = 0; load < K_LOADS; load++) {
-        mat2x4 values = octet_values(K_DTYPE, staged_k[load]);
+        mat2x4 values = cached_values(K_DTYPE, staged_k[load]);
         stash_operand(share_of(load, TILE_KV, SLICE_OCTETS), values, K_START, K_PITCH);
     }
 }
@@ -279,19 +291,18 @@ void publish_weights(KeyTile tile, int quad) {
     }
 }
 
-// A repeated last key has weight 0, and V is finite within the length.
-void fetch_values(int first_key) {
+void fetch_values(KeyTile tile, int first_key) {
     UNROLL for (int load = 0; load < V_LOADS; load++) {
         Share share = share_of(load, SLICE_KEYS, V_OCTETS);
-        uvec2 row = value_address(item, min(first_key + share.line, item.end_key - 1));
-        staged_v[load] = load_octet(V_DTYPE, row, share.octet * 8, V_DIM);
+        int key = first_key + (share.exists ? share.line : 0);
+        staged_v[load] = load_cached(true, item, tile, 0, key, share.octet * 8);
     }
 }
 
 void stash_values() {
     UNROLL for (int load = 0; load < V_LOADS; load++) {
         Share share = share_of(load, SLICE_KEYS, V_OCTETS);
-        mat2x4 values = octet_values(V_DTYPE, staged_v[load]);
+        mat2x4 values = cached_values(V_DTYPE, staged_v[load]);
         if (share.exists) {
             back[share.line * V_QUADS + share.octet] = values[0];
             back[share.line * V_QUADS + V_OCTETS + share.octet] = values[1];
@@ -328,7 +339,7 @@ void multiply_weights_and_values(KeyTile tile) {
         stash_values();
         barrier();
         if (first + SLICE_KEYS < keys) {
-            fetch_values(tile.first_key + first + SLICE_KEYS);
+            fetch_values(tile, first + SLICE_KEYS);
         }
         ROLLED for (int key = 0; key < SLICE_KEYS; key += UNROLLED_KEYS) {
             UNROLL for (int i = 0; i < UNROLLED_KEYS; i++) {
@@ -357,12 +368,12 @@ void start_rows() {
 
 void store_row(int r, float row_sum) {
     uvec2 address = output_address(item, row_of(r));
-    float factor = row_total(item, scoring, peak[r], row_sum).factor;
+    float factor = row_total(item, scoring, row_of(r), peak[r], row_sum).factor;
     UNROLL for (int v = 0; v < OUTPUT_QUADS; v++) {
         uint quad = v * COLUMNS + column;
         if (quad < V_QUADS) {
             uint element = quad % V_OCTETS * 8 + quad / V_OCTETS * 4;
-            store_output(address, int(element), total[r][v] * factor);
+            store_result(item, address, int(element), total[r][v] * factor);
         }
     }
 }
@@ -410,14 +421,29 @@ void main() {
 
     KeyWalk walk = start_key_walk(item);
     KeyTile tile;
-    ROLLED while (next_key_tile(item, walk, tile)) {
+    bool remains = next_key_tile(item, walk, tile);
+    if (TABULATED && remains) {
+        look_up_tile(item, tile);
+    }
+    ROLLED while (remains) {
+        KeyTile next;
+        if (TABULATED) {
+            write_row_table(item, 0);
+            barrier();
+            remains = next_key_tile(item, walk, next);
+            look_up_tile(item, next);
+        }
         multiply_queries_and_keys(tile);
-        fetch_values(tile.first_key);
+        fetch_values(tile, 0);
         score_and_hide(tile);
         publish_peaks();
         barrier();
         UNROLL for (int quad = 0; quad < ROW_QUADS; quad++) { publish_weights(tile, quad); }
         multiply_weights_and_values(tile);
+        if (!TABULATED) {
+            remains = next_key_tile(item, walk, next);
+        }
+        tile = next;
     }
     store_rows();
 }

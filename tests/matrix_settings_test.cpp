@@ -80,7 +80,7 @@ TEST(MatrixSettings, LittleSharedMemoryShrinksTilesAndThenDeclines) {
     small.shared_bytes = 16 << 10;
     EXPECT_EQ(check_defaults(small, 128, 0, false), "");
     const std::string reason = check_defaults(small, 256, 0, false);
-    EXPECT_TRUE(reason.starts_with("qk_dim 256 and v_dim 256 need 16896 bytes")) << reason;
+    EXPECT_TRUE(reason.starts_with("qk_dim 256 and v_dim 256 need 16912 bytes")) << reason;
     EXPECT_TRUE(reason.ends_with("the limit is 16384")) << reason;
 }
 

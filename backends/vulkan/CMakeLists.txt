@@ -21,6 +21,7 @@ target_sources(omniattn_objects PRIVATE
   handles.c
   instance.c
   loader.c
+  occupancy.c
   pipeline.c
   portable.c
   queue.c

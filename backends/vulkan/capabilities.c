@@ -10,6 +10,8 @@ typedef struct device_properties {
     VkPhysicalDeviceMaintenance4Properties maintenance4;
     VkPhysicalDeviceSubgroupSizeControlProperties subgroups;
     VkPhysicalDeviceCooperativeMatrixPropertiesKHR matrices;
+    VkPhysicalDeviceShaderSMBuiltinsPropertiesNV multiprocessors;
+    VkPhysicalDeviceShaderCorePropertiesAMD compute_units;
 } device_properties;
 
 static void query_properties(const oa_vk_device *vk, const oa_vk_requirements *enabled,
@@ -29,6 +31,14 @@ static void query_properties(const oa_vk_device *vk, const oa_vk_requirements *e
         oa_vk_chain(&has->core, &has->matrices,
                     VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_PROPERTIES_KHR);
     }
+    if (enabled->lists_multiprocessors) {
+        oa_vk_chain(&has->core, &has->multiprocessors,
+                    VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV);
+    }
+    if (enabled->lists_compute_units) {
+        oa_vk_chain(&has->core, &has->compute_units,
+                    VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_AMD);
+    }
     vk->call.GetPhysicalDeviceProperties2(vk->physical, &has->core);
 }
 
@@ -46,6 +56,24 @@ static void read_limits(const device_properties *has, oa_vk_capabilities *to) {
     }
     to->max_allocations = limits->maxMemoryAllocationCount;
     to->seconds_per_tick = 1e-9 * (double)limits->timestampPeriod;
+}
+
+static oa_vk_processors processors_of(const device_properties *has) {
+    const VkPhysicalDeviceShaderSMBuiltinsPropertiesNV *nvidia = &has->multiprocessors;
+    const VkPhysicalDeviceShaderCorePropertiesAMD *amd = &has->compute_units;
+    const bool is_discrete = has->core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+    oa_vk_processors processors = {
+        .count = is_discrete ? 32 : 8, .registers = 64 << 10, .shared_bytes = 64 << 10};
+    if (nvidia->shaderSMCount != 0) {
+        processors.count = nvidia->shaderSMCount;
+        /* The chips that hold 64 warps are those for data centres, with more shared memory. */
+        processors.shared_bytes = nvidia->shaderWarpsPerSM >= 64 ? 160 << 10 : 96 << 10;
+    } else if (amd->shaderEngineCount != 0) {
+        processors.count = amd->shaderEngineCount * amd->shaderArraysPerEngineCount *
+                           amd->computeUnitsPerShaderArray;
+        processors.registers = amd->simdPerComputeUnit * amd->vgprsPerSimd * amd->wavefrontSize;
+    }
+    return processors;
 }
 
 static void read_subgroups(const device_properties *has, const oa_vk_requirements *enabled,
@@ -171,6 +199,7 @@ oa_status oa_vk_read_capabilities(oa_device *device, const oa_vk_requirements *e
         .driver_id = has.v12.driverID,
         .driver_version = has.core.properties.driverVersion,
         .is_software = has.core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU,
+        .processors = processors_of(&has),
         .preserves_infinities = has.v12.shaderSignedZeroInfNanPreserveFloat32,
         .float16 = enabled->v12.shaderFloat16,
         .int16 = enabled->core.features.shaderInt16,

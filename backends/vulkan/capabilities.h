@@ -21,6 +21,13 @@ typedef struct oa_vk_matrix_shape {
     uint32_t k;
 } oa_vk_matrix_shape;
 
+/* NVIDIA's multiprocessors or AMD's compute units, and what each one has. Elsewhere a guess. */
+typedef struct oa_vk_processors {
+    uint32_t count;
+    uint32_t registers; /* of 32 bits */
+    uint32_t shared_bytes;
+} oa_vk_processors;
+
 typedef struct oa_vk_capabilities {
     uint32_t api_version; /* in use: 1.2 or 1.3 */
     uint32_t vendor_id;
@@ -34,6 +41,7 @@ typedef struct oa_vk_capabilities {
     uint64_t max_buffer_bytes;
     uint32_t max_allocations;
     double seconds_per_tick;
+    oa_vk_processors processors;
 
     uint32_t subgroup_size; /* the default */
     uint32_t min_subgroup_size;

@@ -328,12 +328,16 @@ static oa_status configure(const oa_device *device, const oa_problem *problem,
 static oa_status compile(oa_device *device, oa_program *program, oa_error *error) {
     OA_TRY(confirm(device, program->structure.compute_dtype,
                    oa_matrix_method_of(&program->settings), error));
+    const oa_vk_capabilities *capabilities = oa_vk_capabilities_of(device);
+    program->busy_groups = oa_vk_busy_groups(
+        capabilities, oa_matrix_footprint(capabilities, &program->structure, &program->settings));
     return create_kernel(device, program, error);
 }
 
 const oa_kernel oa_vk_matrix_kernel = {
     .name = "matrix",
     .own_settings = oa_matrix_setting_names,
+    .decodes = true,
     .available = available,
     .prepare = prepare,
     .configure = configure,

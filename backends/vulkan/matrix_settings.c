@@ -13,6 +13,7 @@ enum {
     MAX_TILE = 256,
     MAX_SUBGROUP_ROWS = 32,
     MAX_V_SPLITS = 16,
+    ROW_TABLES = 2,
     ANY_VENDOR = 0,
     SOFTWARE = 1
 };
@@ -46,6 +47,21 @@ static const tuning tunings[] = {
     {ANY_VENDOR, 128, 128, 32, 0, 1, PREFETCH | LAZY | V_BY_DIM},
     {ANY_VENDOR, 256, 64, 32, 0, 2, PREFETCH | LAZY | V_BY_DIM},
     {ANY_VENDOR, OA_MAX_HEAD_DIM, 32, 16, 0, 4, SHARED_Q | LAZY | V_BY_DIM},
+};
+
+/* In decode, tile_q is the most, and v_splits is for one subgroup's rows: it is halved as they double,
+ * down to prefill's. */
+static const tuning decode_tunings[] = {
+    {SOFTWARE, OA_MAX_HEAD_DIM, 32, 8, 0, 1, LAZY | COMPACT},
+    {OA_VK_VENDOR_NVIDIA, 128, 64, 64, 0, 4, PREFETCH | NATIVE_NARROWING},
+    {OA_VK_VENDOR_NVIDIA, 256, 64, 32, 0, 4, PREFETCH | NATIVE_NARROWING},
+    {OA_VK_VENDOR_NVIDIA, OA_MAX_HEAD_DIM, 32, 16, 0, 8, NATIVE_NARROWING},
+    {OA_VK_VENDOR_INTEL, 128, 32, 16, 0, 4, SHARED_Q | LAZY | V_BY_DIM},
+    {OA_VK_VENDOR_INTEL, 256, 32, 16, 0, 8, SHARED_Q | LAZY | V_BY_DIM},
+    {OA_VK_VENDOR_INTEL, OA_MAX_HEAD_DIM, 16, 16, 0, 16, SHARED_Q | LAZY | V_BY_DIM},
+    {ANY_VENDOR, 128, 64, 32, 0, 4, PREFETCH | LAZY | V_BY_DIM},
+    {ANY_VENDOR, 256, 64, 16, 0, 4, PREFETCH | LAZY | V_BY_DIM},
+    {ANY_VENDOR, OA_MAX_HEAD_DIM, 32, 16, 0, 8, SHARED_Q | LAZY | V_BY_DIM},
 };
 
 static int32_t smaller(int32_t a, int32_t b) { return a < b ? a : b; }
@@ -169,6 +185,23 @@ oa_matrix_geometry oa_matrix_geometry_of(const oa_vk_capabilities *capabilities,
     return to;
 }
 
+oa_vk_footprint oa_matrix_footprint(const oa_vk_capabilities *capabilities,
+                                    const oa_structure *structure, const oa_settings *settings) {
+    const int32_t *value = settings->value;
+    const oa_matrix_geometry geometry = oa_matrix_geometry_of(capabilities, structure, settings);
+    const int32_t row_words = (value[OA_MATRIX_SHARED_Q] != 0 ? 0 : geometry.qk_padded / 2) +
+                              value[OA_TILE_KV] + geometry.v_padded / value[OA_MATRIX_V_SPLITS];
+    const int32_t octets = value[OA_TILE_KV] * larger(geometry.qk_padded, geometry.v_padded) / 8;
+    const int32_t passes = round_up(octets, geometry.threads) / geometry.threads;
+    return (oa_vk_footprint){
+        .invocations = (uint32_t)geometry.threads,
+        .array_registers = (uint32_t)(value[OA_MATRIX_SUBGROUP_ROWS] * row_words / geometry.lanes) +
+                           (uint32_t)passes * oa_vk_octet_registers(structure),
+        .shared_bytes = (uint32_t)geometry.shared_vectors * VECTOR_BYTES +
+                        oa_vk_row_table_bytes(structure, value[OA_TILE_KV], ROW_TABLES),
+    };
+}
+
 static oa_status check_setting(const oa_settings *settings, int index, int32_t least, int32_t most,
                                oa_error *reason) {
     static const char *const tile_names[] = {"tile_q", "tile_kv"};
@@ -212,10 +245,9 @@ static oa_status settle_method(const oa_vk_capabilities *capabilities, oa_dtype 
     return OA_OK;
 }
 
-static const tuning *find_tuning(const oa_vk_capabilities *capabilities,
+static const tuning *find_tuning(const tuning *row, const oa_vk_capabilities *capabilities,
                                  const oa_structure *structure) {
     const uint32_t vendor = capabilities->is_software ? SOFTWARE : capabilities->vendor_id;
-    const tuning *row = tunings;
     while ((row->vendor != vendor && row->vendor != ANY_VENDOR) ||
            row->max_dim < larger(structure->qk_dim, structure->v_dim)) {
         row++;
@@ -225,6 +257,25 @@ static const tuning *find_tuning(const oa_vk_capabilities *capabilities,
 
 static int32_t largest_tile(int32_t mask_block) {
     return mask_block != 0 ? smaller(mask_block, MAX_TILE) : MAX_TILE;
+}
+
+/* The smallest tile that holds the rows. Every subgroup helps to load K and V, so few rows get their
+ * subgroups by dividing the output. */
+static tuning decode_tuning(const oa_vk_capabilities *capabilities, const oa_problem *problem,
+                            const oa_settings *settings) {
+    const oa_structure *structure = &problem->structure;
+    const oa_matrix_method method = oa_matrix_method_of(settings);
+    const int32_t queries = (int32_t)oa_matrix_queries(method.shape, method.orientation);
+    const int32_t fewest_splits = find_tuning(tunings, capabilities, structure)->v_splits;
+    tuning tuned = *find_tuning(decode_tunings, capabilities, structure);
+    while (tuned.tile_q > queries && tuned.tile_q / 2 >= oa_problem_decode_rows(problem)) {
+        tuned.tile_q /= 2;
+    }
+    tuned.v_splits = larger(tuned.v_splits * queries / tuned.tile_q, fewest_splits);
+    while (tuned.v_splits > 1 && tuned.v_splits / 2 * DIM_STEP >= structure->v_dim) {
+        tuned.v_splits /= 2;
+    }
+    return tuned;
 }
 
 static oa_status settle_tiles(const tuning *tuned, const oa_problem *problem, oa_settings *settings,
@@ -237,7 +288,7 @@ static oa_status settle_tiles(const tuning *tuned, const oa_problem *problem, oa
 
     int32_t tile_q = smaller(larger(tuned->tile_q, value[OA_MATRIX_SUBGROUP_ROWS]), most_rows);
     /* Short calls keep four subgroups, since every one of them helps to load K and V. */
-    while (problem->typical_q_len != 0 && tile_q / 2 >= problem->typical_q_len &&
+    while (!problem->structure.decode && problem->typical_q_len != 0 && tile_q / 2 >= problem->typical_q_len &&
            tile_q / 2 >= 4 * queries) {
         tile_q /= 2;
     }
@@ -300,13 +351,14 @@ oa_status oa_matrix_configure(const oa_vk_capabilities *capabilities, uint32_t s
     const oa_structure *structure = &problem->structure;
     const oa_settings given = *settings;
     OA_TRY(settle_method(capabilities, structure->compute_dtype, method, settings, reason));
-    const tuning *tuned = find_tuning(capabilities, structure);
-    OA_TRY(settle_tiles(tuned, problem, settings, reason));
-    OA_TRY(settle_switches(tuned, settings, reason));
+    const tuning tuned = structure->decode ? decode_tuning(capabilities, problem, settings)
+                                           : *find_tuning(tunings, capabilities, structure);
+    OA_TRY(settle_tiles(&tuned, problem, settings, reason));
+    OA_TRY(settle_switches(&tuned, settings, reason));
     for (;;) {
         const oa_matrix_geometry geometry =
             oa_matrix_geometry_of(capabilities, structure, settings);
-        const uint32_t bytes = (uint32_t)geometry.shared_vectors * VECTOR_BYTES;
+        const uint32_t bytes = oa_matrix_footprint(capabilities, structure, settings).shared_bytes;
         if (has_too_many_threads(capabilities, &geometry)) {
             if (!halve(&given, OA_TILE_Q, settings->value[OA_MATRIX_SUBGROUP_ROWS], settings) &&
                 !halve(&given, OA_MATRIX_V_SPLITS, 1, settings)) {

@@ -5,6 +5,7 @@
 #include "backend.h"
 #include "capabilities.h"
 #include "matrix_layout.h"
+#include "occupancy.h"
 
 /* docs/vulkan-matrix.md explains each. */
 enum {
@@ -67,5 +68,8 @@ typedef struct oa_matrix_geometry {
 oa_matrix_geometry oa_matrix_geometry_of(const oa_vk_capabilities *capabilities,
                                          const oa_structure *structure,
                                          const oa_settings *settings);
+
+oa_vk_footprint oa_matrix_footprint(const oa_vk_capabilities *capabilities,
+                                    const oa_structure *structure, const oa_settings *settings);
 
 #endif

@@ -1,5 +1,6 @@
 #include "portable.h"
 
+#include "occupancy.h"
 #include "pipeline.h"
 
 enum {
@@ -14,7 +15,7 @@ enum {
 static const char *const setting_names[] = {"rows",       "columns", "slice_dim",
                                             "slice_keys", "unroll",  NULL};
 
-enum { MAX_COLUMNS = 32, MAX_ACCUMULATORS = 512 };
+enum { MAX_COLUMNS = 32, MAX_ACCUMULATORS = 512, DECODE_INVOCATIONS = 128, DECODE_KEYS = 64 };
 
 /* How much of a device to use. Settings follow from a profile and the problem. */
 typedef struct profile {
@@ -66,7 +67,8 @@ static int64_t shared_bytes(const oa_structure *structure, const int32_t *value)
     const int32_t weights = tile_q / 4 * (tile_kv + 4);
     const int32_t statistics = value[COLUMNS] * tile_q / 4;
     const int32_t values = value[SLICE_KEYS] * value_quads(structure);
-    return 16 * ((int64_t)larger(operands, weights) + larger(statistics, values));
+    return 16 * ((int64_t)larger(operands, weights) + larger(statistics, values)) +
+           oa_vk_row_table_bytes(structure, tile_kv, 1);
 }
 
 static int first_profile(const oa_vk_capabilities *capabilities, const oa_structure *structure) {
@@ -82,6 +84,10 @@ static int first_profile(const oa_vk_capabilities *capabilities, const oa_struct
                                                                                  : ANY_GPU;
 }
 
+static int32_t default_columns(const profile *from, const oa_structure *structure) {
+    return power_of_two_for(divide_up(4 * value_quads(structure), from->outputs), 8, MAX_COLUMNS);
+}
+
 static int32_t default_tile_q(const profile *from, const oa_problem *problem, int32_t limit,
                               const int32_t *value) {
     const int32_t least = 2 * value[ROWS];
@@ -95,14 +101,36 @@ static int32_t default_tile_q(const profile *from, const oa_problem *problem, in
     return block != 0 ? smaller(tile, block) : tile;
 }
 
+/* The smallest tile that holds the rows. Every invocation helps to load K and V, so few rows get more
+ * columns. */
+static void fill_decode_defaults(const profile *from, const oa_problem *problem, int32_t limit,
+                                 oa_settings *settings) {
+    const int32_t *value = settings->value;
+    const int32_t wanted = smaller(smaller(from->invocations, limit), DECODE_INVOCATIONS);
+    const int32_t block = problem->structure.mask_block_q;
+    const int32_t fewest_columns = default_columns(from, &problem->structure);
+    oa_setting_default(settings, ROWS, 4);
+    const int32_t least = 2 * value[ROWS];
+    const int32_t most = power_of_two_for(wanted / fewest_columns / 2 + 1, 2, wanted) * value[ROWS];
+    const int32_t tile_q = power_of_two_for(oa_problem_decode_rows(problem), least, most);
+    oa_setting_default(settings, OA_TILE_Q, block != 0 ? smaller(tile_q, block) : tile_q);
+    oa_setting_default(settings, COLUMNS,
+                       power_of_two_for(wanted * value[ROWS] / value[OA_TILE_Q], 8, MAX_COLUMNS));
+    const int32_t keys = smaller(from->keys * value[COLUMNS], DECODE_KEYS);
+    const int32_t block_kv = problem->structure.mask_block_kv;
+    oa_setting_default(settings, OA_TILE_KV, block_kv != 0 ? smaller(keys, block_kv) : keys);
+}
+
 static void fill_defaults(const profile *from, const oa_problem *problem, int32_t max_invocations,
                           oa_settings *settings) {
     const oa_structure *structure = &problem->structure;
     const int32_t *value = settings->value;
     const int32_t quads = value_quads(structure);
+    if (structure->decode) {
+        fill_decode_defaults(from, problem, max_invocations, settings);
+    }
     oa_setting_default(settings, ROWS, from->rows);
-    oa_setting_default(settings, COLUMNS,
-                       power_of_two_for(divide_up(4 * quads, from->outputs), 8, MAX_COLUMNS));
+    oa_setting_default(settings, COLUMNS, default_columns(from, structure));
     oa_setting_default(settings, OA_TILE_Q, default_tile_q(from, problem, max_invocations, value));
     const int32_t keys = from->keys * value[COLUMNS];
     const int32_t block = structure->mask_block_kv;
@@ -186,6 +214,22 @@ static oa_status configure(const oa_device *device, const oa_problem *problem,
     return status;
 }
 
+static oa_vk_footprint footprint(const oa_structure *structure, const int32_t *value) {
+    const int32_t threads = invocations(value);
+    const int32_t outputs = 4 * divide_up(value_quads(structure), value[COLUMNS]);
+    const int32_t totals = structure->compute_dtype == OA_F32 ? 3 : 2;
+    const int32_t scores = divide_up(value[OA_TILE_KV], value[COLUMNS]);
+    const int32_t octets =
+        divide_up((value[OA_TILE_Q] + value[OA_TILE_KV]) * value[SLICE_DIM] / 8, threads) +
+        divide_up(value[SLICE_KEYS] * value_quads(structure) / 2, threads);
+    return (oa_vk_footprint){
+        .invocations = (uint32_t)threads,
+        .array_registers = (uint32_t)(value[ROWS] * (totals * outputs + scores)) +
+                           (uint32_t)octets * oa_vk_octet_registers(structure),
+        .shared_bytes = (uint32_t)shared_bytes(structure, value),
+    };
+}
+
 static oa_status compile(oa_device *device, oa_program *program, oa_error *error) {
     const int32_t workgroup_size = invocations(program->settings.value);
     const oa_vk_pipeline_desc desc = {
@@ -193,12 +237,15 @@ static oa_status compile(oa_device *device, oa_program *program, oa_error *error
     oa_vk_pipeline *pipeline = NULL;
     OA_TRY(oa_vk_pipeline_create(device, &desc, &pipeline, error));
     program->native = pipeline;
+    program->busy_groups = oa_vk_busy_groups(
+        oa_vk_capabilities_of(device), footprint(&program->structure, program->settings.value));
     return OA_OK;
 }
 
 const oa_kernel oa_vk_portable_kernel = {
     .name = "portable",
     .own_settings = setting_names,
+    .decodes = true,
     .configure = configure,
     .compile = compile,
 };

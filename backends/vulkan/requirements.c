@@ -69,6 +69,10 @@ static void choose_extensions(const oa_device *device, const oa_vk_extension_lis
         oa_vk_chain(&wanted->core, &wanted->statistics,
                     VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);
     }
+    wanted->lists_multiprocessors =
+        oa_vk_enable_extension(offered, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME, enabled);
+    wanted->lists_compute_units =
+        oa_vk_enable_extension(offered, VK_AMD_SHADER_CORE_PROPERTIES_EXTENSION_NAME, enabled);
     if (!device->desc.no_matrix_units) {
         choose_matrix_extensions(offered, is_software, wanted);
     }

@@ -19,6 +19,8 @@ typedef struct oa_vk_requirements {
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices;
     VkPhysicalDeviceCooperativeMatrix2FeaturesNV flexible_matrices;
     VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloat16;
+    bool lists_multiprocessors; /* VK_NV_shader_sm_builtins */
+    bool lists_compute_units;   /* VK_AMD_shader_core_properties */
 } oa_vk_requirements;
 
 /* Fails with OA_ERROR_UNSUPPORTED, naming it, if something that every kernel needs is missing. */

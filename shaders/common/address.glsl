@@ -18,15 +18,24 @@ uvec2 add64(uvec2 a, uvec2 b) {
     return uvec2(low, a.y + b.y + carry);
 }
 
+// `advance` gives address + index * stride. In a shader that has true 64-bit integers it takes three
+// instructions, and with pairs of words thirteen.
+#ifdef HAS_INT64
+uvec2 add_bytes(uvec2 address, uint bytes) { return unpackUint2x32(packUint2x32(address) + bytes); }
+
+uvec2 advance(uvec2 address, uint index, uvec2 stride) {
+    return unpackUint2x32(packUint2x32(address) + index * packUint2x32(stride));
+}
+#else
 uvec2 add_bytes(uvec2 address, uint bytes) { return add64(address, uvec2(bytes, 0)); }
 
-// address + index * stride
 uvec2 advance(uvec2 address, uint index, uvec2 stride) {
     uvec2 product;
     umulExtended(index, stride.x, product.y, product.x);
     product.y += index * stride.y;
     return add64(address, product);
 }
+#endif
 
 uvec2 advance(uvec2 address, uint index, uint stride) {
     return advance(address, index, uvec2(stride, 0));

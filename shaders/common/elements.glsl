@@ -67,15 +67,18 @@ uvec4 load_elements(int dtype, uvec2 address, int count) {
     return words;
 }
 
-// Elements `first` to `first + 7` of the row of `dim` elements at `row`. `first` is a multiple of 8
-// and below `dim`. Elements past the row are zero.
-Octet load_octet(int dtype, uvec2 row, int first, int dim) {
-    uvec2 address = add_bytes(row, first * element_bytes(dtype));
+// clang-format off
+layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Vector { uvec4 words; };
+// clang-format on
+
+// Elements `first` to `first + 7`, at `address`, of a row of `dim` elements. `first` is a multiple of
+// 8 and below `dim`. Elements past the row are zero.
+Octet load_octet_at(int dtype, uvec2 address, int first, int dim) {
     Octet octet = ZERO_OCTET;
     if (ALIGNMENT >= 16 && ((dim & 7) == 0 || first + 8 <= dim)) {
-        octet.low = Bytes16(address).value;
+        octet.low = Vector(address).words;
         if (dtype == F32) {
-            octet.high = Bytes16(add_bytes(address, 16)).value;
+            octet.high = Vector(add_bytes(address, 16)).words;
         }
         return octet;
     }
@@ -85,6 +88,10 @@ Octet load_octet(int dtype, uvec2 row, int first, int dim) {
         octet.high = load_elements(dtype, add_bytes(address, 16), count - 4);
     }
     return octet;
+}
+
+Octet load_octet(int dtype, uvec2 row, int first, int dim) {
+    return load_octet_at(dtype, add_bytes(row, first * element_bytes(dtype)), first, dim);
 }
 
 // Elements `2 * pair` and the next, exactly.

@@ -96,12 +96,18 @@ bool next_key_tile(WorkItem item, inout KeyWalk walk, out KeyTile tile) {
     return exists;
 }
 
+// A ring hides the keys that it has overwritten, and the item's range starts after those.
+int first_key_of(WorkItem item, int token) {
+    return RING != 0 ? max(token + item.band_first, item.first_key) : token + item.band_first;
+}
+
 // Whether the rows from `first_row` to `last_row` see every key of the tile.
 bool sees_whole_tile(WorkItem item, KeyTile tile, int first_row, int last_row) {
+    int last_token = token_of(item, last_row);
     int end_key = tile.first_key + TILE_KV;
-    return tile.bit_tile == NO_BIT_TILE && tile.first_key >= last_row + item.band_first &&
-           end_key <= min(tile.end_key, first_row + item.band_end) &&
-           (!BY_POSITION || last_row < item.rows_in_mask);
+    return tile.bit_tile == NO_BIT_TILE && tile.first_key >= first_key_of(item, last_token) &&
+           end_key <= min(tile.end_key, token_of(item, first_row) + item.band_end) &&
+           (!BY_POSITION || last_token < item.tokens_in_mask);
 }
 
 uint low_bits(int count) { return count >= 32 ? ~0u : (1u << max(count, 0)) - 1; }
@@ -115,11 +121,12 @@ uint tile_word(KeyTile tile, uint block_row, uint block_column) {
 // and bits past the tile mean nothing. Any row below TILE_Q is safe to ask about.
 uint visible_bits(WorkItem item, KeyTile tile, int row, int column) {
     int key = tile.first_key + column;
-    uint bits = low_bits(min(tile.end_key, row + item.band_end) - key) &
-                ~low_bits(row + item.band_first - key);
+    int token = token_of(item, row);
+    uint bits = low_bits(min(tile.end_key, token + item.band_end) - key) &
+                ~low_bits(first_key_of(item, token) - key);
     if (MASKED && tile.bit_tile != NO_BIT_TILE) {
         // Rows and columns that wrap round the block are another item's, or hidden above.
-        uint block_row = uint(item.mask_row + row) % BLOCK_Q;
+        uint block_row = uint(item.mask_row + token) % BLOCK_Q;
         uint block_column = uint(key - item.mask_origin) % BLOCK_KV;
         uint shift = block_column % 32;
         uint set = tile_word(tile, block_row, block_column) >> shift;
@@ -128,5 +135,5 @@ uint visible_bits(WorkItem item, KeyTile tile, int row, int column) {
         }
         bits &= set;
     }
-    return !BY_POSITION || row < item.rows_in_mask ? bits : 0;
+    return !BY_POSITION || token < item.tokens_in_mask ? bits : 0;
 }

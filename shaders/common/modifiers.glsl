@@ -37,24 +37,26 @@ float float_of(uvec2 value) {
 RowModifier start_row_modifier(WorkItem item, KeyTile tile, int row, int first_column) {
     RowModifier modifier;
     int key = tile.first_key + first_column;
+    int token = token_of(item, row);
     if (ALIBI != 0) {
-        uvec2 slope = advance(ARG(alibi_slopes), item.head, ARG(alibi_slopes_stride));
+        uvec2 slope = advance(ARG(alibi_slopes), head_of(item, row), ARG(alibi_slopes_stride));
         modifier.slope = uintBitsToFloat(Bytes4(slope).value);
-        modifier.distance = float_of(add64(item.centre, widen(row - key)));
+        modifier.distance = float_of(add64(item.centre, widen(token - key)));
     }
     if (BIAS_DTYPE != 0) {
         modifier.key_stride = ARG(bias_key_stride);
-        modifier.bias = advance(ROW_ADDRESS(bias, item, min(row, item.rows - 1)), tile.first_key,
+        modifier.bias = advance(ROW_ADDRESS(bias, item, min(row, item.rows - 1), 0), tile.first_key,
                                 modifier.key_stride);
         modifier.first_column = first_column;
         modifier.last_column = item.end_key - 1 - tile.first_key;
     }
 #ifdef SCORE_WORD_COUNT
     int kv_offset = kv_offset_of(item.sequence);
-    modifier.expression = start_score_row(
-        ScorePlace(int(item.sequence), int(item.head), item.first_row + row, key,
-                   kv_offset + int(item.centre.x) + row, kv_offset + key, item.first_row + row, key));
-    modifier.exists = row < item.rows;
+    int q = item.first_token + token;
+    modifier.expression = start_score_row(ScorePlace(
+        int(item.sequence), int(head_of(item, row)), q, key, kv_offset + int(item.centre.x) + token,
+        kv_offset + key, item.q_first + q, item.kv_first + key));
+    modifier.exists = DECODE != 0 || row < item.rows;
 #endif
     return modifier;
 }
@@ -112,14 +114,12 @@ struct RowDropout {
 };
 
 RowDropout start_row_dropout(WorkItem item, KeyTile tile, int row) {
-    // lavapipe loads from a constant address even in a branch not taken, so both must be valid.
-    bool on_device = is_given(ARG(seed_address));
-    uvec2 loaded = Bytes8(on_device ? ARG(seed_address) : uvec2(pushed.stored)).value;
-    uvec2 seed = on_device ? loaded : ARG(seed);
+    uvec2 loaded = Bytes8(given_or_harmless(ARG(seed_address))).value;
+    uvec2 seed = is_given(ARG(seed_address)) ? loaded : ARG(seed);
     uint kv_offset = uint(kv_offset_of(item.sequence));
     DropoutKey key = dropout_absorb(DropoutKey(seed.x, seed.y), ARG(batch_base) + item.sequence);
-    key = dropout_absorb(key, ARG(head_base) + item.head);
-    key = dropout_absorb(key, kv_offset + item.centre.x + uint(row));
+    key = dropout_absorb(key, ARG(head_base) + head_of(item, row));
+    key = dropout_absorb(key, kv_offset + item.centre.x + uint(token_of(item, row)));
     return RowDropout(key, kv_offset + uint(tile.first_key), ARG(dropout_threshold));
 }
 

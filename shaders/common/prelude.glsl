@@ -15,7 +15,9 @@
 #include "common/arguments.glsl"
 #include "common/address.glsl"
 #include "common/elements.glsl"
+#include "common/quantised.glsl"
 #include "common/work_item.glsl"
+#include "common/rows.glsl"
 #include "common/key_tiles.glsl"
 #include "common/scoring.glsl"
 #ifdef SCORE_WORD_COUNT

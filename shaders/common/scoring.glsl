@@ -74,12 +74,12 @@ struct RowTotal {
     float factor;  // that the output is multiplied by
 };
 
-RowTotal row_total(WorkItem item, Scoring scoring, float peak, float sum) {
+RowTotal row_total(WorkItem item, Scoring scoring, int row, float peak, float sum) {
     RowTotal total = RowTotal(sum != 0 ? peak * scoring.unit : 0.0, sum,
                               DROPOUT != 0 ? ARG(dropout_scale) : 1.0);
     uint sink_bits = MINUS_INFINITY_BITS;
-    if (SINKS != 0) {
-        sink_bits = Bytes4(advance(ARG(sinks), item.head, ARG(sinks_stride))).value;
+    if (SINKS != 0 && (DECODE == 0 || item.part == 0)) {
+        sink_bits = Bytes4(advance(ARG(sinks), head_of(item, row), ARG(sinks_stride))).value;
     }
     if (sink_bits != MINUS_INFINITY_BITS) {
         float sink = clamp(uintBitsToFloat(sink_bits), -2.35e38, 2.35e38);
@@ -93,17 +93,22 @@ RowTotal row_total(WorkItem item, Scoring scoring, float peak, float sum) {
     return total;
 }
 
-// Writes the LSE and the row maximum, where the call asks for them. `row` is below item.rows.
+// Writes the LSE and the row maximum, where the call or a merge asks for them. `row` is below
+// item.rows.
 void store_statistics(WorkItem item, Scoring scoring, int row, float peak, float sum) {
-    RowTotal total = row_total(item, scoring, peak, sum);
+    RowTotal total = row_total(item, scoring, row, peak, sum);
+    precise float lse = total.base * LOG2_E + log2(total.sum != 0 ? total.sum : 1.0);
+    precise float maximum = ((sum != 0 ? peak : 0.0) * scoring.unit) * LOG2_E;
+    uvec2 bits = uvec2(total.sum != 0 ? floatBitsToUint(lse) : MINUS_INFINITY_BITS,
+                       sum != 0 ? floatBitsToUint(maximum) : MINUS_INFINITY_BITS);
+    if (is_partial(item)) {
+        Bytes8(add_bytes(part_address(item, row), 4 * PART_OUTPUTS)).value = bits;
+        return;
+    }
     if (is_given(ARG(lse_base))) {
-        precise float lse = total.base * LOG2_E + log2(total.sum != 0 ? total.sum : 1.0);
-        Bytes4(ROW_ADDRESS(lse, item, row)).value =
-            total.sum != 0 ? floatBitsToUint(lse) : MINUS_INFINITY_BITS;
+        Bytes4(ROW_ADDRESS(lse, item, row, item.q_first)).value = bits.x;
     }
     if (is_given(ARG(row_max_base))) {
-        precise float maximum = ((sum != 0 ? peak : 0.0) * scoring.unit) * LOG2_E;
-        Bytes4(ROW_ADDRESS(row_max, item, row)).value =
-            sum != 0 ? floatBitsToUint(maximum) : MINUS_INFINITY_BITS;
+        Bytes4(ROW_ADDRESS(row_max, item, row, item.q_first)).value = bits.y;
     }
 }

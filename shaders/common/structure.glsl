@@ -3,6 +3,9 @@
 const int F32 = 1;  // as in oa_dtype
 const int F16 = 2;
 const int BF16 = 3;
+const int E4M3 = 5;
+const int Q8_0 = 6;
+const int Q4_0 = 7;
 
 // oa_structure, in its order.
 layout(constant_id = 0) const int Q_DTYPE = F16;
@@ -33,6 +36,8 @@ layout(constant_id = 33) const int TILE_KV = 64;
 
 const bool MASKED = MASK_BLOCK_Q != 0;
 const bool BY_POSITION = MASK_BY_POSITION != 0;
+const bool PAGED = PAGE_SIZE != 0;
+const bool QUANTISED = K_DTYPE >= E4M3 || V_DTYPE >= E4M3;
 const bool MODIFIED = ALIBI != 0 || BIAS_DTYPE != 0 || SCORE != 0;
 // An expression that comes first applies the scale itself, together with its own factors.
 const bool SCALES_LEVELS = ALIBI != 0 || BIAS_DTYPE != 0;
