@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "catalogue.h"
 #include "commands.h"
 #include "report.h"
 
@@ -17,11 +18,19 @@ typedef struct workload_list {
     size_t count;
 } workload_list;
 
+typedef struct split_list {
+    int32_t items[CLI_MAX_REPEATS];
+    size_t count;
+} split_list;
+
 typedef struct bench_options {
     workload_list workloads;
     cli_device_choice device;
     cli_text_list kernels;
     cli_text_list settings;
+    split_list kv_splits;
+    uint32_t passes;
+    const char *lock;
     oa_dtype dtype;
     bool allow_slow;
     bool list;
@@ -31,7 +40,7 @@ typedef struct bench_options {
 typedef struct bench_state {
     bench_options options;
     cli_device device;
-    bench_noise noise;
+    bench_turns turns;
     bench_samples expected;
     bench_report report;
     size_t results;
@@ -39,41 +48,43 @@ typedef struct bench_state {
     oa_error first_failure;
 } bench_state;
 
-static oa_status append_workload(workload_list *list, const bench_workload *workload,
-                                 oa_error *error) {
+static oa_status add_workload(const char *text, void *field, oa_error *error) {
+    workload_list *list = field;
     if (list->count == CLI_COUNT(list->items)) {
         return CLI_BAD_INPUT(error, "at most %zu workloads may be given", CLI_COUNT(list->items));
     }
-    list->items[list->count++] = *workload;
-    return OA_OK;
+    return bench_workload_parse(text, &list->items[list->count++], error);
 }
 
-static oa_status parse_name(const char *text, void *field, oa_error *error) {
-    bench_workload workload;
-    CLI_TRY(bench_workload_from_name(text, &workload, error));
-    return append_workload(field, &workload, error);
-}
-
-static oa_status parse_shape(const char *text, void *field, oa_error *error) {
-    bench_workload workload;
-    CLI_TRY(bench_workload_from_shape(text, &workload, error));
-    return append_workload(field, &workload, error);
+static oa_status add_kv_splits(const char *text, void *field, oa_error *error) {
+    split_list *list = field;
+    if (list->count == CLI_COUNT(list->items)) {
+        return CLI_BAD_INPUT(error, "at most %zu may be given", CLI_COUNT(list->items));
+    }
+    return cli_read_integers(text, 1, 0, OA_MAX_KV_SPLITS, &list->items[list->count++], NULL,
+                             error);
 }
 
 #define FIELD(name) offsetof(bench_options, name)
 static const cli_option option_table[] = {
-    {"WORKLOAD", NULL, parse_name, FIELD(workloads), "a name from --list; by default all",
-     CLI_REPEATED},
-    {"--shape", "SHAPE", parse_shape, FIELD(workloads),
-     "B,HQ,HKV,LQ,LKV,D[,causal|window=N|documents|softcap[-expr]=X|alibi[-expr]]", CLI_REPEATED},
+    {"WORKLOAD", NULL, add_workload, FIELD(workloads),
+     "NAME[,VARIANT]... with a name from --list; by default all", CLI_REPEATED},
+    {"--shape", "SHAPE", add_workload, FIELD(workloads),
+     "B,HQ,HKV,LQ,LKV,D[,VARIANT]..., such as causal, kv=q8_0 or page=16", CLI_REPEATED},
     {"--device", "DEVICE", cli_parse_device, FIELD(device), CLI_DEVICE_HELP},
     {"--kernel", "NAME", cli_parse_text_list, FIELD(kernels),
      "by default the fastest that accepts the workload", CLI_REPEATED},
     {"--settings", "TEXT", cli_parse_text_list, FIELD(settings),
      "the kernel's settings, such as tile_q=64,tile_kv=128", CLI_REPEATED},
+    {"--kv-splits", "N", add_kv_splits, FIELD(kv_splits),
+     "the parts into which decode divides the keys; 0 is the default", CLI_REPEATED},
+    {"--pass", "PASS", cli_parse_pass, FIELD(passes),
+     "prefill or decode; by default what the workload's rows need"},
     {"--dtype", "TYPE", cli_parse_dtype, FIELD(dtype), "f16 (the default), bf16 or f32"},
     {"--allow-slow", NULL, cli_parse_switch, FIELD(allow_slow),
      "run large workloads even on a software device"},
+    {"--lock", "FILE", cli_parse_text, FIELD(lock),
+     "time only while no other process with this file uses the device"},
     {"--list", NULL, cli_parse_switch, FIELD(list), "describe the workloads and run nothing"},
     {"--json", NULL, cli_parse_switch, FIELD(json), "print JSON"},
     {"--verbose", NULL, cli_parse_switch, FIELD(device.verbose), CLI_VERBOSE_HELP},
@@ -81,8 +92,8 @@ static const cli_option option_table[] = {
 };
 
 static oa_status add_standard_workloads(workload_list *list, oa_error *error) {
-    for (size_t i = 0; i < bench_standard_workload_count; i++) {
-        CLI_TRY(append_workload(list, &bench_standard_workloads[i], error));
+    for (size_t i = 0; bench_standard_name(i); i++) {
+        CLI_TRY(add_workload(bench_standard_name(i), list, error));
     }
     return OA_OK;
 }
@@ -93,7 +104,7 @@ static oa_status add_small_shapes(workload_list *list, oa_error *error) {
         "shapes run instead; see --shape and --allow-slow\n",
         stderr);
     for (size_t i = 0; i < CLI_COUNT(small_shapes); i++) {
-        CLI_TRY(parse_shape(small_shapes[i], list, error));
+        CLI_TRY(add_workload(small_shapes[i], list, error));
     }
     return OA_OK;
 }
@@ -123,8 +134,16 @@ static oa_status choose_workloads(bench_options *options, const cli_device *devi
     return keep_small ? refuse_slow_workloads(list, error) : OA_OK;
 }
 
+static bench_report start_report(bench_options *options) {
+    workload_list *list = &options->workloads;
+    for (size_t i = 0; i < list->count; i++) {
+        list->items[i].dtype = options->dtype;
+    }
+    return bench_report_create(options->json, options->dtype, list->items, list->count);
+}
+
 /* A list that was not given has one choice: the library's. So has empty text. */
-static size_t choice_count(const cli_text_list *list) { return list->count > 0 ? list->count : 1; }
+static size_t choices(size_t given) { return given > 0 ? given : 1; }
 
 static const char *choice_at(const cli_text_list *list, size_t index) {
     return list->count > 0 && list->items[index][0] != '\0' ? list->items[index] : NULL;
@@ -140,40 +159,60 @@ static void record_result(bench_state *state, const bench_workload *workload,
     }
 }
 
-/* Measures every kernel with every settings. Returns false once the device is lost. */
+static size_t configuration_count(const bench_options *options) {
+    return choices(options->kernels.count) * choices(options->settings.count) *
+           choices(options->kv_splits.count);
+}
+
+static bench_configuration configuration_at(const bench_options *options, size_t index) {
+    const size_t splits = choices(options->kv_splits.count);
+    const size_t settings = choices(options->settings.count);
+    return (bench_configuration){choice_at(&options->kernels, index / splits / settings),
+                                 choice_at(&options->settings, index / splits % settings),
+                                 options->passes, options->kv_splits.items[index % splits]};
+}
+
+static oa_status prepare_workload(bench_state *state, const bench_workload *workload,
+                                  bench_inputs *inputs, bench_tensors *tensors, oa_error *error) {
+    CLI_TRY(bench_turns_take(&state->turns, BENCH_USE_NONE, error));
+    CLI_TRY(bench_inputs_create(inputs, workload, error));
+    CLI_TRY(bench_compute_expected(inputs, &state->expected, error));
+    CLI_TRY(bench_turns_take(&state->turns, BENCH_USE_SHARED, error));
+    return bench_tensors_create(tensors, inputs, state->device.handle, error);
+}
+
+/* Measures every configuration. Returns false once the device is lost. */
 static bool sweep_workload(bench_state *state, const bench_workload *workload) {
-    const bench_options *options = &state->options;
-    bench_tensors tensors;
+    bench_inputs inputs = {0};
+    bench_tensors tensors = {0};
     oa_error error = {0};
-    const bool ready =
-        bench_tensors_create(&tensors, workload, state->device.handle, &state->noise, &error) ==
-            OA_OK &&
-        bench_compute_expected(workload, &state->noise, &state->expected, &error) == OA_OK;
-    const size_t settings_count = choice_count(&options->settings);
+    const bool ready = prepare_workload(state, workload, &inputs, &tensors, &error) == OA_OK;
     bool usable = true;
-    for (size_t i = 0; i < choice_count(&options->kernels) * settings_count && usable; i++) {
-        const bench_configuration configuration = {
-            choice_at(&options->kernels, i / settings_count),
-            choice_at(&options->settings, i % settings_count)};
-        const bench_result result = ready
-                                        ? bench_measure(&tensors, &state->expected, &configuration)
-                                        : bench_failed_result(&configuration, &error);
+    for (size_t i = 0; i < configuration_count(&state->options) && usable; i++) {
+        const bench_configuration configuration = configuration_at(&state->options, i);
+        const bench_result result =
+            ready ? bench_measure(&tensors, &state->expected, &configuration, &state->turns)
+                  : bench_failed_result(&configuration, &error);
         record_result(state, workload, &result);
         usable = result.cause.status != OA_ERROR_DEVICE_LOST;
     }
+    /* If this fails, so does the next workload's turn, which reports it. */
+    bench_turns_take(&state->turns, BENCH_USE_SHARED, &error);
     bench_tensors_destroy(&tensors);
+    bench_inputs_destroy(&inputs);
     return usable;
 }
 
 static oa_status measure_workloads(bench_state *state, oa_error *error) {
     bench_options *options = &state->options;
     const workload_list *list = &options->workloads;
+    CLI_TRY(bench_turns_open(&state->turns, options->lock, error));
+    CLI_TRY(bench_turns_take(&state->turns, BENCH_USE_SHARED, error));
     CLI_TRY(cli_device_open(&options->device, &state->device, error));
     cli_device_note_software(&state->device);
     CLI_TRY(choose_workloads(options, &state->device, error));
-    CLI_TRY(bench_noise_init(&state->noise, options->dtype, error));
 
-    state->report = bench_report_create(options->json, options->dtype, list->items, list->count);
+    state->report = start_report(options);
     bench_report_begin(&state->report, &state->device);
     bool usable = true;
     for (size_t i = 0; i < list->count && usable; i++) {
@@ -194,8 +233,7 @@ static oa_status list_workloads(bench_options *options, oa_error *error) {
     if (list->count == 0) {
         CLI_TRY(add_standard_workloads(list, error));
     }
-    bench_report report =
-        bench_report_create(options->json, options->dtype, list->items, list->count);
+    bench_report report = start_report(options);
     bench_report_workloads(&report, list->items, list->count);
     return OA_OK;
 }
@@ -215,8 +253,10 @@ static oa_status run_bench(char **arguments, oa_error *error) {
     if (!state) {
         return OA_ERROR_OUT_OF_HOST_MEMORY;
     }
+    state->turns.file = -1;
     const oa_status status = parse_and_run(state, arguments, error);
     oa_device_close(state->device.handle);
+    bench_turns_close(&state->turns);
     free(state);
     return status;
 }

@@ -13,7 +13,6 @@ static const double lse_bound = 1e-4;
 typedef struct reference_head {
     oa_device *device;
     oa_plan *plan;
-    size_t row_bytes;
     unsigned char *k;
     unsigned char *v;
 } reference_head;
@@ -24,7 +23,7 @@ static int64_t random_below(int64_t limit, uint64_t *draws) {
 
 static void add_sample(bench_samples *expected, const bench_workload *workload, int64_t head,
                        int64_t row) {
-    if (row < 0 || row >= workload->q_len) {
+    if (row < 0 || row >= bench_sequence_at(workload, head / workload->q_heads).q_len) {
         return;
     }
     for (size_t i = 0; i < expected->count; i++) {
@@ -39,12 +38,12 @@ static void add_sample(bench_samples *expected, const bench_workload *workload, 
  * late and a random tile edge, and two random rows. */
 static void choose_samples(const bench_workload *workload, bench_samples *expected) {
     const int64_t last_head = (int64_t)workload->batch * workload->q_heads - 1;
-    const int64_t last_row = workload->q_len - 1;
-    const int64_t last_tile = last_row / TILE_UNIT;
     uint64_t draws = 0;
     expected->count = 0;
     for (int64_t turn = 0; turn < BENCH_SAMPLED_HEADS; turn++) {
         const int64_t head = last_head * turn / (BENCH_SAMPLED_HEADS - 1);
+        const int64_t last_row = bench_sequence_at(workload, head / workload->q_heads).q_len - 1;
+        const int64_t last_tile = last_row / TILE_UNIT;
         const int64_t tiles[] = {turn + 1, last_tile - turn, random_below(last_tile + 1, &draws)};
         add_sample(expected, workload, head, 0);
         add_sample(expected, workload, head, last_row);
@@ -52,76 +51,86 @@ static void choose_samples(const bench_workload *workload, bench_samples *expect
             add_sample(expected, workload, head, tiles[i] * TILE_UNIT - 1);
             add_sample(expected, workload, head, tiles[i] * TILE_UNIT);
         }
-        add_sample(expected, workload, head, random_below(workload->q_len, &draws));
-        add_sample(expected, workload, head, random_below(workload->q_len, &draws));
+        add_sample(expected, workload, head, random_below(last_row + 1, &draws));
+        add_sample(expected, workload, head, random_below(last_row + 1, &draws));
     }
 }
 
 static oa_status open_reference(reference_head *reference, const bench_workload *workload,
-                                oa_dtype dtype, oa_error *error) {
+                                oa_error *error) {
+    const oa_dtype dtype = workload->dtype;
     const oa_device_desc device_desc = OA_DEVICE_DESC(.backend = OA_BACKEND_REFERENCE);
     const oa_plan_desc plan_desc =
         OA_PLAN_DESC(.dtype = dtype, .out_dtype = OA_F32, .q_heads = 1, .qk_dim = workload->dim,
-                     .softcap = workload->softcap > 0, .alibi = workload->alibi, .alignment = 2);
+                     .v_dim = workload->v_dim, .softcap = workload->softcap > 0,
+                     .alibi = workload->alibi, .alignment = 2);
     CLI_TRY(oa_device_open(&device_desc, &reference->device, error));
     CLI_TRY(oa_plan_create(reference->device, &plan_desc, &reference->plan, error));
-    reference->row_bytes = (size_t)oa_dtype_bytes(dtype, (uint64_t)workload->dim);
-    reference->k = cli_allocate((uint64_t)workload->kv_len, reference->row_bytes, error);
-    reference->v = cli_allocate((uint64_t)workload->kv_len, reference->row_bytes, error);
+    const size_t row_bytes = (size_t)oa_dtype_bytes(dtype, (uint64_t)workload->dim);
+    reference->k = cli_allocate((uint64_t)workload->kv_len, row_bytes, error);
+    reference->v = cli_allocate((uint64_t)workload->kv_len, row_bytes, error);
     return reference->k && reference->v ? OA_OK : OA_ERROR_OUT_OF_HOST_MEMORY;
 }
 
-static void load_head(reference_head *reference, const bench_workload *workload,
-                      const bench_noise *noise, int64_t head) {
-    const uint64_t kv_head = (uint64_t)(head / (workload->q_heads / workload->kv_heads));
-    const size_t elements = (size_t)workload->kv_len * (size_t)workload->dim;
-    bench_noise_fill(noise, BENCH_STREAM_K, kv_head * elements, elements, reference->k);
-    bench_noise_fill(noise, BENCH_STREAM_V, kv_head * elements, elements, reference->v);
+static oa_status load_head(reference_head *reference, const bench_inputs *inputs, int64_t head,
+                           oa_error *error) {
+    const bench_workload *workload = inputs->workload;
+    const int64_t sequence = head / workload->q_heads;
+    const int64_t kv_head = head % workload->q_heads / (workload->q_heads / workload->kv_heads);
+    CLI_TRY(bench_dequantise_head(inputs, BENCH_K, sequence, kv_head, reference->k, error));
+    return bench_dequantise_head(inputs, BENCH_V, sequence, kv_head, reference->v, error);
 }
 
-static oa_tensor host_rows(const void *rows, oa_dtype dtype, int32_t count, int32_t dim) {
-    const size_t bytes = (size_t)oa_dtype_bytes(dtype, (uint64_t)count * (uint64_t)dim);
-    return oa_tensor_4d(oa_host_range(rows, bytes), dtype, 1, 1, count, dim);
+static oa_tensor host_rows(const void *rows, oa_dtype dtype, bench_keys range, int32_t dim) {
+    const size_t row_bytes = (size_t)oa_dtype_bytes(dtype, (uint64_t)dim);
+    const int32_t count = range.end - range.begin;
+    const oa_range memory = oa_host_range((const char *)rows + (size_t)range.begin * row_bytes,
+                                          (size_t)count * row_bytes);
+    return oa_tensor_4d(memory, dtype, 1, 1, count, dim);
 }
 
-static uint64_t flat_row(const bench_workload *workload, const bench_sample *sample) {
-    return (uint64_t)(sample->head * workload->q_len + sample->row);
+static bench_keys keys_of(const bench_workload *workload, const bench_sample *sample) {
+    return bench_visible_keys(workload, sample->head / workload->q_heads, sample->row);
 }
 
-/* The reference gets the visible keys alone, so it shares no masking code with the kernel. They end
- * at the row's position, which suits ALiBi. Its modifiers are always the built-in ones. */
-static oa_status compute_sample(const reference_head *reference, const bench_workload *workload,
-                                const bench_noise *noise, bench_sample *sample, oa_error *error) {
-    const int32_t dim = workload->dim;
+/* The reference gets the visible keys alone, dequantised and in order, so it shares no masking,
+ * paging or packing with the kernel. They end at the row's position, which suits ALiBi. Its
+ * modifiers are always the built-in ones. */
+static oa_status compute_sample(const reference_head *reference, const bench_inputs *inputs,
+                                bench_sample *sample, oa_error *error) {
+    const bench_workload *workload = inputs->workload;
+    const size_t dim = (size_t)workload->dim;
     float q[OA_MAX_HEAD_DIM];
-    bench_noise_fill(noise, BENCH_STREAM_Q, flat_row(workload, sample) * (uint64_t)dim, (size_t)dim,
+    bench_noise_fill(&inputs->q, bench_row_index(workload, sample->head, sample->row) * dim, dim,
                      q);
-    const bench_keys keys = bench_visible_keys(workload, sample->row);
-    const size_t skipped = (size_t)keys.begin * reference->row_bytes;
     oa_forward_args args = OA_FORWARD_ARGS(.softcap = {workload->softcap, workload->softcap > 0});
     const float slope = bench_alibi_slope(workload, sample->head);
     if (workload->alibi) {
         args.alibi_slopes = oa_tensor_1d(oa_host_range(&slope, sizeof slope), OA_F32, 1);
     }
-    args.q = host_rows(q, noise->dtype, 1, dim);
-    args.k = host_rows(reference->k + skipped, noise->dtype, keys.end - keys.begin, dim);
-    args.v = host_rows(reference->v + skipped, noise->dtype, keys.end - keys.begin, dim);
-    args.out = host_rows(sample->out, OA_F32, 1, dim);
+    const bench_keys one_row = {0, 1};
+    const bench_keys keys = keys_of(workload, sample);
+    args.q = host_rows(q, workload->dtype, one_row, workload->dim);
+    args.k = host_rows(reference->k, workload->dtype, keys, workload->dim);
+    args.v = host_rows(reference->v, workload->dtype, keys, workload->v_dim);
+    args.out = host_rows(sample->out, OA_F32, one_row, workload->v_dim);
     args.lse = oa_tensor_3d(oa_host_range(&sample->lse, sizeof sample->lse), OA_F32, 1, 1, 1);
     return oa_forward(reference->plan, &args, NULL, error);
 }
 
-oa_status bench_compute_expected(const bench_workload *workload, const bench_noise *noise,
-                                 bench_samples *expected, oa_error *error) {
-    choose_samples(workload, expected);
+oa_status bench_compute_expected(const bench_inputs *inputs, bench_samples *expected,
+                                 oa_error *error) {
+    choose_samples(inputs->workload, expected);
     reference_head reference = {0};
-    oa_status status = open_reference(&reference, workload, noise->dtype, error);
+    oa_status status = open_reference(&reference, inputs->workload, error);
     for (size_t i = 0; i < expected->count && status == OA_OK; i++) {
         bench_sample *sample = &expected->samples[i];
         if (i == 0 || sample->head != expected->samples[i - 1].head) {
-            load_head(&reference, workload, noise, sample->head);
+            status = load_head(&reference, inputs, sample->head, error);
         }
-        status = compute_sample(&reference, workload, noise, sample, error);
+        if (status == OA_OK) {
+            status = compute_sample(&reference, inputs, sample, error);
+        }
     }
     free(reference.k);
     free(reference.v);
@@ -132,11 +141,11 @@ oa_status bench_compute_expected(const bench_workload *workload, const bench_noi
 
 static oa_status download_sample(const bench_tensors *tensors, bench_sample *sample,
                                  oa_error *error) {
-    const size_t dim = (size_t)tensors->workload->dim;
-    const size_t row_bytes = (size_t)oa_dtype_bytes(tensors->dtype, dim);
-    const uint64_t row = flat_row(tensors->workload, sample);
+    const size_t dim = (size_t)tensors->workload->v_dim;
+    const size_t row_bytes = (size_t)oa_dtype_bytes(tensors->workload->dtype, dim);
+    const uint64_t row = bench_row_index(tensors->workload, sample->head, sample->row);
     CLI_TRY(oa_buffer_download(tensors->out, row * row_bytes, tensors->chunk, row_bytes, error));
-    CLI_TRY(oa_convert(sample->out, OA_F32, tensors->chunk, tensors->dtype, dim, error));
+    CLI_TRY(oa_convert(sample->out, OA_F32, tensors->chunk, tensors->workload->dtype, dim, error));
     return oa_buffer_download(tensors->lse, row * sizeof(float), &sample->lse, sizeof(float),
                               error);
 }
@@ -161,10 +170,10 @@ static void add_errors(error_totals *totals, const bench_workload *workload,
                        const bench_sample *got, const bench_sample *want) {
     /* A row that averages n keys is about sqrt(n) times smaller than one that sees a single key.
      * Unweighted, the first rows of a causal workload would hide the errors of all the others. */
-    const bench_keys keys = bench_visible_keys(workload, want->row);
+    const bench_keys keys = keys_of(workload, want);
     const double weight = fmax(1, keys.end - keys.begin);
     double squared_error = 0;
-    for (int32_t i = 0; i < workload->dim; i++) {
+    for (int32_t i = 0; i < workload->v_dim; i++) {
         const double difference = (double)got->out[i] - want->out[i];
         squared_error += weight * difference * difference;
         totals->squared_norm += weight * want->out[i] * want->out[i];
@@ -223,12 +232,12 @@ oa_status bench_check(const bench_tensors *tensors, const bench_samples *expecte
     if (non_finite > 0) {
         cli_set_error(&accuracy->fault, OA_ERROR_DRIVER,
                       "%" PRIu64 " of %" PRIu64 " output elements are unwritten or not finite",
-                      non_finite, bench_q_elements(workload));
-    } else if (accuracy->out_error > out_bound(tensors->dtype) + rounding) {
+                      non_finite, bench_row_count(workload) * (uint64_t)workload->v_dim);
+    } else if (accuracy->out_error > out_bound(workload->dtype) + rounding) {
         cli_set_error(
             &accuracy->fault, OA_ERROR_DRIVER,
             "output error %.2e is above %.0e; worst at batch %" PRId64 ", head %" PRId64 ", row %d",
-            accuracy->out_error, out_bound(tensors->dtype), totals.worst->head / workload->q_heads,
+            accuracy->out_error, out_bound(workload->dtype), totals.worst->head / workload->q_heads,
             totals.worst->head % workload->q_heads, totals.worst->row);
     } else if (accuracy->lse_error > lse_bound + rounding) {
         cli_set_error(&accuracy->fault, OA_ERROR_DRIVER, "LSE error %.2e is above %.0e",

@@ -25,8 +25,8 @@ typedef struct bench_accuracy {
     oa_error fault; /* what is wrong, unless passed */
 } bench_accuracy;
 
-oa_status bench_compute_expected(const bench_workload *workload, const bench_noise *noise,
-                                 bench_samples *expected, oa_error *error);
+oa_status bench_compute_expected(const bench_inputs *inputs, bench_samples *expected,
+                                 oa_error *error);
 
 /* The relative L2 error of the sampled outputs. */
 double bench_out_error(const bench_workload *workload, const bench_samples *got,

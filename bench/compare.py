@@ -9,7 +9,7 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,17 +24,24 @@ from contenders import (
     Torch,
     TorchWorker,
     Workload,
-    workload_arguments,
 )
 
 JSON_FORMAT = 1
 # ggml now and then runs a whole workload three times slower, so a smaller gap proves nothing.
 OUTCLASSED_FACTOR = 3.5
 DENSE_AND_CAUSAL = ["dense-d128", "causal-d128", "dense-d64", "dense-d256", "causal-gqa-8k"]
+INFERENCE = [
+    *(f"decode-b1-32k{form}" for form in ("", "-q8_0", "-q4_0", "-e4m3", "-paged")),
+    *("decode-b32-4k", "decode-b32-4k-paged", "decode-uniform", "decode-skewed"),
+    *("latent-h16", "latent-h128", "mixed"),
+    *("causal-gqa-8k", "causal-gqa-8k-paged"),
+]
 DEFAULT_WORKLOADS = {
     "cuda/hopper": [*DENSE_AND_CAUSAL, "append", "window", "documents"],
     "vulkan/matrix": ["dense-d128", "dense-d64", "causal-d128", "causal-gqa-8k", "window"],
     "vulkan/portable": ["dense-d64", "causal-d128"],
+    "cuda": INFERENCE,
+    "vulkan": INFERENCE,
 }
 
 
@@ -76,10 +83,17 @@ def device_and_kernel(kernel: str) -> str:
 
 
 def default_peers(kernel: str, workload: Workload) -> list[str]:
-    if device_and_kernel(kernel) == "vulkan/portable":
-        return ["ggml-scalar"]
+    """None where no peer's program can take the workload."""
+    dtypes = {workload["k_dtype"], workload["v_dtype"]}
+    if not workload["contiguous"]:
+        return []
     if kernel.startswith("vulkan"):
-        return list(GGML_PEERS)
+        if workload["alibi"] or not dtypes <= {"f16", "q8_0", "q4_0"}:
+            return []
+        is_portable = device_and_kernel(kernel) == "vulkan/portable"
+        return ["ggml-scalar"] if is_portable else list(GGML_PEERS)
+    if workload["latent"] or dtypes != {"f16"}:
+        return []
     square_causal = workload["mask"] == "causal" and workload["q_len"] == workload["kv_len"]
     modified = workload["softcap"] or workload["alibi"]
     plain = not modified and (square_causal or workload["mask"] == "none")
@@ -87,7 +101,7 @@ def default_peers(kernel: str, workload: Workload) -> list[str]:
 
 
 def list_workloads(omniattn: str, names: Sequence[str]) -> list[Workload]:
-    command = [omniattn, "bench", "--list", "--json", *workload_arguments(names)]
+    command = [omniattn, "bench", "--list", "--json", *names]
     listing = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
     return list(json.loads(listing)["workloads"])
 
@@ -173,7 +187,9 @@ def summarise(name: str, entry: Entry) -> dict[str, Any]:
     summary: dict[str, Any] = {"contender": name, "workload": entry.workload["name"]}
     summary["round_seconds"] = [result.get("seconds") for result in entry.rounds]
     if best := entry.best():
-        summary |= best | {"tflops": entry.workload["flops"] / best["seconds"] / 1e12}
+        summary |= best
+        summary["tflops"] = entry.workload["flops"] / best["seconds"] / 1e12
+        summary["kv_gbps"] = entry.workload["kv_bytes"] / best["seconds"] / 1e9
     if entry.failed() or not entry.rounds:
         last = entry.rounds[-1] if entry.rounds else {"status": "failed", "message": "not run"}
         summary |= {"status": last["status"], "message": last["message"]}
@@ -195,6 +211,21 @@ def ratio_of(pairing: Pairing, entries: Entries) -> dict[str, Any]:
     }
 
 
+def cost_of(pairing: Pairing, entries: Entries) -> dict[str, Any] | None:
+    """A kernel's time on a workload over its time on the baseline, if it was given both."""
+    own = entries[pairing.kernel]
+    workload, baseline = pairing.workload["name"], pairing.workload["baseline"]
+    if baseline not in own:
+        return None
+    best, base = own[workload].best(), own[baseline].best()
+    return {
+        "kernel": pairing.kernel,
+        "workload": workload,
+        "baseline": baseline,
+        "time_ratio": best["seconds"] / base["seconds"] if best and base else None,
+    }
+
+
 def build_report(pairings: Sequence[Pairing], entries: Entries) -> dict[str, Any]:
     return {
         "format": JSON_FORMAT,
@@ -203,11 +234,15 @@ def build_report(pairings: Sequence[Pairing], entries: Entries) -> dict[str, Any
             for name, by_workload in entries.items()
             for entry in by_workload.values()
         ],
-        "ratios": [ratio_of(pairing, entries) for pairing in pairings],
+        "ratios": [ratio_of(pairing, entries) for pairing in pairings if pairing.peers],
+        "costs": [cost for pairing in pairings if (cost := cost_of(pairing, entries))],
     }
 
 
-def print_table(rows: Sequence[Sequence[str]]) -> None:
+def print_table(heading: Sequence[str], body: Iterable[Sequence[str]]) -> None:
+    rows = [heading, *body]
+    if len(rows) == 1:
+        return
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     print()
     for row in rows:
@@ -215,9 +250,10 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def figure_row(figure: dict[str, Any]) -> list[str]:
-    cells = ["-", "-"]
+    cells = ["-", "-", "-"]
     if "seconds" in figure:
         cells = [f"{figure['seconds'] * 1e6:.1f}", f"{figure['tflops']:.4g}"]
+        cells.append(f"{figure['kv_gbps']:.4g}")
     note = figure.get("settings", "")
     if figure["status"] != "ok":
         note = " ".join(f"{figure['status']}: {figure['message']}".split())
@@ -231,15 +267,21 @@ def ratio_row(ratio: dict[str, Any]) -> list[str]:
     return [ratio["kernel"], ratio["workload"], speedup, ratio["peer"] or "-", note]
 
 
+def cost_row(cost: dict[str, Any]) -> list[str]:
+    ratio = f"{cost['time_ratio']:.3f}x" if cost["time_ratio"] else "-"
+    return [cost["kernel"], cost["workload"], ratio, cost["baseline"]]
+
+
 def print_report(report: dict[str, Any]) -> None:
     devices = {each["contender"]: each["device"] for each in report["figures"] if "device" in each}
     for name, device in devices.items():
         versions = [f"{key} {device[key]}" for key in ("torch", "cudnn", "ggml") if key in device]
         print(f"{name}: {device['name']},", device.get("driver") or ", ".join(versions))
     print_table(
-        [["contender", "workload", "us", "TFLOP/s", ""], *map(figure_row, report["figures"])]
+        ["contender", "workload", "us", "TFLOP/s", "KV GB/s", ""], map(figure_row, report["figures"])
     )
-    print_table([["kernel", "workload", "speed-up", "over", ""], *map(ratio_row, report["ratios"])])
+    print_table(["kernel", "workload", "speed-up", "over", ""], map(ratio_row, report["ratios"]))
+    print_table(["kernel", "workload", "time", "of that on"], map(cost_row, report["costs"]))
 
 
 def make_parser() -> argparse.ArgumentParser:

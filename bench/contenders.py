@@ -66,10 +66,6 @@ def run_report(
     return [results.get(workload["name"], failure(workload, cause)) for workload in workloads]
 
 
-def workload_arguments(names: Sequence[str]) -> list[str]:
-    return [f"--shape={name}" if "," in name else name for name in names]
-
-
 @dataclass
 class Omniattn:
     program: str
@@ -79,7 +75,7 @@ class Omniattn:
     def measure(self, workloads: Sequence[Workload]) -> list[Result]:
         flags = zip(("--device", "--kernel", "--settings"), self.name.split("/", 2), strict=False)
         command = [self.program, "bench", "--json", *(f"{flag}={value}" for flag, value in flags)]
-        command += workload_arguments([workload["name"] for workload in workloads])
+        command += [workload["name"] for workload in workloads]
         return run_report(command, workloads, dict(os.environ), self.timeout)
 
 

@@ -2,11 +2,8 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
-#include "clock.h"
-
-enum { CALLS_PER_RUN = 10, RUNS = 12, SLOW_RUNS = 4 };
+enum { RUNS = 12, SLOW_RUNS = 4 };
 
 /* Slow kernels get fewer calls a run, then fewer runs, and at last only the call that is checked.
  */
@@ -14,77 +11,33 @@ static const double longest_run_seconds = 0.05;
 static const double slow_call_seconds = 0.1;
 static const double single_call_seconds = 5;
 
-typedef struct planned_call {
-    const bench_tensors *tensors;
-    oa_plan *plan;
-    oa_buffer *mask_buffer;
-    oa_mask_view mask;
-} planned_call;
-
-static oa_plan_desc describe_plan(const bench_tensors *tensors,
-                                  const bench_configuration *configuration) {
-    const bench_workload *workload = tensors->workload;
-    const uint64_t row_bytes = oa_dtype_bytes(tensors->dtype, (uint64_t)workload->dim);
-    oa_plan_desc desc = OA_PLAN_DESC(.dtype = tensors->dtype, .alignment = 16);
-    while (row_bytes % (uint64_t)desc.alignment != 0) {
-        desc.alignment /= 2;
-    }
-    desc.q_heads = workload->q_heads;
-    desc.kv_heads = workload->kv_heads;
-    desc.qk_dim = workload->dim;
-    desc.causal = workload->mask == BENCH_MASK_CAUSAL;
-    desc.softcap = workload->softcap > 0 && !tensors->score;
-    desc.alibi = workload->alibi && !tensors->score;
-    desc.score = tensors->score;
-    desc.score_inputs = &tensors->score_input;
-    desc.score_input_count = tensors->score ? 1 : 0;
-    desc.mask = tensors->mask != NULL;
-    desc.typical_batch = workload->batch;
-    desc.typical_q_len = workload->q_len;
-    desc.typical_kv_len = workload->kv_len;
-    desc.kernel = configuration->kernel;
-    desc.kernel_settings = configuration->settings;
-    return desc;
-}
-
-static oa_forward_args call_arguments(const planned_call *call, int index) {
-    const int cache = index % bench_cache_count(call->tensors->workload);
-    oa_forward_args args = bench_tensors_arguments(call->tensors, cache);
-    args.mask = call->tensors->mask ? &call->mask : NULL;
-    return args;
-}
-
-static void name_configuration(bench_result *result, const char *kernel, const char *settings) {
+static void name_configuration(bench_result *result, const bench_configuration *configuration) {
+    const char *kernel = configuration->kernel;
+    const char *settings = configuration->settings;
     snprintf(result->kernel, sizeof result->kernel, "%s", kernel ? kernel : "");
     snprintf(result->settings, sizeof result->settings, "%s", settings ? settings : "");
+    result->kv_splits = configuration->kv_splits;
 }
 
-static oa_status plan_call(planned_call *call, const bench_configuration *configuration,
-                           bench_result *result, oa_error *error) {
-    const bench_tensors *tensors = call->tensors;
-    const oa_plan_desc desc = describe_plan(tensors, configuration);
-    const double start = cli_wall_seconds();
-    CLI_TRY(oa_plan_create(tensors->device, &desc, &call->plan, error));
-    result->plan_seconds = cli_wall_seconds() - start;
-    if (tensors->mask) {
-        CLI_TRY(oa_mask_upload(tensors->mask, call->plan, &call->mask_buffer, &call->mask, error));
-    }
-    const oa_forward_args args = call_arguments(call, 0);
-    oa_call_info info = OA_CALL_INFO();
-    CLI_TRY(oa_forward_query(call->plan, &args, &info, error));
-    name_configuration(result, info.kernel, info.kernel_settings);
-    return OA_OK;
+static void describe_call(bench_result *result, const bench_call *call) {
+    const oa_call_info *info = &call->info;
+    const bench_configuration chosen = {info->kernel, info->kernel_settings, 0, info->kv_splits};
+    name_configuration(result, &chosen);
+    snprintf(result->decode_base, sizeof result->decode_base, "%s",
+             info->decode_base ? info->decode_base : "");
+    result->dispatches = info->dispatches;
+    result->plan_seconds = call->plan_seconds;
 }
 
 /* Records `calls` calls and runs them `runs` times. `seconds` gets each run's time a call. */
-static oa_status time_runs(const planned_call *call, int calls, int runs, double *seconds,
+static oa_status time_runs(const bench_call *call, int calls, int runs, double *seconds,
                            oa_error *error) {
     oa_recording *recording = NULL;
     CLI_TRY(oa_recording_create(call->tensors->device, &recording, error));
     const oa_target target = oa_recording_target(recording);
     oa_status status = OA_OK;
     for (int i = 0; i < calls && status == OA_OK; i++) {
-        const oa_forward_args args = call_arguments(call, i);
+        const oa_forward_args args = bench_call_arguments(call, i);
         status = oa_forward(call->plan, &args, &target, error);
     }
     for (int run = 0; run < runs && status == OA_OK; run++) {
@@ -96,58 +49,57 @@ static oa_status time_runs(const planned_call *call, int calls, int runs, double
     return status;
 }
 
-static int compare_seconds(const void *left, const void *right) {
-    const double a = *(const double *)left;
-    const double b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-static oa_status time_call(const planned_call *call, double estimate, bench_timing *timing,
+static oa_status time_call(const bench_call *call, double estimate, bench_timing *timing,
                            oa_error *error) {
     if (estimate > single_call_seconds) {
         *timing = (bench_timing){estimate, estimate, estimate, 1, 1};
         return OA_OK;
     }
-    if (estimate * CALLS_PER_RUN > longest_run_seconds) {
+    const int most_calls = bench_calls_per_run(call->tensors->workload);
+    if (estimate * most_calls > longest_run_seconds) {
         /* The first call may have paid for loading the kernel or waking the device. */
         CLI_TRY(time_runs(call, 1, 1, &estimate, error));
     }
-    const int calls = (int)fmax(1, fmin(CALLS_PER_RUN, longest_run_seconds / estimate));
+    const int calls = (int)fmax(1, fmin(most_calls, longest_run_seconds / estimate));
     const int runs = estimate > slow_call_seconds ? SLOW_RUNS : RUNS;
     double seconds[RUNS] = {0};
     CLI_TRY(time_runs(call, calls, runs, seconds, error));
-
-    const int warm_up = runs / 4;
-    const int counted = runs - warm_up;
-    double *sorted = seconds + warm_up;
-    qsort(sorted, (size_t)counted, sizeof *sorted, compare_seconds);
-    *timing = (bench_timing){sorted[counted / 2], sorted[0], sorted[counted - 1], calls, counted};
+    *timing = bench_summarise(seconds, runs, calls);
     return OA_OK;
 }
 
-static oa_status check_and_time(const planned_call *call, const bench_samples *expected,
-                                bench_result *result, oa_error *error) {
+static oa_status check_and_time(const bench_call *call, const bench_samples *expected,
+                                const bench_turns *turns, bench_result *result, oa_error *error) {
     double first_seconds = 0;
+    CLI_TRY(bench_turns_take(turns, BENCH_USE_SHARED, error));
     CLI_TRY(bench_tensors_fill_results_with_nan(call->tensors, error));
     CLI_TRY(time_runs(call, 1, 1, &first_seconds, error));
     CLI_TRY(bench_check(call->tensors, expected, &result->accuracy, error));
-    return result->accuracy.passed ? time_call(call, first_seconds, &result->timing, error) : OA_OK;
+    if (!result->accuracy.passed) {
+        return OA_OK;
+    }
+    CLI_TRY(bench_turns_take(turns, BENCH_USE_ALONE, error));
+    return time_call(call, first_seconds, &result->timing, error);
 }
 
 bench_result bench_failed_result(const bench_configuration *configuration, const oa_error *cause) {
     bench_result result = {.outcome = BENCH_FAILED, .cause = *cause};
-    name_configuration(&result, configuration->kernel, configuration->settings);
+    name_configuration(&result, configuration);
     return result;
 }
 
 bench_result bench_measure(const bench_tensors *tensors, const bench_samples *expected,
-                           const bench_configuration *configuration) {
-    planned_call call = {.tensors = tensors, .mask = OA_MASK_VIEW()};
+                           const bench_configuration *configuration, const bench_turns *turns) {
+    bench_call call = {0};
     bench_result result = {.outcome = BENCH_OK};
-    name_configuration(&result, configuration->kernel, configuration->settings);
-    oa_status status = plan_call(&call, configuration, &result, &result.cause);
+    name_configuration(&result, configuration);
+    oa_status status = bench_turns_take(turns, BENCH_USE_NONE, &result.cause);
     if (status == OA_OK) {
-        status = check_and_time(&call, expected, &result, &result.cause);
+        status = bench_call_create(&call, tensors, configuration, &result.cause);
+    }
+    if (status == OA_OK) {
+        describe_call(&result, &call);
+        status = check_and_time(&call, expected, turns, &result, &result.cause);
     }
     if (status == OA_ERROR_INVALID_ARGUMENT || status == OA_ERROR_UNSUPPORTED) {
         result.outcome = BENCH_REFUSED;
@@ -157,7 +109,6 @@ bench_result bench_measure(const bench_tensors *tensors, const bench_samples *ex
         result.outcome = BENCH_WRONG;
         result.cause = result.accuracy.fault;
     }
-    oa_buffer_destroy(call.mask_buffer);
-    oa_plan_destroy(call.plan);
+    bench_call_destroy(&call);
     return result;
 }

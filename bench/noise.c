@@ -1,9 +1,10 @@
 #include "noise.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
-enum { DRAWS_PER_WORD = 4 };
+enum { DRAWS_PER_WORD = 4, LEVELS = 1 << 16, BLOCK_ELEMENTS = 32 };
 
 /* SplitMix64, whose state is a counter. */
 uint64_t bench_random_bits(bench_stream stream, uint64_t index) {
@@ -20,16 +21,40 @@ static double standard_normal(uint64_t bits) {
     return radius * cos(two_pi * (double)(uint32_t)bits * 0x1p-32);
 }
 
-oa_status bench_noise_init(bench_noise *noise, oa_dtype dtype, oa_error *error) {
-    noise->dtype = dtype;
-    noise->element_bytes = (size_t)oa_dtype_bytes(dtype, 1);
-    for (size_t level = 0; level < BENCH_NOISE_LEVELS; level += 2) {
-        const double value = standard_normal(bench_random_bits(BENCH_STREAM_LEVELS, level));
-        const double pair[2] = {value, -value}; /* so that the mean is exactly 0 */
-        unsigned char *to = noise->levels + level * noise->element_bytes;
-        CLI_TRY(oa_convert(to, dtype, pair, OA_F64, 2, error));
+/* Levels come in pairs on both sides of the mean, so that they have exactly that mean. */
+static oa_status make_levels(const bench_noise *noise, const double *offsets, double mean,
+                             oa_error *error) {
+    for (size_t level = 0; level < LEVELS; level++) {
+        double values[BLOCK_ELEMENTS];
+        for (size_t i = 0; i < noise->level_elements; i++) {
+            size_t pair = level / 2;
+            if (i > 0) {
+                pair = bench_random_bits(BENCH_STREAM_LEVELS, i * LEVELS + pair) % (LEVELS / 2);
+            }
+            values[i] = level % 2 == 0 ? mean + offsets[pair] : mean - offsets[pair];
+        }
+        CLI_TRY(oa_convert(noise->levels + level * noise->level_bytes, noise->dtype, values, OA_F64,
+                           noise->level_elements, error));
     }
     return OA_OK;
+}
+
+oa_status bench_noise_create(bench_noise *noise, bench_stream stream, oa_dtype dtype, double mean,
+                             double deviation, oa_error *error) {
+    const size_t elements = dtype == OA_Q8_0 || dtype == OA_Q4_0 ? BLOCK_ELEMENTS : 1;
+    *noise = (bench_noise){stream, dtype, elements, (size_t)oa_dtype_bytes(dtype, elements)};
+    noise->levels = cli_allocate(LEVELS, noise->level_bytes, error);
+    double *offsets = noise->levels ? cli_allocate(LEVELS / 2, sizeof *offsets, error) : NULL;
+    if (!offsets) {
+        return OA_ERROR_OUT_OF_HOST_MEMORY;
+    }
+    for (size_t pair = 0; pair < LEVELS / 2; pair++) {
+        offsets[pair] =
+            deviation * standard_normal(bench_random_bits(BENCH_STREAM_LEVELS, 2 * pair));
+    }
+    const oa_status status = make_levels(noise, offsets, mean, error);
+    free(offsets);
+    return status;
 }
 
 static inline void draw(const bench_noise *noise, uint64_t bits, uint64_t lane, size_t size,
@@ -37,11 +62,11 @@ static inline void draw(const bench_noise *noise, uint64_t bits, uint64_t lane, 
     memcpy(to, noise->levels + (uint16_t)(bits >> (16 * lane)) * size, size);
 }
 
-static inline void fill(const bench_noise *noise, bench_stream stream, uint64_t first, size_t count,
-                        size_t size, unsigned char *to) {
+static inline void fill(const bench_noise *noise, uint64_t first, size_t count, size_t size,
+                        unsigned char *to) {
     for (size_t done = 0; done < count;) {
         const uint64_t index = first + done;
-        const uint64_t bits = bench_random_bits(stream, index / DRAWS_PER_WORD);
+        const uint64_t bits = bench_random_bits(noise->stream, index / DRAWS_PER_WORD);
         if (index % DRAWS_PER_WORD == 0 && count - done >= DRAWS_PER_WORD) {
             for (size_t lane = 0; lane < DRAWS_PER_WORD; lane++) {
                 draw(noise, bits, lane, size, to + (done + lane) * size);
@@ -54,12 +79,17 @@ static inline void fill(const bench_noise *noise, bench_stream stream, uint64_t 
     }
 }
 
-void bench_noise_fill(const bench_noise *noise, bench_stream stream, uint64_t first, size_t count,
-                      void *to) {
+void bench_noise_fill(const bench_noise *noise, uint64_t first, size_t count, void *to) {
     /* A constant size turns each memcpy into one move. */
-    if (noise->element_bytes == sizeof(uint16_t)) {
-        fill(noise, stream, first, count, sizeof(uint16_t), to);
-    } else {
-        fill(noise, stream, first, count, sizeof(uint32_t), to);
+    switch (noise->level_bytes) {
+        case sizeof(uint8_t):
+            fill(noise, first, count, sizeof(uint8_t), to);
+            break;
+        case sizeof(uint16_t):
+            fill(noise, first, count, sizeof(uint16_t), to);
+            break;
+        default:
+            fill(noise, first / noise->level_elements, count / noise->level_elements,
+                 noise->level_bytes, to);
     }
 }

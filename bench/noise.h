@@ -1,5 +1,5 @@
-/* Standard normal data in which an element depends only on its stream and index. So no tensor needs
- * a copy on the host: a check makes the parts that it wants again. */
+/* Normal data in which an element depends only on its stream and index. So no tensor needs a copy
+ * on the host: a check makes the parts that it wants again. */
 #ifndef BENCH_NOISE_H
 #define BENCH_NOISE_H
 
@@ -10,22 +10,28 @@ typedef enum bench_stream {
     BENCH_STREAM_K,
     BENCH_STREAM_V,
     BENCH_STREAM_LEVELS,
-    BENCH_STREAM_SAMPLES
+    BENCH_STREAM_SAMPLES,
+    BENCH_STREAM_K_SCALE,
+    BENCH_STREAM_V_SCALE,
+    BENCH_STREAM_PAGES
 } bench_stream;
 
-enum { BENCH_NOISE_LEVELS = 1 << 16 };
-
-/* Elements are drawn from a table, which is a hundred times faster than computing each. */
+/* Elements, or whole blocks of them, are drawn from a table. That is a hundred times faster than
+ * computing each. */
 typedef struct bench_noise {
+    bench_stream stream;
     oa_dtype dtype;
-    size_t element_bytes;
-    unsigned char levels[BENCH_NOISE_LEVELS * sizeof(float)];
+    size_t level_elements;
+    size_t level_bytes;
+    unsigned char *levels; /* for free() */
 } bench_noise;
 
 uint64_t bench_random_bits(bench_stream stream, uint64_t index);
 
-oa_status bench_noise_init(bench_noise *noise, oa_dtype dtype, oa_error *error);
-void bench_noise_fill(const bench_noise *noise, bench_stream stream, uint64_t first, size_t count,
-                      void *to);
+oa_status bench_noise_create(bench_noise *noise, bench_stream stream, oa_dtype dtype, double mean,
+                             double deviation, oa_error *error);
+
+/* `first` and `count` are in elements, and cover whole blocks. */
+void bench_noise_fill(const bench_noise *noise, uint64_t first, size_t count, void *to);
 
 #endif

@@ -17,21 +17,28 @@ bench_report bench_report_create(bool as_json, oa_dtype dtype, const bench_workl
     return report;
 }
 
-/* Of the K and V that one call is given. */
-static uint64_t kv_bytes(const bench_report *report, const bench_workload *workload) {
-    return 2 * oa_dtype_bytes(report->dtype, bench_k_elements(workload));
-}
-
 static void write_workload(bench_report *report, const bench_workload *workload) {
     cli_json *json = &report->json;
     cli_json_begin_object(json, NULL);
     cli_json_text(json, "name", workload->name);
+    cli_json_text(json, "baseline", workload->baseline);
     cli_json_integer(json, "batch", workload->batch);
     cli_json_integer(json, "q_heads", workload->q_heads);
     cli_json_integer(json, "kv_heads", workload->kv_heads);
     cli_json_integer(json, "q_len", workload->q_len);
     cli_json_integer(json, "kv_len", workload->kv_len);
+    cli_json_integer(json, "rest_q_len", workload->rest_q_len);
+    cli_json_integer(json, "rest_kv_len", workload->rest_kv_len);
     cli_json_integer(json, "dim", workload->dim);
+    cli_json_integer(json, "v_dim", workload->v_dim);
+    cli_json_bool(json, "latent", workload->latent);
+    cli_json_text(json, "k_dtype", oa_dtype_name(bench_k_dtype(workload)));
+    cli_json_text(json, "v_dtype", oa_dtype_name(bench_v_dtype(workload)));
+    cli_json_integer(json, "page_size", workload->page_size);
+    cli_json_bool(json, "packed", workload->packed);
+    cli_json_bool(json, "contiguous", bench_is_contiguous(workload));
+    cli_json_bool(json, "device_lengths", workload->device_lengths);
+    cli_json_bool(json, "batch_invariant", workload->batch_invariant);
     cli_json_text(json, "mask", bench_mask_name(workload->mask));
     cli_json_integer(json, "window", workload->window);
     cli_json_begin_array(json, "documents");
@@ -44,9 +51,29 @@ static void write_workload(bench_report *report, const bench_workload *workload)
     cli_json_bool(json, "alibi", workload->alibi);
     cli_json_bool(json, "as_expression", workload->as_expression);
     cli_json_integer(json, "caches", bench_cache_count(workload));
+    cli_json_integer(json, "calls_per_run", bench_calls_per_run(workload));
     cli_json_number(json, "flops", bench_flops(workload));
-    cli_json_integer(json, "kv_bytes", (int64_t)kv_bytes(report, workload));
+    cli_json_integer(json, "kv_bytes", (int64_t)bench_kv_bytes(workload));
     cli_json_end_object(json);
+}
+
+static void print_cache(const bench_workload *workload) {
+    if (!bench_is_uniform(workload)) {
+        printf(", the rest %d x %d", workload->rest_q_len, workload->rest_kv_len);
+    }
+    if (workload->k_dtype != OA_DTYPE_NONE || workload->v_dtype != OA_DTYPE_NONE) {
+        printf(", K %s, V %s", oa_dtype_name(bench_k_dtype(workload)),
+               oa_dtype_name(bench_v_dtype(workload)));
+    }
+    if (workload->latent) {
+        printf(", V is %d columns of K", workload->v_dim);
+    }
+    if (workload->page_size > 0) {
+        printf(", pages of %d", workload->page_size);
+    }
+    printf("%s%s%s", workload->packed ? ", packed" : "",
+           workload->device_lengths ? ", lengths on the device" : "",
+           workload->batch_invariant ? ", batch-invariant" : "");
 }
 
 static void print_workload(const bench_report *report, const bench_workload *workload) {
@@ -60,8 +87,10 @@ static void print_workload(const bench_report *report, const bench_workload *wor
     if (workload->softcap > 0) {
         printf(", soft cap %g", workload->softcap);
     }
-    printf("%s%s\n", workload->alibi ? ", ALiBi" : "",
+    printf("%s%s", workload->alibi ? ", ALiBi" : "",
            workload->as_expression ? " as an expression" : "");
+    print_cache(workload);
+    putchar('\n');
 }
 
 void bench_report_workloads(bench_report *report, const bench_workload *workloads, size_t count) {
@@ -70,7 +99,7 @@ void bench_report_workloads(bench_report *report, const bench_workload *workload
         cli_json_begin_array(&report->json, "workloads");
     } else {
         printf("%-*s %5s %5s %5s %6s %6s %4s %8s  %s\n", report->name_width, "workload", "B", "Hq",
-               "Hkv", "Lq", "Lkv", "D", "GFLOP", "mask");
+               "Hkv", "Lq", "Lkv", "D", "GFLOP", "mask and variants");
     }
     for (size_t i = 0; i < count; i++) {
         if (report->as_json) {
@@ -105,16 +134,19 @@ static void write_result(bench_report *report, const bench_workload *workload,
     cli_json_text(json, "workload", workload->name);
     cli_json_text(json, "kernel", result->kernel);
     cli_json_text(json, "settings", result->settings);
+    cli_json_text(json, "decode_base", result->decode_base);
+    cli_json_integer(json, "kv_splits", result->kv_splits);
     cli_json_text(json, "status", outcome_names[result->outcome]);
     if (result->outcome == BENCH_OK) {
         cli_json_number(json, "seconds", timing->median);
         cli_json_number(json, "min_seconds", timing->least);
         cli_json_number(json, "max_seconds", timing->most);
         cli_json_number(json, "plan_seconds", result->plan_seconds);
+        cli_json_count(json, "dispatches", result->dispatches);
         cli_json_integer(json, "calls_per_run", timing->calls_per_run);
         cli_json_integer(json, "runs", timing->runs);
         cli_json_number(json, "tflops", bench_flops(workload) / timing->median / 1e12);
-        cli_json_number(json, "kv_gbps", (double)kv_bytes(report, workload) / timing->median / 1e9);
+        cli_json_number(json, "kv_gbps", (double)bench_kv_bytes(workload) / timing->median / 1e9);
     } else {
         cli_json_text(json, "message", result->cause.message);
     }
@@ -131,11 +163,18 @@ static void print_result(const bench_report *report, const bench_workload *workl
     printf("%-*s  %-9s ", report->name_width, workload->name,
            result->kernel[0] ? result->kernel : "-");
     if (result->outcome == BENCH_OK) {
-        printf("%11.1f %5.1f%% %8.4g %7.4g %8.1e %6.2f  %s\n", timing->median * 1e6,
+        printf("%11.1f %5.1f%% %8.4g %7.4g %8.1e %6.2f  %s", timing->median * 1e6,
                100 * (timing->most - timing->least) / timing->median,
                bench_flops(workload) / timing->median / 1e12,
-               (double)kv_bytes(report, workload) / timing->median / 1e9,
-               result->accuracy.out_error, result->plan_seconds, result->settings);
+               (double)bench_kv_bytes(workload) / timing->median / 1e9, result->accuracy.out_error,
+               result->plan_seconds, result->settings);
+        if (result->decode_base[0]) {
+            printf("; decodes on %s", result->decode_base);
+        }
+        if (result->decode_base[0] && result->kv_splits > 0) {
+            printf(", kv_splits=%d", result->kv_splits);
+        }
+        putchar('\n');
     } else {
         printf("%s: %s%s%s\n", outcome_names[result->outcome], result->settings,
                result->settings[0] ? ": " : "", result->cause.message);

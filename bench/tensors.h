@@ -2,16 +2,19 @@
 #ifndef BENCH_TENSORS_H
 #define BENCH_TENSORS_H
 
-#include "noise.h"
-#include "workload.h"
+#include "inputs.h"
+#include "placement.h"
 
 typedef struct bench_tensors {
     const bench_workload *workload;
     oa_device *device;
-    oa_dtype dtype;
+    bench_placement placement;
     oa_buffer *q;
-    oa_buffer *k[BENCH_MAX_CACHES]; /* equal data at different addresses */
-    oa_buffer *v[BENCH_MAX_CACHES];
+    oa_buffer *caches[BENCH_PARTS][BENCH_MAX_CACHES]; /* equal data at different addresses */
+    oa_buffer *page_table; /* this and the next three are NULL where the workload has none */
+    oa_buffer *kv_lens;
+    oa_buffer *q_starts;
+    oa_buffer *kv_starts;
     oa_buffer *out;
     oa_buffer *lse;
     oa_buffer *slopes; /* NULL without ALiBi */
@@ -22,8 +25,8 @@ typedef struct bench_tensors {
 } bench_tensors;
 
 /* Destroy them after a failure too. */
-oa_status bench_tensors_create(bench_tensors *tensors, const bench_workload *workload,
-                               oa_device *device, const bench_noise *noise, oa_error *error);
+oa_status bench_tensors_create(bench_tensors *tensors, const bench_inputs *inputs,
+                               oa_device *device, oa_error *error);
 void bench_tensors_destroy(bench_tensors *tensors);
 
 /* All of a call's arguments but the mask. */

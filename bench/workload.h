@@ -14,12 +14,24 @@ typedef enum bench_mask {
 
 typedef struct bench_workload {
     const char *name;
+    const char *baseline; /* NULL, or the workload whose time shows what this one's form costs */
     int32_t batch;
     int32_t q_heads;
     int32_t kv_heads;
-    int32_t q_len;
+    int32_t q_len; /* of the first sequence, and no other has more */
     int32_t kv_len;
+    int32_t rest_q_len; /* of every other sequence */
+    int32_t rest_kv_len;
     int32_t dim;
+    int32_t v_dim;
+    bool latent;      /* V is a view of K's first v_dim columns */
+    oa_dtype dtype;   /* of Q and the output */
+    oa_dtype k_dtype; /* OA_DTYPE_NONE for `dtype` */
+    oa_dtype v_dtype;
+    int32_t page_size; /* 0 without pages */
+    bool packed;
+    bool device_lengths; /* calls give kv_lens */
+    bool batch_invariant;
     bench_mask mask;
     int32_t window; /* the keys that a row sees, its own included */
     float softcap;  /* 0 for none */
@@ -27,21 +39,33 @@ typedef struct bench_workload {
     bool as_expression; /* the soft cap or ALiBi is a score expression, and not built in */
 } bench_workload;
 
+typedef struct bench_sequence {
+    int32_t q_len;
+    int32_t kv_len;
+    int64_t rows_before; /* in all earlier sequences, for one head */
+    int64_t keys_before;
+} bench_sequence;
+
 /* The keys [begin, end). */
 typedef struct bench_keys {
     int32_t begin;
     int32_t end;
 } bench_keys;
 
-enum { BENCH_DOCUMENTS = 8, BENCH_MAX_CACHES = 5 };
+enum { BENCH_DOCUMENTS = 8, BENCH_MAX_CACHES = 5, BENCH_MAX_CALLS_PER_RUN = 30 };
 
-extern const bench_workload bench_standard_workloads[];
-extern const size_t bench_standard_workload_count;
+/* Sequence `batch` lies past the end, so it gives the totals. */
+bench_sequence bench_sequence_at(const bench_workload *workload, int64_t sequence);
+bool bench_is_uniform(const bench_workload *workload);
 
-oa_status bench_workload_from_name(const char *name, bench_workload *workload, oa_error *error);
+/* Uniform, and neither paged nor packed. */
+bool bench_is_contiguous(const bench_workload *workload);
 
-/* `shape` is "B,HQ,HKV,LQ,LKV,D[,VARIANT]", and becomes the workload's name. */
-oa_status bench_workload_from_shape(const char *shape, bench_workload *workload, oa_error *error);
+/* The oa_pass values that its sequences take. */
+uint32_t bench_passes(const bench_workload *workload);
+
+oa_dtype bench_k_dtype(const bench_workload *workload);
+oa_dtype bench_v_dtype(const bench_workload *workload);
 
 const char *bench_mask_name(bench_mask mask);
 bool bench_has_block_mask(const bench_workload *workload);
@@ -51,15 +75,22 @@ float bench_alibi_slope(const bench_workload *workload, int64_t head);
 
 /* The first key of a document, or kv_len for document BENCH_DOCUMENTS. */
 int32_t bench_document_start(const bench_workload *workload, int document);
-bench_keys bench_visible_keys(const bench_workload *workload, int32_t row);
+bench_keys bench_visible_keys(const bench_workload *workload, int64_t sequence, int32_t row);
 
-/* 4 * dim for each visible score. */
+/* 2 * (dim + v_dim) for each visible score. */
 double bench_flops(const bench_workload *workload);
+
+/* Of the keys, values and scales that one call's sequences have. */
+uint64_t bench_kv_bytes(const bench_workload *workload);
+
+/* Rows of Q and the results, and where one lies among them. `head` counts through the batch. */
 uint64_t bench_row_count(const bench_workload *workload);
-uint64_t bench_q_elements(const bench_workload *workload);
-uint64_t bench_k_elements(const bench_workload *workload);
+uint64_t bench_row_index(const bench_workload *workload, int64_t head, int32_t row);
 
 /* Copies of K and V that calls rotate over, so that decoding reads memory and not the L2 cache. */
 int bench_cache_count(const bench_workload *workload);
+
+/* Decoding gets more, so that starting a run is a small part of its time. */
+int bench_calls_per_run(const bench_workload *workload);
 
 #endif

@@ -109,15 +109,38 @@ oa_status cli_parse_text_list(const char *text, void *field, oa_error *error) {
     return OA_OK;
 }
 
-oa_status cli_parse_dtype(const char *text, void *field, oa_error *error) {
-    static const oa_dtype dtypes[] = {OA_F32, OA_F16, OA_BF16};
-    for (size_t i = 0; i < CLI_COUNT(dtypes); i++) {
-        if (strcmp(text, oa_dtype_name(dtypes[i])) == 0) {
-            *(oa_dtype *)field = dtypes[i];
-            return OA_OK;
+static bool find_dtype(const char *name, const oa_dtype *dtypes, size_t count, oa_dtype *found) {
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(name, oa_dtype_name(dtypes[i])) == 0) {
+            *found = dtypes[i];
+            return true;
         }
     }
-    return CLI_BAD_INPUT(error, "the supported types are f32, f16 and bf16");
+    return false;
+}
+
+oa_status cli_parse_dtype(const char *text, void *field, oa_error *error) {
+    static const oa_dtype dtypes[] = {OA_F32, OA_F16, OA_BF16};
+    return find_dtype(text, dtypes, CLI_COUNT(dtypes), field)
+               ? OA_OK
+               : CLI_BAD_INPUT(error, "the supported types are f32, f16 and bf16");
+}
+
+oa_status cli_parse_kv_dtype(const char *text, void *field, oa_error *error) {
+    static const oa_dtype dtypes[] = {OA_F32, OA_F16, OA_BF16, OA_F8_E4M3, OA_Q8_0, OA_Q4_0};
+    return find_dtype(text, dtypes, CLI_COUNT(dtypes), field)
+               ? OA_OK
+               : CLI_BAD_INPUT(error,
+                               "the supported types are f32, f16, bf16, f8_e4m3, q8_0 and q4_0");
+}
+
+oa_status cli_parse_pass(const char *text, void *field, oa_error *error) {
+    const bool is_decode = strcmp(text, "decode") == 0;
+    if (!is_decode && strcmp(text, "prefill") != 0) {
+        return CLI_BAD_INPUT(error, "expected prefill or decode");
+    }
+    *(uint32_t *)field = is_decode ? OA_PASS_DECODE : OA_PASS_PREFILL;
+    return OA_OK;
 }
 
 oa_status cli_parse_f32(const char *text, void *field, oa_error *error) {

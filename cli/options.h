@@ -37,6 +37,8 @@ oa_status cli_parse_text_list(const char *text, void *field, oa_error *error); /
 oa_status cli_parse_dtype(const char *text, void *field, oa_error *error);     /* oa_dtype */
 oa_status cli_parse_f32(const char *text, void *field, oa_error *error);       /* oa_optional_f32 */
 oa_status cli_parse_i32(const char *text, void *field, oa_error *error);       /* oa_optional_i32 */
+oa_status cli_parse_kv_dtype(const char *text, void *field, oa_error *error);  /* oa_dtype */
+oa_status cli_parse_pass(const char *text, void *field, oa_error *error);      /* uint32_t */
 
 /* Reads `count` integers from `least` to `most`, separated by commas. With `rest`, more may follow
  * another comma, and `*rest` gets that text. */

@@ -1,5 +1,6 @@
 /* Times the flash attention of an installed ggml's Vulkan backend, through its own interface: f32 Q
- * and output, f16 K and V, and a dense f16 mask. Data, check and JSON are those of omniattn bench.
+ * and output, f16, q8_0 or q4_0 K and V, and a dense f16 mask. Data, check and JSON are those of
+ * omniattn bench.
  *
  * usage: omniattn-ggml-peer WORKLOAD|SHAPE...
  */
@@ -10,11 +11,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "catalogue.h"
 #include "check.h"
 #include "json.h"
+#include "timing.h"
 
-enum { JSON_FORMAT = 1, CALLS_PER_RUN = 10, RUNS = 12, LEAST_RUNS = 4, CHUNK_ELEMENTS = 1 << 22 };
+enum { JSON_FORMAT = 1, RUNS = 12, LEAST_RUNS = 4, CHUNK_ELEMENTS = 1 << 22 };
 enum { CONTEXT_BYTES = 1 << 20, MASK_ROW_PADDING = 64, F16_MINUS_INFINITY = 0xFC00 };
+
+/* The wall clock also counts recording and submitting. ggml submits as it records, so in a long
+ * graph both overlap the device's work. */
+enum { DECODE_CALLS_PER_RUN = 500 };
 
 /* Slow paths get fewer calls a run and fewer runs. */
 static const double longest_run_seconds = 0.05;
@@ -26,7 +33,6 @@ static const double out_bound = 2e-2;
 typedef struct peer_state {
     ggml_backend_t backend;
     char matrix_path[32];
-    bench_noise noise;
     bench_samples expected;
     ggml_fp16_t halves[CHUNK_ELEMENTS];
     float floats[CHUNK_ELEMENTS];
@@ -34,6 +40,7 @@ typedef struct peer_state {
 
 typedef struct peer_problem {
     bench_workload workload;
+    bench_inputs inputs;
     struct ggml_context *context;
     ggml_backend_buffer_t buffer;
     struct ggml_tensor *q;
@@ -58,6 +65,27 @@ static void read_log(enum ggml_log_level level, const char *text, void *user) {
     }
 }
 
+/* GGML_TYPE_COUNT if this program does not offer it. */
+static enum ggml_type type_of(oa_dtype dtype) {
+    switch (dtype) {
+        case OA_F16:
+            return GGML_TYPE_F16;
+        case OA_Q8_0:
+            return GGML_TYPE_Q8_0;
+        case OA_Q4_0:
+            return GGML_TYPE_Q4_0;
+        default:
+            return GGML_TYPE_COUNT;
+    }
+}
+
+static struct ggml_tensor *new_cache(const peer_problem *problem, bench_part part) {
+    const bench_workload *workload = &problem->workload;
+    return ggml_new_tensor_4d(problem->context, type_of(problem->inputs.parts[part].dtype),
+                              problem->inputs.columns[part], workload->kv_len, workload->kv_heads,
+                              workload->batch);
+}
+
 static void describe_tensors(peer_problem *problem) {
     const bench_workload *workload = &problem->workload;
     struct ggml_context *context = problem->context;
@@ -69,10 +97,12 @@ static void describe_tensors(peer_problem *problem) {
         problem->mask = ggml_new_tensor_2d(context, GGML_TYPE_F16, workload->kv_len, rows);
     }
     for (int cache = 0; cache < bench_cache_count(workload); cache++) {
-        problem->k[cache] =
-            ggml_new_tensor_4d(context, GGML_TYPE_F16, workload->dim, workload->kv_len,
-                               workload->kv_heads, workload->batch);
-        problem->v[cache] = ggml_dup_tensor(context, problem->k[cache]);
+        struct ggml_tensor *k = new_cache(problem, BENCH_K);
+        problem->k[cache] = k;
+        problem->v[cache] = workload->latent
+                                ? ggml_view_4d(context, k, workload->v_dim, k->ne[1], k->ne[2],
+                                               k->ne[3], k->nb[1], k->nb[2], k->nb[3], 0)
+                                : new_cache(problem, BENCH_V);
         problem->out[cache] = ggml_flash_attn_ext(
             context, problem->q, problem->k[cache], problem->v[cache], problem->mask,
             1 / sqrtf((float)workload->dim), 0, workload->softcap);
@@ -84,25 +114,26 @@ static size_t chunk_at(size_t first, size_t total) {
     return total - first < CHUNK_ELEMENTS ? total - first : CHUNK_ELEMENTS;
 }
 
-static void upload_q(peer_state *peer, struct ggml_tensor *q) {
+static void upload_q(peer_state *peer, const bench_noise *noise, struct ggml_tensor *q) {
     const size_t total = (size_t)ggml_nelements(q);
     for (size_t first = 0; first < total; first += CHUNK_ELEMENTS) {
         const size_t count = chunk_at(first, total);
-        bench_noise_fill(&peer->noise, BENCH_STREAM_Q, first, count, peer->halves);
+        bench_noise_fill(noise, first, count, peer->halves);
         ggml_fp16_to_fp32_row(peer->halves, peer->floats, (int64_t)count);
         ggml_backend_tensor_set(q, peer->floats, first * sizeof(float), count * sizeof(float));
     }
 }
 
-static void upload_caches(peer_state *peer, bench_stream stream, struct ggml_tensor *const *caches,
-                          int cache_count) {
+static void upload_caches(peer_state *peer, const bench_noise *noise,
+                          struct ggml_tensor *const *caches, int cache_count) {
     const size_t total = (size_t)ggml_nelements(caches[0]);
     for (size_t first = 0; first < total; first += CHUNK_ELEMENTS) {
         const size_t count = chunk_at(first, total);
-        bench_noise_fill(&peer->noise, stream, first, count, peer->halves);
+        bench_noise_fill(noise, first, count, peer->halves);
         for (int cache = 0; cache < cache_count; cache++) {
-            ggml_backend_tensor_set(caches[cache], peer->halves, first * sizeof(ggml_fp16_t),
-                                    count * sizeof(ggml_fp16_t));
+            ggml_backend_tensor_set(caches[cache], peer->halves,
+                                    oa_dtype_bytes(noise->dtype, first),
+                                    oa_dtype_bytes(noise->dtype, count));
         }
     }
 }
@@ -112,7 +143,7 @@ static void fill_mask_row(const bench_workload *workload, size_t row, ggml_fp16_
         to[key] = F16_MINUS_INFINITY;
     }
     if (row < (size_t)workload->q_len) {
-        const bench_keys keys = bench_visible_keys(workload, (int32_t)row);
+        const bench_keys keys = bench_visible_keys(workload, 0, (int32_t)row);
         memset(to + keys.begin, 0, (size_t)(keys.end - keys.begin) * sizeof *to);
     }
 }
@@ -131,14 +162,27 @@ static void upload_mask(peer_state *peer, const peer_problem *problem) {
     }
 }
 
-static oa_status create_problem(peer_state *peer, peer_problem *problem, oa_error *error) {
-    if (problem->workload.alibi) {
+static oa_status check_expressible(const bench_workload *workload, oa_error *error) {
+    if (workload->alibi) {
         return CLI_FAIL(error, OA_ERROR_UNSUPPORTED, "this program does not give ggml ALiBi");
     }
-    if (problem->workload.kv_len > CHUNK_ELEMENTS) {
-        return CLI_BAD_INPUT(error, "%d keys are above %d", problem->workload.kv_len,
-                             CHUNK_ELEMENTS);
+    if (!bench_is_contiguous(workload)) {
+        return CLI_FAIL(error, OA_ERROR_UNSUPPORTED,
+                        "this program gives ggml only contiguous sequences of one length");
     }
+    if (type_of(bench_k_dtype(workload)) == GGML_TYPE_COUNT ||
+        type_of(bench_v_dtype(workload)) == GGML_TYPE_COUNT) {
+        return CLI_FAIL(error, OA_ERROR_UNSUPPORTED, "K and V must be f16, q8_0 or q4_0");
+    }
+    if (workload->kv_len > CHUNK_ELEMENTS) {
+        return CLI_BAD_INPUT(error, "%d keys are above %d", workload->kv_len, CHUNK_ELEMENTS);
+    }
+    return OA_OK;
+}
+
+static oa_status create_problem(peer_state *peer, peer_problem *problem, oa_error *error) {
+    CLI_TRY(check_expressible(&problem->workload, error));
+    CLI_TRY(bench_inputs_create(&problem->inputs, &problem->workload, error));
     problem->context = ggml_init((struct ggml_init_params){CONTEXT_BYTES, NULL, true});
     describe_tensors(problem);
     if (!ggml_backend_supports_op(peer->backend, problem->out[0])) {
@@ -148,9 +192,12 @@ static oa_status create_problem(peer_state *peer, peer_problem *problem, oa_erro
     if (!problem->buffer) {
         return CLI_OTHER_FAILURE(error, "ggml could not allocate the tensors");
     }
-    upload_q(peer, problem->q);
-    upload_caches(peer, BENCH_STREAM_K, problem->k, bench_cache_count(&problem->workload));
-    upload_caches(peer, BENCH_STREAM_V, problem->v, bench_cache_count(&problem->workload));
+    const int caches = bench_cache_count(&problem->workload);
+    upload_q(peer, &problem->inputs.q, problem->q);
+    upload_caches(peer, &problem->inputs.parts[BENCH_K], problem->k, caches);
+    if (!problem->workload.latent) {
+        upload_caches(peer, &problem->inputs.parts[BENCH_V], problem->v, caches);
+    }
     if (problem->mask) {
         upload_mask(peer, problem);
     }
@@ -185,7 +232,7 @@ static oa_status check_output(peer_state *peer, const peer_problem *problem, dou
                               oa_error *error) {
     const bench_workload *workload = &problem->workload;
     const struct ggml_tensor *out = problem->out[0]; /* [batch, token, head, dim] */
-    CLI_TRY(bench_compute_expected(workload, &peer->noise, &peer->expected, error));
+    CLI_TRY(bench_compute_expected(&problem->inputs, &peer->expected, error));
     bench_samples got = peer->expected;
     for (bench_sample *sample = got.samples; sample < got.samples + got.count; sample++) {
         const size_t offset = (size_t)(sample->head / workload->q_heads) * out->nb[3] +
@@ -199,33 +246,28 @@ static oa_status check_output(peer_state *peer, const peer_problem *problem, dou
                : CLI_OTHER_FAILURE(error, "output error %.2e is above %.0e", *out_error, out_bound);
 }
 
-static int compare_seconds(const void *left, const void *right) {
-    const double a = *(const double *)left;
-    const double b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 static oa_status time_call(const peer_state *peer, const peer_problem *problem, double estimate,
                            double *median, oa_error *error) {
-    const int calls = (int)fmax(1, fmin(CALLS_PER_RUN, longest_run_seconds / estimate));
+    const bench_workload *workload = &problem->workload;
+    const int most_calls = bench_passes(workload) == OA_PASS_DECODE ? DECODE_CALLS_PER_RUN
+                                                                    : bench_calls_per_run(workload);
+    const int calls = (int)fmax(1, fmin(most_calls, longest_run_seconds / estimate));
     struct ggml_cgraph *graph = build_graph(problem, calls);
     double seconds[RUNS] = {0};
     double elapsed = 0;
-    size_t runs = 0;
+    int runs = 0;
     for (; runs < RUNS && (runs < LEAST_RUNS || elapsed < budget_seconds); runs++) {
         CLI_TRY(time_graph(peer, graph, &seconds[runs], error));
         elapsed += seconds[runs];
+        seconds[runs] /= calls;
     }
-    const size_t warm_up = runs / 4;
-    qsort(seconds + warm_up, runs - warm_up, sizeof *seconds, compare_seconds);
-    *median = seconds[warm_up + (runs - warm_up) / 2] / calls;
+    *median = bench_summarise(seconds, runs, calls).median;
     return OA_OK;
 }
 
 static oa_status measure(peer_state *peer, const char *name, peer_problem *problem, cli_json *json,
                          oa_error *error) {
-    CLI_TRY(strchr(name, ',') ? bench_workload_from_shape(name, &problem->workload, error)
-                              : bench_workload_from_name(name, &problem->workload, error));
+    CLI_TRY(bench_workload_parse(name, &problem->workload, error));
     CLI_TRY(create_problem(peer, problem, error));
     struct ggml_cgraph *one_call = build_graph(problem, 1);
     double seconds = 0;
@@ -254,13 +296,13 @@ static bool report_workload(peer_state *peer, const char *name, cli_json *json) 
     fflush(stdout);
     ggml_backend_buffer_free(problem.buffer);
     ggml_free(problem.context);
+    bench_inputs_destroy(&problem.inputs);
     return measured;
 }
 
 static oa_status report_workloads(peer_state *peer, char **names, oa_error *error) {
     ggml_time_init();
     ggml_log_set(read_log, peer);
-    CLI_TRY(bench_noise_init(&peer->noise, OA_F16, error));
     if (ggml_backend_vk_get_device_count() == 0) {
         return CLI_OTHER_FAILURE(error, "ggml finds no GPU; GGML_VK_VISIBLE_DEVICES chooses one");
     }

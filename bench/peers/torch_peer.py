@@ -18,7 +18,6 @@ import torch._dynamo.config
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
-CALLS_PER_RUN = 10
 RUNS = 12
 WARM_UP_RUNS = 3
 # omniattn's set-up lets the GPU rest before each timing, so the peer gets a rest too.
@@ -34,6 +33,7 @@ class CapturedRun:
     """A CUDA graph, with the objects that own the memory it reads."""
 
     graph: Any
+    calls: int
     attend: Attend
     inputs: list[list[Any]]
 
@@ -88,6 +88,9 @@ def sdpa(peer: str, workload: Workload) -> Attend:
 
 
 def capture(peer: str, workload: Workload) -> CapturedRun:
+    is_f16 = workload["k_dtype"] == workload["v_dtype"] == "f16"
+    if not (workload["contiguous"] and is_f16) or workload["latent"]:
+        raise ValueError("this program gives PyTorch only separate, contiguous f16 K and V")
     attend = flex(workload) if peer == "flex" else sdpa(peer, workload)
     q_shape = tuple(workload[axis] for axis in ("batch", "q_heads", "q_len", "dim"))
     kv_shape = tuple(workload[axis] for axis in ("batch", "kv_heads", "kv_len", "dim"))
@@ -100,9 +103,9 @@ def capture(peer: str, workload: Workload) -> CapturedRun:
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        for call in range(CALLS_PER_RUN):
+        for call in range(workload["calls_per_run"]):
             attend(*inputs[call % len(inputs)])
-    return CapturedRun(graph, attend, inputs)
+    return CapturedRun(graph, workload["calls_per_run"], attend, inputs)
 
 
 def median_seconds(run: CapturedRun) -> float:
@@ -114,7 +117,7 @@ def median_seconds(run: CapturedRun) -> float:
         run.graph.replay()
         end.record()
         end.synchronize()
-        seconds.append(start.elapsed_time(end) / 1e3 / CALLS_PER_RUN)
+        seconds.append(start.elapsed_time(end) / 1e3 / run.calls)
     return statistics.median(seconds[WARM_UP_RUNS:])
 
 

@@ -30,13 +30,37 @@ def test_standard_workloads_count_visible_scores() -> None:
         "softcap-expr": 64 * triangle(4096) * 128,
         "alibi": 64 * triangle(4096) * 128,
         "alibi-expr": 64 * triangle(4096) * 128,
+        "mixed": 32 * (triangle(4096) - triangle(2048) + 32 * 4096) * 128,
         "decode-b1-32k": 32 * 32768 * 128,
         "decode-b32-4k": 32 * 32 * 4096 * 128,
+        "decode-uniform": 32 * (32768 + 63 * 512) * 128,
+        "decode-skewed": 32 * (32768 + 63 * 512) * 128,
+        "latent-h16": 32 * 16 * 4096 * (576 + 512) // 2,
+        "latent-h128": 32 * 128 * 4096 * (576 + 512) // 2,
     }
+    for name in ("dense-d128", "causal-d128", "causal-gqa-8k", "decode-b32-4k"):
+        scores_times_dim[f"{name}-paged"] = scores_times_dim[name]
+    for form in ("q8_0", "q4_0", "e4m3", "paged"):
+        scores_times_dim[f"decode-b1-32k-{form}"] = scores_times_dim["decode-b1-32k"]
     listed = strict_json(succeed("bench", "--list", "--json"))["workloads"]
     assert {each["name"]: each["flops"] / 4 for each in listed} == scores_times_dim
     assert [each["documents"] for each in listed if each["documents"]] == [DOCUMENTS]
-    assert [each["caches"] for each in listed] == [1] * 12 + [5] * 2
+    for each in listed:
+        assert each["caches"] == (5 if each["q_len"] == 1 else 1)
+        assert each["baseline"] in [None, *scores_times_dim]
+
+
+def test_workloads_count_the_bytes_of_their_keys() -> None:
+    keys = 8 * 32768
+    expected = {
+        "decode-b1-32k-paged": keys * 2 * 256,
+        "decode-b1-32k-q8_0": keys * 2 * 4 * 34,
+        "decode-b1-32k,k=q4_0,v=f8_e4m3": keys * (4 * 18 + 128 + 4),
+        "decode-skewed": 8 * (32768 + 63 * 512) * 2 * 256,
+        "latent-h16": 32 * 4096 * 576 * 2,
+    }
+    listed = strict_json(succeed("bench", "--list", "--json", *expected))["workloads"]
+    assert {each["name"]: each["kv_bytes"] for each in listed} == expected
 
 
 def test_each_variant_is_checked_and_timed(device: str) -> None:
@@ -85,6 +109,18 @@ def test_a_refused_configuration_stops_no_other() -> None:
         ("--shape 1,1,1,8,8,577", "576"),
         ("--shape 99999,99999,1,99999,8,8", "elements"),
         (f"--shape {TINY},sparse", "variants"),
+        (f"{TINY},causal,alibi", "already has a mask"),
+        (f"{TINY},page=24", "power of two"),
+        (f"{TINY},kv=q5_0", "q4_0"),
+        ("1,1,1,1,8,48,v=q8_0", "multiple of 32"),
+        (f"{TINY},rest=1x1", "batch of 2"),
+        ("2,1,1,4,8,8,rest=5x8", "1 to 4"),
+        ("2,1,1,4,8,8,rest=1x8,window=2", "does not combine"),
+        (f"{TINY},latent=33", "1 to 32"),
+        (f"{TINY},latent=32,v=q8_0", "K's type"),
+        ("--kv-splits 1025", "0 to 1024"),
+        ("--pass backward", "prefill or decode"),
+        ("--lock /", "--lock /"),
         ("--settings tile_q=64", "--kernel"),
         ("--device reference dense-d128", "too long"),
     ],

@@ -1,0 +1,33 @@
+/* A plan for one workload in one configuration, and its calls. */
+#ifndef BENCH_CALL_H
+#define BENCH_CALL_H
+
+#include "tensors.h"
+
+/* NULL and 0 leave the choice to the library, or for `passes` to the workload. */
+typedef struct bench_configuration {
+    const char *kernel;
+    const char *settings;
+    uint32_t passes;
+    int32_t kv_splits;
+} bench_configuration;
+
+typedef struct bench_call {
+    const bench_tensors *tensors;
+    int32_t kv_splits;
+    oa_plan *plan;
+    double plan_seconds; /* next to none if an earlier plan compiled the same kernel */
+    oa_buffer *mask_buffer;
+    oa_mask_view mask;
+    oa_call_info info;
+} bench_call;
+
+/* Destroy it after a failure too. */
+oa_status bench_call_create(bench_call *call, const bench_tensors *tensors,
+                            const bench_configuration *configuration, oa_error *error);
+void bench_call_destroy(bench_call *call);
+
+/* Those of the call with this index in a run, which picks the cache. They have no workspace. */
+oa_forward_args bench_call_arguments(const bench_call *call, int index);
+
+#endif
