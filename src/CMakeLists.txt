@@ -1,5 +1,6 @@
 target_sources(omniattn_objects PRIVATE
   buffer.c
+  choice.c
   crc32.c
   descriptor.c
   device.c
@@ -8,8 +9,14 @@ target_sources(omniattn_objects PRIVATE
   floats.c
   forward.c
   forward_check.c
+  forward_arguments.c
+  forward_division.c
   forward_lower.c
   known_answer.c
+  kv_append.c
+  kv_cache.c
+  merge.c
+  operands.c
   overlap.c
   plan.c
   platform.c

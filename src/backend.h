@@ -30,11 +30,31 @@ typedef struct oa_listed_tile {
     oa_u32 first_slot;
 } oa_listed_tile;
 
-typedef struct oa_mask_arguments {
+/* The argument blocks of utilities, and the structs within them. */
 #define OA_ARGUMENT(type, name) oa_##type name;
+/* clang-format off */
+#define BEGIN_STRUCT(name) typedef struct oa_##name {
+#define END_STRUCT(name) } oa_##name;
+/* clang-format on */
+#include "utilities/structs.def"
+typedef struct oa_mask_arguments {
 #include "utilities/mask_arguments.def"
-#undef OA_ARGUMENT
 } oa_mask_arguments;
+typedef struct oa_schedule_arguments {
+#include "utilities/schedule_arguments.def"
+} oa_schedule_arguments;
+typedef struct oa_merge_splits_arguments {
+#include "utilities/merge_splits_arguments.def"
+} oa_merge_splits_arguments;
+typedef struct oa_kv_append_arguments {
+#include "utilities/kv_append_arguments.def"
+} oa_kv_append_arguments;
+typedef struct oa_merge_arguments {
+#include "utilities/merge_arguments.def"
+} oa_merge_arguments;
+#undef BEGIN_STRUCT
+#undef END_STRUCT
+#undef OA_ARGUMENT
 
 /* The part of a plan that compiled code depends on. Heads, causal and window are arguments instead.
  * All fields have four bytes, so that equal structures compare equal as bytes. */
@@ -101,10 +121,15 @@ static inline void oa_setting_default(oa_settings *settings, int index, int32_t 
 typedef enum oa_utility {
     OA_MASK_FROM_DENSE = 0,
     OA_MASK_FROM_KINDS = 1,
-    OA_MASK_FROM_RANGES = 2
+    OA_MASK_FROM_RANGES = 2,
+    OA_SCHEDULE = 3,
+    OA_MERGE_SPLITS = 4,
+    OA_KV_APPEND = 5,
+    OA_MERGE = 6,
+    OA_UTILITY_COUNT
 } oa_utility;
 enum { OA_UTILITY = OA_FIRST_OWN_SETTING, OA_UTILITY_DTYPE };
-enum { OA_UTILITY_THREADS = 128 };
+enum { OA_UTILITY_THREADS = 128, OA_UTILITY_ROWS = 8 /* of a workgroup; see utilities/rows.def */ };
 
 typedef struct oa_kernel oa_kernel;
 
@@ -139,14 +164,21 @@ struct oa_kernel {
     oa_status (*compile)(oa_device *device, oa_program *program, oa_error *error);
 };
 
+enum { OA_MAX_DISPATCHES = 4 }; /* of one call */
+
 typedef struct oa_dispatch {
     const oa_program *program;
     uint32_t groups;        /* at least 1 */
     uint32_t utility_bytes; /* the size of a utility's arguments; 0 for attention */
+    bool continues_call;    /* of the dispatch before it, with which it shares a workspace */
     oa_workspace workspace; /* the device's reserved_workspace_bytes come first */
     union {
         oa_arguments arguments;
         oa_mask_arguments mask_arguments;
+        oa_schedule_arguments schedule_arguments;
+        oa_merge_splits_arguments merge_splits_arguments;
+        oa_kv_append_arguments kv_append_arguments;
+        oa_merge_arguments merge_arguments;
     };
 } oa_dispatch;
 

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "backend.h"
+#include "choice.h"
 #include "descriptor.h"
 #include "error.h"
 
@@ -41,6 +42,9 @@ static void list_kernels(oa_device *device) {
         if ((*kernel)->available == NULL || (*kernel)->available(device, NULL) == OA_OK) {
             device->kernel_names[device->kernel_count++] = (*kernel)->name;
         }
+    }
+    if (oa_backend_decodes(device->backend)) {
+        device->kernel_names[device->kernel_count++] = OA_DECODE_KERNEL;
     }
 }
 

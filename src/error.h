@@ -36,6 +36,10 @@ void oa_set_error(oa_error *error, oa_status status, const char *format, ...) OA
         }                                                     \
     } while (0)
 
+/* An argument is given if and only if the plan's `field` is set. */
+oa_status oa_check_feature(bool given, bool planned, const char *name, const char *field,
+                           oa_error *error);
+
 /* Adds to a terminated string, as far as it fits. */
 void oa_append(char *text, size_t capacity, const char *format, ...) OA_PRINTF(3, 4);
 

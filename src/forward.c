@@ -1,43 +1,69 @@
 #include "forward.h"
 
+#include "choice.h"
 #include "descriptor.h"
 #include "error.h"
 
+static oa_status read_call(const oa_plan *plan, const oa_forward_args *args, oa_forward_args *own,
+                           oa_extents *extents, oa_error *error) {
+    OA_TRY(oa_plan_require(plan, OA_PASS_FORWARD, "OA_PASS_PREFILL or OA_PASS_DECODE", error));
+    OA_TRY(oa_descriptor_read(own, sizeof *own, args, "args", error));
+    return oa_forward_check_shapes(plan, own, extents, error);
+}
+
+static oa_call_info describe(const oa_plan *plan, const oa_division *division,
+                             const oa_call *call) {
+    const oa_program *decode = division->decode.program;
+    const bool only_decodes =
+        plan->prefill.program == NULL || (decode != NULL && division->prefill.program == NULL);
+    const oa_choice *choice = only_decodes ? &plan->decode : &plan->prefill;
+    return (oa_call_info){
+        .kernel = only_decodes ? OA_DECODE_KERNEL : choice->program->kernel->name,
+        .kernel_settings = choice->settings_text,
+        .passed_over = choice->passed_over,
+        .workspace_bytes = call->workspace_bytes,
+        .dispatches = call->count,
+        .decode_base = only_decodes || decode != NULL ? plan->decode.program->kernel->name : "",
+        .kv_splits = (int32_t)division->parts,
+    };
+}
+
 oa_status oa_forward_query(const oa_plan *plan, const oa_forward_args *args, oa_call_info *info,
                            oa_error *error) {
-    OA_REQUIRE(plan);
     oa_forward_args own;
-    OA_TRY(oa_descriptor_read(&own, sizeof own, args, "args", error));
-    own.mask = NULL; /* it has no bearing on sizes, and may not have been uploaded yet */
-    OA_TRY(oa_forward_check_shapes(plan, &own, error));
+    oa_extents extents;
+    OA_TRY(read_call(plan, args, &own, &extents, error));
+    /* Of a mask, which may not have been uploaded yet, only the heads count, and not for sizes. */
+    oa_mask_view mask;
+    const bool has_mask =
+        own.mask != NULL && oa_descriptor_read(&mask, sizeof mask, own.mask, "mask", NULL) == OA_OK;
+    own.mask = has_mask ? &mask : NULL;
+    oa_division division;
+    OA_TRY(oa_forward_divide(plan, &own, &extents, &division, error));
+    own.mask = NULL;
     oa_call call;
-    oa_forward_lower(plan, &own, &call);
-    const oa_call_info result = {
-        .kernel = plan->program->kernel->name,
-        .kernel_settings = plan->settings_text,
-        .passed_over = plan->passed_over,
-        .workspace_bytes = call.workspace_bytes,
-        .dispatches = call.count,
-    };
+    oa_forward_lower(plan, &own, &extents, &division, NULL, &call);
+    const oa_call_info result = describe(plan, &division, &call);
     return oa_descriptor_write(info, &result, sizeof result, "info", error);
 }
 
 oa_status oa_forward(const oa_plan *plan, const oa_forward_args *args, const oa_target *target,
                      oa_error *error) {
-    OA_REQUIRE(plan);
     oa_forward_args own;
+    oa_extents extents;
+    OA_TRY(read_call(plan, args, &own, &extents, error));
     oa_mask_view mask;
-    OA_TRY(oa_descriptor_read(&own, sizeof own, args, "args", error));
     if (own.mask != NULL) {
         OA_TRY(oa_descriptor_read(&mask, sizeof mask, own.mask, "mask", error));
         own.mask = &mask;
     }
-    OA_TRY(oa_forward_check_shapes(plan, &own, error));
+    oa_division division;
+    OA_TRY(oa_forward_divide(plan, &own, &extents, &division, error));
+    const oa_choice *either = plan->prefill.program != NULL ? &plan->prefill : &plan->decode;
     oa_score_values values;
-    OA_TRY(oa_score_bind(plan->program->score, &plan->score_names, &own, &values, error));
-    OA_TRY(oa_forward_check_contents(plan, &own, &values, error));
+    OA_TRY(oa_score_bind(either->program->score, &plan->score_names, &own, &values, error));
+    OA_TRY(oa_forward_check_contents(plan, &own, &extents, &values, error));
     oa_call call;
-    oa_forward_lower(plan, &own, &call);
-    oa_forward_lower_score(&values, &call);
+    oa_forward_lower(plan, &own, &extents, &division, &values, &call);
     return oa_target_send(plan->device, target, &call, &own.workspace, error);
 }

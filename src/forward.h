@@ -2,24 +2,78 @@
 #ifndef OA_FORWARD_H
 #define OA_FORWARD_H
 
+#include "kv_cache.h"
 #include "plan.h"
 #include "target.h"
 
+/* The capacities of a call. */
+typedef struct oa_extents {
+    int64_t batch;
+    int32_t max_q_len; /* as declared: the lengths of a mask and a bias */
+    int32_t max_kv_len;
+    int32_t most_rows; /* those, within what the tensors hold */
+    int32_t most_keys;
+    int32_t kv_slots;
+} oa_extents;
+
+static inline int32_t oa_value_or(oa_optional_i32 optional, int32_t fallback) {
+    return optional.given ? optional.value : fallback;
+}
+
 /* Shapes and types of the tensors that size a call. */
 oa_status oa_forward_check_shapes(const oa_plan *plan, const oa_forward_args *args,
-                                  oa_error *error);
+                                  oa_extents *extents, oa_error *error);
 
 /* After the shapes: the parameters, and every byte that the call may touch. */
 oa_status oa_forward_check_contents(const oa_plan *plan, const oa_forward_args *args,
-                                    const oa_score_values *values, oa_error *error);
+                                    const oa_extents *extents, const oa_score_values *values,
+                                    oa_error *error);
 
-/* The work items of one head. */
-int64_t oa_forward_row_tiles(const oa_plan *plan, int64_t q_len);
+/* How one pass tiles the rows of a sequence, as in arguments.def. */
+typedef struct oa_tiling {
+    const oa_program *program; /* NULL if no sequence can take the pass */
+    uint32_t head_tiles;
+    uint32_t group_heads;
+    uint32_t tile_heads;
+    uint32_t tile_tokens;
+    uint32_t lead;      /* tokens by which a mask addressed by position may shift the tiles */
+    uint32_t row_tiles; /* of a sequence, or with lists the most entries */
+    uint32_t items;
+    uint64_t list; /* an offset in the workspace, or OA_NOWHERE */
+} oa_tiling;
 
-/* Needs only the shapes to have been checked. */
-void oa_forward_lower(const oa_plan *plan, const oa_forward_args *args, oa_call *call);
+/* Keys of the smallest part that pays for its merge, and of a part in batch-invariant mode. */
+enum { OA_LEAST_PART_KEYS = 128, OA_INVARIANT_PART_KEYS = 512 };
 
-/* After that, adds the inputs of a score expression. */
-void oa_forward_lower_score(const oa_score_values *values, oa_call *call);
+/* How a call's work is divided, and where that keeps things in the workspace. */
+typedef struct oa_division {
+    oa_tiling prefill;
+    oa_tiling decode;
+    bool is_listed;
+    int32_t decode_rows;    /* a sequence with no more than these decodes */
+    int32_t band;           /* keys that a window lets a sequence see, beyond one for each row */
+    uint32_t parts;         /* of every sequence, or 0 if the device chooses */
+    uint32_t target_tiles;  /* if so, the decode entries to aim for; 0 in batch-invariant mode */
+    uint32_t slots;         /* of part rows; 0 if no keys are split */
+    uint32_t merged_tokens; /* the most that have several parts */
+    uint64_t merge_list;    /* offsets, or OA_NOWHERE */
+    uint64_t part_rows;
+    uint64_t item_counter;
+    uint64_t workspace_bytes;
+} oa_division;
+
+static inline uint32_t oa_part_row_bytes(int32_t v_dim) { return (uint32_t)(v_dim + 15) / 8 * 32; }
+
+/* Needs only the shapes to have been checked. Fails if the call is too large. */
+oa_status oa_forward_divide(const oa_plan *plan, const oa_forward_args *args,
+                            const oa_extents *extents, oa_division *division, oa_error *error);
+
+/* All but the order of items. `to` starts as zeros. */
+void oa_forward_arguments(const oa_problem *problem, const oa_forward_args *args,
+                          const oa_extents *extents, oa_arguments *to);
+
+/* `values` may be NULL, for a call that will not be sent. */
+void oa_forward_lower(const oa_plan *plan, const oa_forward_args *args, const oa_extents *extents,
+                      const oa_division *division, const oa_score_values *values, oa_call *call);
 
 #endif

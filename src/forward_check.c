@@ -4,86 +4,83 @@
 #include "error.h"
 #include "forward.h"
 #include "mask/mask.h"
-#include "overlap.h"
-#include "tensor.h"
+#include "operands.h"
 
-enum { BATCH, HEAD, TOKEN, DIM };
-
-/* Leaves kernels room to step past the last item in 31 bits. */
-enum { MOST_ITEMS = 1 << 30 };
-
-static oa_status check_length(const oa_tensor *tensor, const char *name, oa_error *error) {
-    if (tensor->shape[TOKEN] > OA_MAX_LENGTH) {
-        return OA_INVALID(error, "%s.shape[2] is %" PRId64 "; the limit, OA_MAX_LENGTH, is %d",
-                          name, tensor->shape[TOKEN], OA_MAX_LENGTH);
+static oa_status check_bound(oa_optional_i32 bound, const char *name, oa_error *error) {
+    if (bound.value < 0 || bound.value > OA_MAX_LENGTH) {
+        return OA_INVALID(error, "%s is %d; it must be 0 to %d", name, bound.value, OA_MAX_LENGTH);
     }
     return OA_OK;
 }
 
-static oa_status check_item_count(const oa_plan *plan, const oa_tensor *q, oa_error *error) {
-    const int64_t per_sequence = q->shape[HEAD] * oa_forward_row_tiles(plan, q->shape[TOKEN]);
-    if (per_sequence != 0 && q->shape[BATCH] > MOST_ITEMS / per_sequence) {
+static oa_status check_sizing(const oa_plan *plan, const oa_forward_args *args, oa_error *error) {
+    OA_TRY(check_bound(args->max_q_len, "max_q_len", error));
+    OA_TRY(check_bound(args->max_kv_len, "max_kv_len", error));
+    if (args->max_q_len.given && args->max_q_len.value != args->q.shape[OA_TOKEN] &&
+        !plan->problem.structure.packed) {
         return OA_INVALID(error,
-                          "q's %" PRId64 " sequences of %" PRId64
-                          " row tiles overflow the limit of %d tiles a call: divide the batch",
-                          q->shape[BATCH], per_sequence, MOST_ITEMS);
+                          "max_q_len is %d, but q has %" PRId64
+                          " rows a sequence: for fewer, set the plan's packed",
+                          args->max_q_len.value, args->q.shape[OA_TOKEN]);
+    }
+    if (args->kv_splits < 0 || args->kv_splits > OA_MAX_KV_SPLITS) {
+        return OA_INVALID(error, "kv_splits is %d; it must be 1 to %d, or 0 for the default",
+                          args->kv_splits, OA_MAX_KV_SPLITS);
+    }
+    if (args->kv_splits > 1 && (plan->passes & OA_PASS_DECODE) == 0) {
+        return OA_INVALID(
+            error,
+            "kv_splits is %d, but only decode divides keys: add OA_PASS_DECODE to the "
+            "plan's passes",
+            args->kv_splits);
     }
     return OA_OK;
 }
 
-static oa_status check_optional_shape(const oa_tensor *tensor, const char *name, oa_dtype dtype,
-                                      int rank, const oa_axis *axes, oa_error *error) {
-    if (!oa_tensor_is_given(tensor)) {
-        return OA_OK;
-    }
-    return oa_tensor_check_shape(tensor, name, dtype, NULL, rank, axes, error);
+static oa_extents extents_of(const oa_structure *structure, const oa_forward_args *args,
+                             const oa_kv_cache *cache) {
+    const int32_t slots = oa_kv_cache_slots(cache);
+    const int32_t most_keys = oa_kv_cache_most_keys(structure, slots);
+    const int32_t tokens = (int32_t)args->q.shape[OA_TOKEN];
+    oa_extents extents = {.batch = oa_kv_cache_batch(cache).size,
+                          .max_q_len = oa_value_or(args->max_q_len, tokens),
+                          .max_kv_len = oa_value_or(args->max_kv_len, most_keys),
+                          .kv_slots = slots};
+    extents.most_rows = extents.max_q_len < tokens ? extents.max_q_len : tokens;
+    extents.most_keys = extents.max_kv_len < most_keys ? extents.max_kv_len : most_keys;
+    return extents;
 }
 
 oa_status oa_forward_check_shapes(const oa_plan *plan, const oa_forward_args *args,
-                                  oa_error *error) {
+                                  oa_extents *extents, oa_error *error) {
     const oa_structure *structure = &plan->problem.structure;
     const oa_axis any = {OA_ANY_SIZE, NULL};
-    const oa_axis batch = {args->q.shape[BATCH], "the batch, q.shape[0],"};
     const oa_axis q_heads = {plan->problem.q_heads, "the plan's q_heads"};
-    const oa_axis kv_heads = {plan->problem.kv_heads, "the plan's kv_heads"};
-    const oa_axis q_len = {args->q.shape[TOKEN], "the number of rows, q.shape[2],"};
-    const oa_axis kv_len = {args->k.shape[TOKEN], "the number of keys, k.shape[2],"};
     const oa_axis qk_dim = {structure->qk_dim, "the plan's qk_dim"};
-    const oa_axis v_dim = {structure->v_dim, "the plan's v_dim"};
-    const oa_axis rows[] = {batch, q_heads, q_len, v_dim};
+    const oa_axis rows[] = {
+        {args->q.shape[OA_BATCH], "the batch, q.shape[0],"},
+        q_heads,
+        {args->q.shape[OA_TOKEN], "the number of rows, q.shape[2],"},
+        {structure->v_dim, "the plan's v_dim"},
+    };
+    const oa_kv_cache cache = OA_KV_CACHE(args, q);
 
     OA_TRY(oa_tensor_check_shape(&args->q, "q", structure->q_dtype, "the plan's dtype is", 4,
                                  (const oa_axis[]){any, q_heads, any, qk_dim}, error));
-    OA_TRY(oa_tensor_check_shape(&args->k, "k", structure->k_dtype, "the plan's k_dtype is", 4,
-                                 (const oa_axis[]){batch, kv_heads, any, qk_dim}, error));
-    OA_TRY(oa_tensor_check_shape(&args->v, "v", structure->v_dtype, "the plan's v_dtype is", 4,
-                                 (const oa_axis[]){batch, kv_heads, kv_len, v_dim}, error));
+    OA_TRY(oa_kv_cache_check(&plan->problem, &cache, error));
     OA_TRY(oa_tensor_check_shape(&args->out, "out", structure->out_dtype, "the plan's out_dtype is",
                                  4, rows, error));
-    OA_TRY(check_optional_shape(&args->lse, "lse", OA_F32, 3, rows, error));
-    OA_TRY(check_optional_shape(&args->row_max, "row_max", OA_F32, 3, rows, error));
-    OA_TRY(check_optional_shape(&args->kv_lens, "kv_lens", OA_I32, 1, &batch, error));
-    OA_TRY(check_optional_shape(&args->q_offsets, "q_offsets", OA_I32, 1, &batch, error));
-    OA_TRY(check_optional_shape(&args->kv_offsets, "kv_offsets", OA_I32, 1, &batch, error));
-    OA_TRY(check_length(&args->q, "q", error));
-    OA_TRY(check_length(&args->k, "k", error));
-    return check_item_count(plan, &args->q, error);
+    const oa_axis batch = oa_kv_cache_batch(&cache);
+    OA_TRY(oa_tensor_check_optional(&args->lse, "lse", OA_F32, 3, rows, error));
+    OA_TRY(oa_tensor_check_optional(&args->row_max, "row_max", OA_F32, 3, rows, error));
+    OA_TRY(oa_tensor_check_optional(&args->q_offsets, "q_offsets", OA_I32, 1, &batch, error));
+    OA_TRY(oa_tensor_check_optional(&args->kv_offsets, "kv_offsets", OA_I32, 1, &batch, error));
+    OA_TRY(check_sizing(plan, args, error));
+    *extents = extents_of(structure, args, &cache);
+    return OA_OK;
 }
 
 /* ---- Parameters ---- */
-
-/* `field` is the plan's name for the argument `name`. */
-static oa_status check_feature(bool given, bool planned, const char *name, const char *field,
-                               oa_error *error) {
-    if (given && !planned) {
-        return OA_INVALID(error, "%s is given, but the plan has none: set the plan's %s", name,
-                          field);
-    }
-    if (planned && !given) {
-        return OA_INVALID(error, "%s is missing, but the plan's %s is set", name, field);
-    }
-    return OA_OK;
-}
 
 static oa_status check_window_side(oa_optional_i32 side, const char *name, bool planned,
                                    oa_error *error) {
@@ -120,6 +117,8 @@ static oa_status check_marked_as_given(const oa_forward_args *args, oa_error *er
         {"kv_len", args->kv_len.value != 0, args->kv_len.given},
         {"q_offset", args->q_offset.value != 0, args->q_offset.given},
         {"kv_offset", args->kv_offset.value != 0, args->kv_offset.given},
+        {"max_q_len", args->max_q_len.value != 0, args->max_q_len.given},
+        {"max_kv_len", args->max_kv_len.value != 0, args->max_kv_len.given},
     };
     for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
         if (fields[i].has_value && !fields[i].given) {
@@ -131,42 +130,38 @@ static oa_status check_marked_as_given(const oa_forward_args *args, oa_error *er
 }
 
 static oa_status check_parameters(const oa_problem *problem, const oa_forward_args *args,
-                                  oa_error *error) {
+                                  const oa_extents *extents, oa_error *error) {
     OA_TRY(check_marked_as_given(args, error));
     if (!isfinite(args->scale.value)) {
         return OA_INVALID(error, "scale is %g; it must be finite", (double)args->scale.value);
     }
-    OA_TRY(check_feature(args->softcap.given, problem->structure.softcap, "softcap", "softcap",
-                         error));
+    OA_TRY(oa_check_feature(args->softcap.given, problem->structure.softcap, "softcap", "softcap",
+                            error));
     if (args->softcap.given && !(isfinite(args->softcap.value) && args->softcap.value > 0)) {
         return OA_INVALID(error, "softcap is %g; it must be positive and finite",
                           (double)args->softcap.value);
     }
     OA_TRY(check_window_side(args->window_left, "window_left", problem->window, error));
     OA_TRY(check_window_side(args->window_right, "window_right", problem->window, error));
-    if (args->kv_len.value < 0 || args->kv_len.value > args->k.shape[TOKEN]) {
-        return OA_INVALID(error, "kv_len is %d; it must be 0 to the capacity, k.shape[2], %" PRId64,
-                          args->kv_len.value, args->k.shape[TOKEN]);
-    }
-    OA_TRY(check_one_form(args->kv_len, &args->kv_lens, "kv_len", error));
+    OA_TRY(oa_kv_cache_check_length(&OA_KV_CACHE(args, q), args->kv_len, extents->most_keys,
+                                    problem->structure.ring, error));
     OA_TRY(check_one_form(args->q_offset, &args->q_offsets, "q_offset", error));
     return check_one_form(args->kv_offset, &args->kv_offsets, "kv_offset", error);
 }
 
-static oa_status check_bias(const oa_structure *structure, const oa_forward_args *args,
-                            oa_error *error) {
-    const oa_tensor *bias = &args->bias;
+static oa_status check_bias(const oa_problem *problem, const oa_tensor *bias,
+                            const oa_extents *extents, oa_error *error) {
     oa_axis axes[] = {
-        {args->q.shape[BATCH], "it must be 1 or the batch, which"},
-        {args->q.shape[HEAD], "it must be 1 or q_heads, which"},
-        {args->q.shape[TOKEN], "it must be 1 or the number of rows, which"},
-        {args->k.shape[TOKEN], "it must be 1 or the number of keys, which"},
+        {extents->batch, "it must be 1 or the batch, which"},
+        {problem->q_heads, "it must be 1 or q_heads, which"},
+        {extents->max_q_len, "it must be 1 or the number of rows, which"},
+        {extents->max_kv_len, "it must be 1 or the number of keys, which"},
     };
     for (int axis = 0; axis < 4; axis++) {
         axes[axis].size = bias->shape[axis] == 1 ? 1 : axes[axis].size;
     }
-    return oa_tensor_check_shape(bias, "bias", structure->bias_dtype, "the plan's bias_dtype is", 4,
-                                 axes, error);
+    return oa_tensor_check_shape(bias, "bias", problem->structure.bias_dtype,
+                                 "the plan's bias_dtype is", 4, axes, error);
 }
 
 static oa_status check_dropout(const oa_forward_args *args, oa_error *error) {
@@ -184,55 +179,52 @@ static oa_status check_dropout(const oa_forward_args *args, oa_error *error) {
     }
     const oa_axis one = {1, "the number of seeds"};
     const oa_dtype dtype = args->device_seed.dtype == OA_I64 ? OA_I64 : OA_U64;
-    return check_optional_shape(&args->device_seed, "device_seed", dtype, 1, &one, error);
+    return oa_tensor_check_optional(&args->device_seed, "device_seed", dtype, 1, &one, error);
 }
 
 static oa_status check_modifiers(const oa_problem *problem, const oa_forward_args *args,
-                                 oa_error *error) {
+                                 const oa_extents *extents, oa_error *error) {
     const oa_structure *structure = &problem->structure;
     const bool has_bias = oa_tensor_is_given(&args->bias);
-    OA_TRY(check_feature(oa_tensor_is_given(&args->alibi_slopes), structure->alibi, "alibi_slopes",
-                         "alibi", error));
-    OA_TRY(check_feature(has_bias, structure->bias_dtype != OA_DTYPE_NONE, "bias", "bias_dtype",
-                         error));
-    OA_TRY(
-        check_feature(oa_tensor_is_given(&args->sinks), structure->sinks, "sinks", "sinks", error));
-    OA_TRY(check_feature(args->dropout.given, structure->dropout, "dropout", "dropout", error));
+    OA_TRY(oa_check_feature(oa_tensor_is_given(&args->alibi_slopes), structure->alibi,
+                            "alibi_slopes", "alibi", error));
+    OA_TRY(oa_check_feature(has_bias, structure->bias_dtype != OA_DTYPE_NONE, "bias", "bias_dtype",
+                            error));
+    OA_TRY(oa_check_feature(oa_tensor_is_given(&args->sinks), structure->sinks, "sinks", "sinks",
+                            error));
+    OA_TRY(oa_check_feature(args->dropout.given, structure->dropout, "dropout", "dropout", error));
     const oa_axis heads = {problem->q_heads, "the plan's q_heads"};
-    OA_TRY(check_optional_shape(&args->alibi_slopes, "alibi_slopes", OA_F32, 1, &heads, error));
-    OA_TRY(check_optional_shape(&args->sinks, "sinks", OA_F32, 1, &heads, error));
+    OA_TRY(oa_tensor_check_optional(&args->alibi_slopes, "alibi_slopes", OA_F32, 1, &heads, error));
+    OA_TRY(oa_tensor_check_optional(&args->sinks, "sinks", OA_F32, 1, &heads, error));
     if (has_bias) {
-        OA_TRY(check_bias(structure, args, error));
+        OA_TRY(check_bias(problem, &args->bias, extents, error));
     }
     return check_dropout(args, error);
 }
 
-static oa_status check_mask_lengths(const oa_structure *structure, const oa_forward_args *args,
-                                    oa_error *error) {
-    const oa_mask_view *mask = args->mask;
+static oa_status check_mask_lengths(const oa_structure *structure, const oa_mask_view *mask,
+                                    const oa_extents *extents, oa_error *error) {
     if (structure->mask_by_position) {
         OA_TRY(oa_mask_check_field("mask.q_len", mask->q_len, 0, OA_MAX_LENGTH, error));
         return oa_mask_check_field("mask.kv_len", mask->kv_len, 0, OA_MAX_LENGTH, error);
     }
-    if (mask->q_len != args->q.shape[TOKEN] || mask->kv_len != args->k.shape[TOKEN]) {
+    if (mask->q_len != extents->max_q_len || mask->kv_len != extents->max_kv_len) {
         return OA_INVALID(error,
                           "the mask is for q_len %" PRId64 " and kv_len %" PRId64
-                          ", but q has %" PRId64 " rows and k has %" PRId64
-                          " keys; to index it by q_pos and kv_pos, set the plan's mask_by_position",
-                          mask->q_len, mask->kv_len, args->q.shape[TOKEN], args->k.shape[TOKEN]);
+                          ", but q has %d rows and k has %d keys (max_q_len and max_kv_len); to "
+                          "index it by q_pos and kv_pos, set the plan's mask_by_position",
+                          mask->q_len, mask->kv_len, extents->max_q_len, extents->max_kv_len);
     }
     return OA_OK;
 }
 
-static oa_status check_mask(const oa_problem *problem, const oa_forward_args *args,
-                            oa_error *error) {
-    const oa_mask_view *mask = args->mask;
+static oa_status check_mask(const oa_problem *problem, const oa_mask_view *mask,
+                            const oa_extents *extents, oa_error *error) {
     const oa_structure *structure = &problem->structure;
-    const int64_t *q_shape = args->q.shape;
-    OA_TRY(check_mask_lengths(structure, args, error));
-    if (mask->batch != 1 && mask->batch != q_shape[BATCH]) {
+    OA_TRY(check_mask_lengths(structure, mask, extents, error));
+    if (mask->batch != 1 && mask->batch != extents->batch) {
         return OA_INVALID(error, "mask.batch is %" PRId64 "; it must be 1 or the batch, %" PRId64,
-                          mask->batch, q_shape[BATCH]);
+                          mask->batch, extents->batch);
     }
     if (mask->heads != 1 && mask->heads != problem->kv_heads && mask->heads != problem->q_heads) {
         return OA_INVALID(error,
@@ -263,133 +255,54 @@ static oa_status check_mask(const oa_problem *problem, const oa_forward_args *ar
 
 /* ---- Memory ---- */
 
-typedef enum role { HEAD_ROWS = 1, WRITTEN = 2, ALIGNED_RANGE = 4 } role;
-
-typedef struct operand {
-    const char *name;
-    oa_tensor tensor;
-    unsigned roles;
-} operand;
-
-static oa_tensor as_bytes(uint64_t address, uint64_t bytes) {
-    const int64_t count = bytes < INT64_MAX ? (int64_t)bytes : INT64_MAX;
-    return oa_tensor_1d((oa_range){address, bytes}, OA_U8, count);
-}
-
-static oa_status check_head_rows(const oa_tensor *tensor, const char *name, int32_t alignment,
-                                 oa_error *error) {
-    const int64_t element = (int64_t)oa_dtype_bytes(tensor->dtype, 1);
-    if (tensor->shape[DIM] > 1 && tensor->strides[DIM] != element) {
-        return OA_INVALID(error,
-                          "%s.strides[3] is %" PRId64
-                          ", but the last axis must be contiguous: %" PRId64 " bytes",
-                          name, tensor->strides[DIM], element);
-    }
-    if (tensor->address % (uint64_t)alignment != 0) {
-        return OA_INVALID(error,
-                          "%s.address 0x%" PRIx64
-                          " is not a multiple of the plan's alignment, %d: lower that",
-                          name, tensor->address, alignment);
-    }
-    for (int axis = BATCH; axis < DIM; axis++) {
-        if (oa_tensor_stride(tensor, axis) % alignment != 0) {
-            return OA_INVALID(error,
-                              "%s.strides[%d] is %" PRId64
-                              ", which is not a multiple of the plan's alignment, %d: lower that",
-                              name, axis, tensor->strides[axis], alignment);
-        }
-    }
-    return OA_OK;
-}
-
-static oa_status check_operand(const operand *one, int32_t alignment, oa_error *error) {
-    OA_TRY(oa_tensor_check_memory(&one->tensor, one->name, error));
-    if ((one->roles & ALIGNED_RANGE) && one->tensor.address % 16 != 0) {
-        return OA_INVALID(error, "%s.address 0x%" PRIx64 " is not aligned to 16 bytes", one->name,
-                          one->tensor.address);
-    }
-    if (one->roles & HEAD_ROWS) {
-        return check_head_rows(&one->tensor, one->name, alignment, error);
-    }
-    return OA_OK;
-}
-
-static oa_status check_disjoint(const operand *written, const operand *other, oa_error *error) {
-    const bool same = written == other;
-    const oa_overlap overlap = same ? oa_overlap_within(&written->tensor)
-                                    : oa_overlap_between(&written->tensor, &other->tensor);
-    if (overlap == OA_DISJOINT) {
-        return OA_OK;
-    }
-    return OA_INVALID(error, "%s is written, and with its address and strides it %s %s",
-                      written->name, overlap == OA_OVERLAPPING ? "overlaps" : "may overlap",
-                      same ? "itself" : other->name);
-}
-
-static oa_status check_apart_from_inputs(const operand *written, const oa_score_values *values,
-                                         oa_error *error) {
-    for (uint32_t slot = 0; slot < values->count; slot++) {
-        const operand input = {values->of_slot[slot]->name, values->of_slot[slot]->tensor, 0};
-        if (!oa_tensor_is_empty(&input.tensor)) {
-            OA_TRY(check_disjoint(written, &input, error));
-        }
-    }
-    return OA_OK;
-}
-
 static oa_status check_memory(const oa_plan *plan, const oa_forward_args *args,
                               const oa_score_values *values, oa_error *error) {
     const oa_mask_view mask = args->mask != NULL ? *args->mask : (oa_mask_view){0};
-    const operand all[] = {
-        {"q", args->q, HEAD_ROWS},
-        {"k", args->k, HEAD_ROWS},
-        {"v", args->v, HEAD_ROWS},
-        {"out", args->out, HEAD_ROWS | WRITTEN},
-        {"lse", args->lse, WRITTEN},
-        {"row_max", args->row_max, WRITTEN},
+    oa_operand all[] = {
+        {"q", args->q, OA_HEAD_ROWS},
+        {"k", args->k, OA_HEAD_ROWS},
+        {"v", args->v, OA_HEAD_ROWS},
+        {"out", args->out, OA_HEAD_ROWS | OA_WRITTEN},
+        {"lse", args->lse, OA_WRITTEN},
+        {"row_max", args->row_max, OA_WRITTEN},
         {"kv_lens", args->kv_lens, 0},
         {"q_offsets", args->q_offsets, 0},
         {"kv_offsets", args->kv_offsets, 0},
+        {"q_starts", args->q_starts, 0},
+        {"kv_starts", args->kv_starts, 0},
+        {"page_table", args->page_table, OA_CONTIGUOUS},
+        {"k_scale", args->k_scale, 0},
+        {"v_scale", args->v_scale, 0},
         {"alibi_slopes", args->alibi_slopes, 0},
         {"bias", args->bias, 0},
         {"sinks", args->sinks, 0},
         {"device_seed", args->device_seed, 0},
-        {"mask.rows", as_bytes(mask.rows.address, mask.rows.bytes), ALIGNED_RANGE},
-        {"mask.full_runs", as_bytes(mask.full_runs.address, mask.full_runs.bytes), ALIGNED_RANGE},
-        {"mask.partial_blocks", as_bytes(mask.partial_blocks.address, mask.partial_blocks.bytes),
-         ALIGNED_RANGE},
-        {"mask.tiles", as_bytes(mask.tiles.address, mask.tiles.bytes), ALIGNED_RANGE},
-        {"workspace", as_bytes(args->workspace.address, args->workspace.bytes),
-         ALIGNED_RANGE | WRITTEN},
+        oa_range_operand("mask.rows", mask.rows.address, mask.rows.bytes, 0),
+        oa_range_operand("mask.full_runs", mask.full_runs.address, mask.full_runs.bytes, 0),
+        oa_range_operand("mask.partial_blocks", mask.partial_blocks.address,
+                         mask.partial_blocks.bytes, 0),
+        oa_range_operand("mask.tiles", mask.tiles.address, mask.tiles.bytes, 0),
+        oa_range_operand("workspace", args->workspace.address, args->workspace.bytes, OA_WRITTEN),
     };
-    const operand *used[sizeof all / sizeof *all];
-    size_t count = 0;
-    for (size_t i = 0; i < sizeof all / sizeof *all; i++) {
-        if (!oa_tensor_is_empty(&all[i].tensor)) {
-            OA_TRY(check_operand(&all[i], plan->problem.structure.alignment, error));
-            used[count++] = &all[i];
-        }
-    }
-    for (size_t i = 0; i < count; i++) {
-        for (size_t other = 0; other < count && (used[i]->roles & WRITTEN); other++) {
-            OA_TRY(check_disjoint(used[i], used[other], error));
-        }
-        if (used[i]->roles & WRITTEN) {
-            OA_TRY(check_apart_from_inputs(used[i], values, error));
-        }
+    size_t count = sizeof all / sizeof *all;
+    OA_TRY(oa_operands_check(all, &count, plan->problem.structure.alignment, error));
+    for (uint32_t slot = 0; slot < values->count; slot++) {
+        const oa_operand input = {values->of_slot[slot]->name, values->of_slot[slot]->tensor, 0};
+        OA_TRY(oa_operands_check_apart(all, count, &input, error));
     }
     return OA_OK;
 }
 
 oa_status oa_forward_check_contents(const oa_plan *plan, const oa_forward_args *args,
-                                    const oa_score_values *values, oa_error *error) {
+                                    const oa_extents *extents, const oa_score_values *values,
+                                    oa_error *error) {
     const oa_problem *problem = &plan->problem;
-    OA_TRY(check_parameters(problem, args, error));
-    OA_TRY(check_modifiers(problem, args, error));
-    OA_TRY(check_feature(args->mask != NULL, problem->structure.mask_block_q != 0, "mask", "mask",
-                         error));
+    OA_TRY(check_parameters(problem, args, extents, error));
+    OA_TRY(check_modifiers(problem, args, extents, error));
+    OA_TRY(oa_check_feature(args->mask != NULL, problem->structure.mask_block_q != 0, "mask",
+                            "mask", error));
     if (args->mask != NULL) {
-        OA_TRY(check_mask(problem, args, error));
+        OA_TRY(check_mask(problem, args->mask, extents, error));
     }
     return check_memory(plan, args, values, error);
 }

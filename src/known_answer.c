@@ -114,7 +114,8 @@ oa_status oa_known_answer_check(oa_device *device, const oa_program *program, oa
     const oa_plan plan = {
         .device = device,
         .problem = oa_known_answer_problem(program->structure.compute_dtype),
-        .program = program,
+        .passes = OA_PASS_PREFILL,
+        .prefill = {.program = program},
     };
     tensors *host = malloc(sizeof *host);
     if (host == NULL) {

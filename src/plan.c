@@ -1,74 +1,69 @@
-/* Chooses the kernel for a plan. */
+/* Compiles the passes of a plan. */
 #include "plan.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#include "choice.h"
 #include "descriptor.h"
 #include "error.h"
 #include "problem.h"
 #include "program.h"
-#include "settings.h"
 
-static oa_status try_kernel(oa_plan *plan, oa_score *score, const oa_kernel *kernel,
-                            const char *settings, oa_error *error) {
-    oa_device *device = plan->device;
-    oa_program wanted = {.kernel = kernel, .structure = plan->problem.structure, .score = score};
-    OA_TRY(oa_settings_parse(kernel, settings, &wanted.settings, error));
-    if (kernel->available != NULL) {
-        OA_TRY(kernel->available(device, error));
+enum { KNOWN_PASSES = OA_PASS_FORWARD | OA_PASS_KV_APPEND | OA_PASS_MERGE };
+
+static oa_status resolve_passes(const oa_plan_desc *desc, uint32_t *passes, oa_error *error) {
+    if ((desc->passes & ~(uint32_t)KNOWN_PASSES) != 0) {
+        return OA_INVALID(error, "passes is 0x%x, which is not made of oa_pass values",
+                          desc->passes);
     }
-    if (kernel->prepare != NULL) {
-        OA_TRY(kernel->prepare(device, &wanted.structure, error));
+    if (desc->kernel_settings != NULL && desc->kernel == NULL) {
+        return OA_INVALID(error, "kernel_settings is given, but kernel is not");
     }
-    OA_TRY(kernel->configure(device, &plan->problem, &wanted.settings, error));
-    oa_settings_format(kernel, &wanted.settings, plan->settings_text, sizeof plan->settings_text);
-    return oa_program_find_or_compile(device, &wanted, &plan->program, error);
+    const bool is_decode = desc->kernel != NULL && strcmp(desc->kernel, OA_DECODE_KERNEL) == 0;
+    const uint32_t own_pass = is_decode ? OA_PASS_DECODE : OA_PASS_PREFILL;
+    *passes = desc->passes != 0 ? desc->passes : desc->kernel != NULL ? own_pass : OA_PASS_FORWARD;
+    const uint32_t forward = *passes & OA_PASS_FORWARD;
+    if (forward == 0 && desc->kernel != NULL) {
+        return OA_INVALID(error, "kernel is given, but passes has no forward pass");
+    }
+    if (is_decode && forward != OA_PASS_DECODE) {
+        return OA_INVALID(error, "kernel is \"decode\", but passes has OA_PASS_PREFILL");
+    }
+    if (desc->kernel_settings != NULL && forward == OA_PASS_FORWARD) {
+        return OA_INVALID(error, "kernel_settings is for one pass, but passes has both");
+    }
+    return OA_OK;
 }
 
-static oa_status choose_named(oa_plan *plan, oa_score *score, const oa_plan_desc *desc,
-                              oa_error *error) {
-    const oa_backend_table *backend = plan->device->backend;
-    char known[256] = "";
-    for (const oa_kernel *const *kernel = backend->kernels; *kernel != NULL; kernel++) {
-        if (strcmp((*kernel)->name, desc->kernel) == 0) {
-            oa_error reason = {0};
-            const oa_status status =
-                try_kernel(plan, score, *kernel, desc->kernel_settings, &reason);
-            if (status != OA_OK) {
-                return OA_FAIL(error, status, "kernel %s cannot run this plan: %s", desc->kernel,
-                               reason.message);
-            }
-            return OA_OK;
+static oa_status compile_utilities(oa_plan *plan, oa_error *error) {
+    const bool decodes = plan->decode.program != NULL;
+    const bool needed[OA_UTILITY_COUNT] = {
+        [OA_SCHEDULE] =
+            decodes || (plan->prefill.program != NULL && plan->problem.structure.packed),
+        [OA_MERGE_SPLITS] = decodes,
+        [OA_KV_APPEND] = (plan->passes & OA_PASS_KV_APPEND) != 0,
+        [OA_MERGE] = (plan->passes & OA_PASS_MERGE) != 0,
+    };
+    for (int32_t utility = 0; utility < OA_UTILITY_COUNT; utility++) {
+        if (needed[utility]) {
+            const oa_settings settings = {{[OA_UTILITY] = utility}};
+            OA_TRY(oa_program_of_utility(plan->device, settings, &plan->utilities[utility], error));
         }
-        oa_append(known, sizeof known, "%s%s", known[0] == '\0' ? "" : ", ", (*kernel)->name);
-        oa_append(plan->passed_over, sizeof plan->passed_over, "%s: the plan's kernel is %s\n",
-                  (*kernel)->name, desc->kernel);
     }
-    return OA_UNSUPPORTED(error, "kernel is \"%s\", but the %s kernels are: %s", desc->kernel,
-                          oa_backend_name(backend->id), known);
+    return OA_OK;
 }
 
-static oa_status choose_fastest(oa_plan *plan, oa_score *score, oa_error *error) {
-    oa_status status = OA_ERROR_UNSUPPORTED;
-    for (const oa_kernel *const *kernel = plan->device->backend->kernels; *kernel != NULL;
-         kernel++) {
-        oa_error reason = {0};
-        status = try_kernel(plan, score, *kernel, NULL, &reason);
-        if (status == OA_OK) {
-            return OA_OK;
-        }
-        if (status != OA_ERROR_UNSUPPORTED && status != OA_ERROR_COMPILE) {
-            return OA_FAIL(error, status, "kernel %s: %s", (*kernel)->name, reason.message);
-        }
-        if (status == OA_ERROR_COMPILE) {
-            oa_log(plan->device, OA_LOG_WARNING, "kernel %s failed to compile: %s", (*kernel)->name,
-                   reason.message);
-        }
-        oa_append(plan->passed_over, sizeof plan->passed_over, "%s: %.*s\n", (*kernel)->name,
-                  (int)strcspn(reason.message, "\n"), reason.message);
+static oa_status compile_passes(oa_plan *plan, const oa_plan_desc *desc, oa_error *error) {
+    const bool decodes =
+        (plan->passes & OA_PASS_DECODE) != 0 && oa_backend_decodes(plan->device->backend);
+    if ((plan->passes & (decodes ? OA_PASS_PREFILL : OA_PASS_FORWARD)) != 0) {
+        OA_TRY(oa_choose_kernel(plan, desc, false, error));
     }
-    return OA_FAIL(error, status, "no kernel can run this plan:\n%s", plan->passed_over);
+    if (decodes) {
+        OA_TRY(oa_choose_kernel(plan, desc, true, error));
+    }
+    return compile_utilities(plan, error);
 }
 
 oa_status oa_plan_create(oa_device *device, const oa_plan_desc *desc, oa_plan **plan,
@@ -78,29 +73,25 @@ oa_status oa_plan_create(oa_device *device, const oa_plan_desc *desc, oa_plan **
     OA_REQUIRE(device);
     oa_plan_desc own;
     OA_TRY(oa_descriptor_read(&own, sizeof own, desc, "desc", error));
-    if (own.kernel_settings != NULL && own.kernel == NULL) {
-        return OA_INVALID(error, "kernel_settings is given, but kernel is not");
-    }
-    oa_plan chosen = {.device = device};
-    OA_TRY(oa_problem_from_desc(&own, &chosen.problem, error));
-    oa_score *score = NULL;
-    OA_TRY(oa_score_from_desc(&own, &score, &chosen.score_names, error));
-
-    oa_mutex_lock(&device->compile_lock);
-    const oa_status status = own.kernel != NULL ? choose_named(&chosen, score, &own, error)
-                                                : choose_fastest(&chosen, score, error);
-    oa_mutex_unlock(&device->compile_lock);
-    if (status != OA_OK || chosen.program->score != score) { /* a new program has taken it */
-        oa_score_destroy(score);
-    }
-    OA_TRY(status);
+    oa_plan made = {.device = device};
+    OA_TRY(resolve_passes(&own, &made.passes, error));
+    OA_TRY(oa_problem_from_desc(&own, &made.problem, error));
+    OA_TRY(compile_passes(&made, &own, error));
 
     *plan = malloc(sizeof **plan);
     if (*plan == NULL) {
         return OA_NO_MEMORY(error, "a plan");
     }
-    **plan = chosen;
+    **plan = made;
     return OA_OK;
 }
 
 void oa_plan_destroy(oa_plan *plan) { free(plan); }
+
+oa_status oa_plan_require(const oa_plan *plan, uint32_t passes, const char *name, oa_error *error) {
+    OA_REQUIRE(plan);
+    if ((plan->passes & passes) == 0) {
+        return OA_INVALID(error, "the plan was not made for this call: add %s to its passes", name);
+    }
+    return OA_OK;
+}

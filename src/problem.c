@@ -3,15 +3,37 @@
 #include <inttypes.h>
 
 #include "error.h"
+#include "quantise.h"
+#include "tensor.h"
 
 enum { DEFAULT_MASK_BLOCK = 128, DEFAULT_ALIGNMENT = 16 };
 
 static oa_status resolve_dtype(oa_dtype given, oa_dtype fallback, const char *name,
                                oa_dtype *resolved, oa_error *error) {
     *resolved = given != OA_DTYPE_NONE ? given : fallback;
-    if (*resolved != OA_F32 && *resolved != OA_F16 && *resolved != OA_BF16) {
+    if (!oa_dtype_is_computable(*resolved)) {
         return OA_INVALID(error, "%s is %s; it must be f32, f16 or bf16", name,
                           oa_dtype_name(*resolved));
+    }
+    return OA_OK;
+}
+
+static oa_status resolve_cache_dtype(oa_dtype given, oa_dtype fallback, const char *name,
+                                     oa_dtype *resolved, oa_error *error) {
+    *resolved = given != OA_DTYPE_NONE ? given : fallback;
+    if (!oa_dtype_is_computable(*resolved) && !oa_dtype_has_blocks(*resolved) &&
+        *resolved != OA_F8_E4M3) {
+        return OA_INVALID(error, "%s is %s; it must be f32, f16, bf16, f8_e4m3, q8_0 or q4_0", name,
+                          oa_dtype_name(*resolved));
+    }
+    return OA_OK;
+}
+
+static oa_status check_whole_blocks(oa_dtype dtype, int32_t dim, const char *name,
+                                    oa_error *error) {
+    if (oa_dtype_has_blocks(dtype) && dim % OA_BLOCK_ELEMENTS != 0) {
+        return OA_INVALID(error, "%s is %d; with %s it must be a multiple of 32", name, dim,
+                          oa_dtype_name(dtype));
     }
     return OA_OK;
 }
@@ -38,8 +60,8 @@ static oa_status resolve_power_of_two(int32_t given, int32_t fallback, int32_t l
 
 static oa_status resolve_dtypes(const oa_plan_desc *desc, oa_structure *to, oa_error *error) {
     OA_TRY(resolve_dtype(desc->dtype, OA_DTYPE_NONE, "dtype", &to->q_dtype, error));
-    OA_TRY(resolve_dtype(desc->k_dtype, desc->dtype, "k_dtype", &to->k_dtype, error));
-    OA_TRY(resolve_dtype(desc->v_dtype, desc->dtype, "v_dtype", &to->v_dtype, error));
+    OA_TRY(resolve_cache_dtype(desc->k_dtype, desc->dtype, "k_dtype", &to->k_dtype, error));
+    OA_TRY(resolve_cache_dtype(desc->v_dtype, desc->dtype, "v_dtype", &to->v_dtype, error));
     OA_TRY(resolve_dtype(desc->out_dtype, desc->dtype, "out_dtype", &to->out_dtype, error));
     if (desc->bias_dtype != OA_DTYPE_NONE) {
         OA_TRY(
@@ -58,8 +80,10 @@ static oa_status resolve_heads(const oa_plan_desc *desc, oa_problem *to, oa_erro
                           to->q_heads, to->kv_heads);
     }
     OA_TRY(resolve_count(desc->qk_dim, 0, OA_MAX_HEAD_DIM, "qk_dim", &structure->qk_dim, error));
-    return resolve_count(desc->v_dim, desc->qk_dim, OA_MAX_HEAD_DIM, "v_dim", &structure->v_dim,
-                         error);
+    OA_TRY(resolve_count(desc->v_dim, desc->qk_dim, OA_MAX_HEAD_DIM, "v_dim", &structure->v_dim,
+                         error));
+    OA_TRY(check_whole_blocks(structure->k_dtype, structure->qk_dim, "qk_dim", error));
+    return check_whole_blocks(structure->v_dtype, structure->v_dim, "v_dim", error);
 }
 
 static oa_status resolve_mask_block(const oa_plan_desc *desc, oa_structure *to, oa_error *error) {
@@ -92,9 +116,12 @@ oa_status oa_problem_from_desc(const oa_plan_desc *desc, oa_problem *problem, oa
                       .alibi = desc->alibi,
                       .sinks = desc->sinks,
                       .dropout = desc->dropout,
-                      .score = desc->score != NULL},
+                      .score = desc->score != NULL,
+                      .packed = desc->packed,
+                      .ring = desc->ring},
         .causal = desc->causal,
         .window = desc->window,
+        .batch_invariant = desc->batch_invariant,
         .typical_batch = desc->typical_batch,
         .typical_q_len = desc->typical_q_len,
         .typical_kv_len = desc->typical_kv_len,
@@ -104,6 +131,15 @@ oa_status oa_problem_from_desc(const oa_plan_desc *desc, oa_problem *problem, oa
     OA_TRY(resolve_mask_block(desc, &problem->structure, error));
     OA_TRY(resolve_power_of_two(desc->alignment, DEFAULT_ALIGNMENT, 1, DEFAULT_ALIGNMENT,
                                 "alignment", &problem->structure.alignment, error));
+    if (desc->page_size != 0) {
+        OA_TRY(resolve_power_of_two(desc->page_size, 0, 1, OA_MAX_LENGTH, "page_size",
+                                    &problem->structure.page_size, error));
+    }
+    if (desc->batch_invariant && desc->dropout) {
+        return OA_INVALID(error,
+                          "batch_invariant and dropout are both set, but dropout's pattern "
+                          "depends on a sequence's place in the batch");
+    }
     OA_TRY(check_hint(desc->typical_batch, "typical_batch", error));
     OA_TRY(check_hint(desc->typical_q_len, "typical_q_len", error));
     return check_hint(desc->typical_kv_len, "typical_kv_len", error);

@@ -34,3 +34,12 @@ oa_status oa_program_find_or_compile(oa_device *device, const oa_program *wanted
     *found = program;
     return OA_OK;
 }
+
+oa_status oa_program_of_utility(oa_device *device, oa_settings settings, const oa_program **found,
+                                oa_error *error) {
+    const oa_program wanted = {.kernel = device->backend->utility, .settings = settings};
+    oa_mutex_lock(&device->compile_lock);
+    const oa_status status = oa_program_find_or_compile(device, &wanted, found, error);
+    oa_mutex_unlock(&device->compile_lock);
+    return status;
+}

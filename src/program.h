@@ -8,4 +8,8 @@
 oa_status oa_program_find_or_compile(oa_device *device, const oa_program *wanted,
                                      const oa_program **found, oa_error *error);
 
+/* The same for the utility that `settings` pick. Takes the lock itself. */
+oa_status oa_program_of_utility(oa_device *device, oa_settings settings, const oa_program **found,
+                                oa_error *error);
+
 #endif

@@ -20,13 +20,36 @@ struct oa_recording {
     kept_workspace *workspace;
 };
 
-static void bind_workspace(const oa_device *device, oa_call *call, oa_workspace workspace) {
+void oa_call_start(oa_call *call, uint64_t workspace_bytes) {
+    call->count = 0;
+    call->workspace_bytes = workspace_bytes;
+    call->in_workspace_count = 0;
+}
+
+oa_dispatch *oa_call_add(oa_call *call, const oa_program *program, uint32_t groups,
+                         uint32_t utility_bytes) {
+    oa_dispatch *dispatch = &call->dispatches[call->count];
+    memset(dispatch, 0, sizeof *dispatch);
+    dispatch->program = program;
+    dispatch->groups = groups;
+    dispatch->utility_bytes = utility_bytes;
+    dispatch->continues_call = call->count++ != 0;
+    return dispatch;
+}
+
+void oa_call_place(oa_call *call, uint64_t *field, uint64_t offset) {
+    if (offset != OA_NOWHERE) {
+        *field = offset;
+        call->in_workspace[call->in_workspace_count++] = field;
+    }
+}
+
+static void bind_workspace(oa_call *call, oa_workspace workspace) {
     for (size_t i = 0; i < call->count; i++) {
         call->dispatches[i].workspace = workspace;
-        if (call->draws_items) {
-            call->dispatches[i].arguments.item_counter =
-                workspace.address + device->reserved_workspace_bytes;
-        }
+    }
+    for (size_t i = 0; i < call->in_workspace_count; i++) {
+        *call->in_workspace[i] += workspace.address;
     }
 }
 
@@ -38,7 +61,7 @@ static oa_status send_to_queue(oa_device *device, oa_call *call, bool lacks_work
             OA_TRY(
                 oa_buffer_create(device, call->workspace_bytes, &device->queue_workspace, error));
         }
-        bind_workspace(device, call, oa_buffer_workspace(device->queue_workspace));
+        bind_workspace(call, oa_buffer_workspace(device->queue_workspace));
     }
     return device->backend->submit(device, call->dispatches, call->count, NULL, error);
 }
@@ -66,7 +89,7 @@ static oa_status send_to_recording(oa_recording *recording, oa_call *call, bool 
                                    oa_error *error) {
     if (lacks_workspace && call->workspace_bytes != 0) {
         OA_TRY(grow_workspace(recording, call->workspace_bytes, error));
-        bind_workspace(recording->device, call, oa_buffer_workspace(recording->workspace->buffer));
+        bind_workspace(call, oa_buffer_workspace(recording->workspace->buffer));
     }
     if (recording->count + call->count > recording->capacity) {
         const size_t capacity = 2 * (recording->count + call->count);
@@ -106,7 +129,7 @@ static oa_status check_workspace(const oa_workspace *workspace, uint64_t needed,
     if (workspace->bytes < needed) {
         return OA_INVALID(error,
                           "workspace.bytes is %" PRIu64 ", but the call needs %" PRIu64
-                          " (workspace_bytes of oa_forward_query)",
+                          " (workspace_bytes of oa_forward_query, or else OA_MIN_WORKSPACE_BYTES)",
                           workspace->bytes, needed);
     }
     if (needed != 0 && (workspace->address == 0 || workspace->address % 16 != 0)) {
@@ -128,7 +151,7 @@ oa_status oa_target_send(oa_device *device, const oa_target *target, oa_call *ca
     const bool lacks_workspace = workspace->address == 0 && workspace->bytes == 0;
     if (is_native || !lacks_workspace) {
         OA_TRY(check_workspace(workspace, call->workspace_bytes, error));
-        bind_workspace(device, call, *workspace);
+        bind_workspace(call, *workspace);
     }
     if (is_native) {
         return device->backend->record(device, to.handle, call->dispatches, call->count, error);

@@ -3,16 +3,34 @@
 #define OA_TARGET_H
 
 #include "backend.h"
+#include "tensor.h"
 
-enum { OA_MAX_DISPATCHES = 4 };
+enum { OA_MAX_WORKSPACE_FIELDS = 12 };
 
 /* A call as dispatches, before it has a workspace. */
 typedef struct oa_call {
     oa_dispatch dispatches[OA_MAX_DISPATCHES];
     size_t count;
     uint64_t workspace_bytes;
-    bool draws_items; /* from a counter in the workspace */
+    uint64_t *in_workspace[OA_MAX_WORKSPACE_FIELDS]; /* arguments that still hold only an offset */
+    size_t in_workspace_count;
 } oa_call;
+
+void oa_call_start(oa_call *call, uint64_t workspace_bytes);
+
+/* Gives a dispatch whose arguments are all zero. */
+oa_dispatch *oa_call_add(oa_call *call, const oa_program *program, uint32_t groups,
+                         uint32_t utility_bytes);
+
+/* Makes `field`, in one of the call's dispatches, an address in the workspace. An offset of
+ * OA_NOWHERE leaves it 0. */
+#define OA_NOWHERE UINT64_MAX
+void oa_call_place(oa_call *call, uint64_t *field, uint64_t offset);
+
+static inline oa_strided oa_strided_of(const oa_tensor *tensor) {
+    return (oa_strided){tensor->address, oa_tensor_step(tensor, OA_BATCH),
+                        oa_tensor_step(tensor, OA_HEAD), oa_tensor_step(tensor, OA_TOKEN)};
+}
 
 /* `target` may be NULL. `workspace` is the caller's, and all zero if absent. */
 oa_status oa_target_send(oa_device *device, const oa_target *target, oa_call *call,

@@ -70,6 +70,20 @@ oa_status oa_tensor_check_shape(const oa_tensor *tensor, const char *name, oa_dt
     return OA_OK;
 }
 
+oa_status oa_tensor_check_optional(const oa_tensor *tensor, const char *name, oa_dtype dtype,
+                                   int rank, const oa_axis *axes, oa_error *error) {
+    if (!oa_tensor_is_given(tensor)) {
+        return OA_OK;
+    }
+    return oa_tensor_check_shape(tensor, name, dtype, NULL, rank, axes, error);
+}
+
+oa_status oa_tensor_check_floats(const oa_tensor *tensor, const char *name, const oa_axis *axes,
+                                 oa_error *error) {
+    const oa_dtype dtype = oa_dtype_is_computable(tensor->dtype) ? tensor->dtype : OA_BF16;
+    return oa_tensor_check_shape(tensor, name, dtype, "it must be f32, f16 or", 4, axes, error);
+}
+
 bool oa_tensor_is_empty(const oa_tensor *tensor) {
     for (int axis = 0; axis < tensor->rank; axis++) {
         if (tensor->shape[axis] == 0) {

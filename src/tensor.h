@@ -4,6 +4,12 @@
 
 #include "omniattn/omniattn.h"
 
+enum { OA_BATCH, OA_HEAD, OA_TOKEN, OA_DIM };
+
+static inline bool oa_dtype_is_computable(oa_dtype dtype) {
+    return dtype == OA_F32 || dtype == OA_F16 || dtype == OA_BF16;
+}
+
 static inline bool oa_tensor_is_given(const oa_tensor *tensor) {
     return tensor->dtype != OA_DTYPE_NONE || tensor->address != 0 || tensor->rank != 0;
 }
@@ -31,10 +37,23 @@ oa_status oa_tensor_check_shape(const oa_tensor *tensor, const char *name, oa_dt
                                 const char *dtype_source, int rank, const oa_axis *axes,
                                 oa_error *error);
 
+/* The same for a tensor that may be absent. */
+oa_status oa_tensor_check_optional(const oa_tensor *tensor, const char *name, oa_dtype dtype,
+                                   int rank, const oa_axis *axes, oa_error *error);
+
+/* The same for rank 4 and any of f32, f16 and bf16. */
+oa_status oa_tensor_check_floats(const oa_tensor *tensor, const char *name, const oa_axis *axes,
+                                 oa_error *error);
+
 /* After the shape: every element is aligned to its size and lies within the tensor's bytes. */
 oa_status oa_tensor_check_memory(const oa_tensor *tensor, const char *name, oa_error *error);
 
 bool oa_tensor_is_empty(const oa_tensor *tensor);
+
+/* A stride for an argument block: 0 also if the tensor is empty or absent. */
+static inline uint64_t oa_tensor_step(const oa_tensor *tensor, int axis) {
+    return oa_tensor_is_empty(tensor) ? 0 : (uint64_t)oa_tensor_stride(tensor, axis);
+}
 
 /* From the first byte of a tensor to just past its last: 0 if it is empty, and UINT64_MAX if that
  * overflows. */

@@ -91,6 +91,10 @@ static const test_case cases[] = {
     UTILITY("dense-bool", 75, 16, 16, OA_MASK_FROM_DENSE, OA_BOOL),
     UTILITY("kinds", 90, 128, 128, OA_MASK_FROM_KINDS, OA_DTYPE_NONE),
     UTILITY("ranges", 90, 128, 128, OA_MASK_FROM_RANGES, OA_I32),
+    UTILITY("schedule", 90, 0, 0, OA_SCHEDULE),
+    UTILITY("merge-splits", 90, 0, 0, OA_MERGE_SPLITS),
+    UTILITY("kv-append", 75, 0, 0, OA_KV_APPEND),
+    UTILITY("merge", 120, 0, 0, OA_MERGE),
 };
 
 static oa_status choose_program(const test_case *test, oa_program *program, oa_error *error) {

@@ -27,7 +27,7 @@ oa_status create(oa_device *device, const oa_plan_desc *desc, oa_error *error) {
 
 TEST(PlanErrors, Types) {
     EXPECT_BAD_DESC(desc.dtype = OA_DTYPE_NONE, "dtype is none");
-    EXPECT_BAD_DESC(desc.k_dtype = OA_I32, "k_dtype is i32", "f32, f16 or bf16");
+    EXPECT_BAD_DESC(desc.k_dtype = OA_I32, "k_dtype is i32", "bf16, f8_e4m3, q8_0 or q4_0");
     EXPECT_BAD_DESC(desc.v_dtype = OA_BOOL, "v_dtype is bool");
     EXPECT_BAD_DESC(desc.out_dtype = OA_F64, "out_dtype is f64");
     EXPECT_BAD_DESC(desc.compute_dtype = static_cast<oa_dtype>(31), "compute_dtype is unknown");

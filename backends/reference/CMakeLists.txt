@@ -1,7 +1,11 @@
 target_sources(omniattn_objects PRIVATE
   device.c
   forward.c
+  kv_append.c
+  mask_utilities.c
+  merge.c
   modifiers.c
+  rows.c
   score.c
-  utility.c
+  sequences.c
   visibility.c)

@@ -81,13 +81,29 @@ static oa_status download(const oa_buffer *buffer, uint64_t offset, void *to, si
     return OA_OK;
 }
 
+static void run_utility(const oa_dispatch *dispatch) {
+    switch (dispatch->program->settings.value[OA_UTILITY]) {
+        case OA_SCHEDULE:
+            oa_reference_schedule(&dispatch->schedule_arguments);
+            break;
+        case OA_KV_APPEND:
+            oa_reference_kv_append(&dispatch->kv_append_arguments);
+            break;
+        case OA_MERGE:
+            oa_reference_merge(&dispatch->merge_arguments);
+            break;
+        default:
+            oa_reference_make_mask(dispatch);
+    }
+}
+
 static oa_status submit(oa_device *device, const oa_dispatch *dispatches, size_t count,
                         double *seconds, oa_error *error) {
     (void)device;
     const double start = oa_host_seconds();
     for (size_t i = 0; i < count; i++) {
         if (dispatches[i].utility_bytes != 0) {
-            oa_reference_utility(&dispatches[i]);
+            run_utility(&dispatches[i]);
         } else {
             OA_TRY(oa_reference_forward(&dispatches[i], error));
         }

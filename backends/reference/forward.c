@@ -2,17 +2,19 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "error.h"
 #include "floats.h"
 #include "modifiers.h"
+#include "rows.h"
 #include "score.h"
 #include "tensor.h"
 #include "visibility.h"
 
 static const double LOG2_E = 1.4426950408889634;
 
-/* A lane's keys and values in f64, and room for one row of scores. */
+/* A lane's keys and values in f64, from its oldest, and room for one row of scores. */
 typedef struct scratch {
     const oa_score *expression; /* or NULL */
     double *keys;               /* [kv_len][qk_dim] */
@@ -27,35 +29,51 @@ typedef struct row_summary {
     double log_sum;
 } row_summary;
 
-static void load_rounded(double *to, uint64_t address, oa_dtype dtype, int32_t count,
-                         oa_dtype compute_dtype) {
-    const uint64_t step = oa_dtype_bytes(dtype, 1);
-    for (int32_t d = 0; d < count; d++) {
-        const double value = oa_float_load(oa_host_pointer(address + (uint64_t)d * step), dtype);
-        to[d] = dtype == compute_dtype ? value : oa_float_round(value, compute_dtype);
+static int64_t held_keys(const oa_reference_lane *lane) { return lane->kv_len - lane->oldest_key; }
+
+static void round_row(double *row, int32_t count, oa_dtype from, oa_dtype compute_dtype) {
+    for (int32_t d = 0; d < count && from != compute_dtype; d++) {
+        row[d] = oa_float_round(row[d], compute_dtype);
     }
 }
 
-static void store_rounded(uint64_t address, oa_dtype dtype, const double *from, int32_t count) {
-    const uint64_t step = oa_dtype_bytes(dtype, 1);
-    for (int32_t d = 0; d < count; d++) {
-        oa_float_store(oa_host_pointer(address + (uint64_t)d * step), dtype, from[d]);
+#define STRIDED(args, name)                                                           \
+    (oa_strided) {                                                                    \
+        (args)->name##_base, (args)->name##_batch_stride, (args)->name##_head_stride, \
+            (args)->name##_token_stride                                               \
     }
+
+static void load_cached(double *to, oa_reference_place place, oa_strided rows, oa_strided scales,
+                        oa_dtype dtype, int32_t dim, oa_dtype compute_dtype) {
+    if (!place.exists) {
+        memset(to, 0, (size_t)dim * sizeof *to);
+        return;
+    }
+    oa_reference_load_row(to, oa_reference_row(rows, place), dtype, dim);
+    if (scales.base != 0) {
+        const float scale = *(const float *)oa_reference_row(scales, place);
+        for (int32_t d = 0; d < dim; d++) {
+            to[d] = (float)to[d] * scale;
+        }
+    }
+    round_row(to, dim, dtype, compute_dtype);
 }
 
 static void load_keys_and_values(const oa_reference_lane *lane, const scratch *memory) {
     const oa_structure *structure = lane->structure;
     const oa_arguments *args = lane->arguments;
-    const uint64_t head = lane->head / args->heads_per_kv_head;
-    uint64_t k = args->k_base + lane->sequence * args->k_batch_stride + head * args->k_head_stride;
-    uint64_t v = args->v_base + lane->sequence * args->v_batch_stride + head * args->v_head_stride;
-    for (int64_t key = 0; key < lane->kv_len; key++) {
-        load_rounded(memory->keys + key * structure->qk_dim, k, structure->k_dtype,
-                     structure->qk_dim, structure->compute_dtype);
-        load_rounded(memory->values + key * structure->v_dim, v, structure->v_dtype,
-                     structure->v_dim, structure->compute_dtype);
-        k += args->k_token_stride;
-        v += args->v_token_stride;
+    const oa_reference_pages pages = {args->page_table, args->page_table_stride,
+                                      (uint32_t)structure->page_size, args->page_count};
+    for (int64_t held = 0; held < held_keys(lane); held++) {
+        const int64_t slot = (lane->kv_first + lane->oldest_key + held) % args->kv_slots;
+        const oa_reference_place place = oa_reference_find_slot(
+            &pages, lane->sequence, lane->head / args->heads_per_kv_head, (uint64_t)slot);
+        load_cached(memory->keys + held * structure->qk_dim, place, STRIDED(args, k),
+                    STRIDED(args, k_scale), structure->k_dtype, structure->qk_dim,
+                    structure->compute_dtype);
+        load_cached(memory->values + held * structure->v_dim, place, STRIDED(args, v),
+                    STRIDED(args, v_scale), structure->v_dtype, structure->v_dim,
+                    structure->compute_dtype);
     }
 }
 
@@ -80,7 +98,7 @@ static double score_keys(const oa_reference_lane *lane, int64_t row, const doubl
     const int32_t dim = lane->structure->qk_dim;
     const double cap = lane->arguments->softcap;
     double maximum = -INFINITY;
-    for (int64_t key = 0; key < lane->kv_len; key++) {
+    for (int64_t key = 0; key < held_keys(lane); key++) {
         if (!memory->visible[key]) {
             continue;
         }
@@ -88,9 +106,10 @@ static double score_keys(const oa_reference_lane *lane, int64_t row, const doubl
         if (lane->structure->softcap) {
             score = cap * tanh(score / cap);
         }
-        score = oa_reference_modify(lane, row, key, score);
+        score = oa_reference_modify(lane, row, lane->oldest_key + key, score);
         if (memory->expression != NULL && score != -INFINITY) {
-            score = oa_reference_score(memory->expression, lane, row, key, score);
+            score =
+                oa_reference_score(memory->expression, lane, row, lane->oldest_key + key, score);
         }
         memory->visible[key] = score != -INFINITY;
         memory->scores[key] = score;
@@ -107,12 +126,12 @@ static row_summary attend(const oa_reference_lane *lane, int64_t row, const doub
     const double sink = oa_reference_sink(lane);
     const double base = fmax(maximum, sink);
     double sum = sink != -INFINITY ? exp(sink - base) : 0;
-    for (int64_t key = 0; key < lane->kv_len; key++) {
+    for (int64_t key = 0; key < held_keys(lane); key++) {
         if (!memory->visible[key]) {
             continue;
         }
         const double weight = exp(memory->scores[key] - base);
-        const double kept = weight * oa_reference_dropout(lane, row, key);
+        const double kept = weight * oa_reference_dropout(lane, row, lane->oldest_key + key);
         const double *value = memory->values + key * dim;
         sum += weight;
         for (int32_t d = 0; d < dim; d++) {
@@ -131,40 +150,50 @@ static row_summary attend(const oa_reference_lane *lane, int64_t row, const doub
 static void run_row(const oa_reference_lane *lane, uint64_t row, const scratch *memory) {
     const oa_structure *structure = lane->structure;
     const oa_arguments *args = lane->arguments;
-#define ROW_ADDRESS(tensor)                                               \
-    (args->tensor##_base + lane->sequence * args->tensor##_batch_stride + \
-     lane->head * args->tensor##_head_stride + row * args->tensor##_token_stride)
-
+    const oa_reference_place place = {true, lane->sequence, lane->head,
+                                      (uint64_t)lane->q_first + row};
     double query[OA_MAX_HEAD_DIM];
     double out[OA_MAX_HEAD_DIM] = {0};
-    load_rounded(query, ROW_ADDRESS(q), structure->q_dtype, structure->qk_dim,
-                 structure->compute_dtype);
+    oa_reference_load_row(query, oa_reference_row(STRIDED(args, q), place), structure->q_dtype,
+                          structure->qk_dim);
+    round_row(query, structure->qk_dim, structure->q_dtype, structure->compute_dtype);
     oa_reference_mark_visible(lane, (int64_t)row, memory->visible);
     const row_summary summary = attend(lane, (int64_t)row, query, memory, out);
 
-    store_rounded(ROW_ADDRESS(out), structure->out_dtype, out, structure->v_dim);
+    oa_reference_store_row(oa_reference_row(STRIDED(args, out), place), structure->out_dtype, out,
+                           structure->v_dim);
     if (args->lse_base != 0) {
-        oa_float_store(oa_host_pointer(ROW_ADDRESS(lse)), OA_F32, summary.log_sum * LOG2_E);
+        oa_float_store(oa_reference_row(STRIDED(args, lse), place), OA_F32,
+                       summary.log_sum * LOG2_E);
     }
     if (args->row_max_base != 0) {
-        oa_float_store(oa_host_pointer(ROW_ADDRESS(row_max)), OA_F32, summary.maximum * LOG2_E);
+        oa_float_store(oa_reference_row(STRIDED(args, row_max), place), OA_F32,
+                       summary.maximum * LOG2_E);
     }
-#undef ROW_ADDRESS
 }
 
 /* arguments.def gives the order of items. */
 static void run_item(const oa_dispatch *dispatch, uint32_t item, const scratch *memory) {
     const oa_arguments *args = &dispatch->arguments;
-    const uint32_t first_lane = item / args->row_tiles / args->group_lanes * args->group_lanes;
+    const oa_listed_tile *list = oa_host_pointer(args->item_list);
+    const uint32_t row_tiles = list != NULL ? *(const uint32_t *)list : args->row_tiles;
+    if (item >= args->lanes * row_tiles) {
+        return;
+    }
+    const uint32_t first_lane = item / row_tiles / args->group_lanes * args->group_lanes;
     const uint32_t lanes_left = args->lanes - first_lane;
     const uint32_t width = lanes_left < args->group_lanes ? lanes_left : args->group_lanes;
-    const uint32_t rest = item - first_lane * args->row_tiles;
-    const oa_reference_lane lane = oa_reference_find_lane(dispatch, first_lane + rest % width);
-    const uint64_t tile_q = (uint64_t)dispatch->program->settings.value[OA_TILE_Q];
-    const uint64_t first_row = (args->row_tiles - 1 - rest / width) * tile_q;
+    const uint32_t rest = item - first_lane * row_tiles;
+    const uint32_t row_tile = row_tiles - 1 - rest / width;
+    const oa_listed_tile *listed = list != NULL ? &list[1 + row_tile] : NULL;
+    const oa_reference_lane lane =
+        oa_reference_find_lane(dispatch, first_lane + rest % width, listed);
+    const uint64_t first_row =
+        (uint64_t)(listed != NULL ? listed->row_tile : row_tile) * args->tile_tokens;
 
     load_keys_and_values(&lane, memory);
-    for (uint64_t row = first_row; row < first_row + tile_q && row < (uint64_t)args->q_len; row++) {
+    for (uint64_t row = first_row;
+         row < first_row + args->tile_tokens && row < (uint64_t)lane.q_len; row++) {
         run_row(&lane, row, memory);
     }
 }
@@ -172,7 +201,8 @@ static void run_item(const oa_dispatch *dispatch, uint32_t item, const scratch *
 oa_status oa_reference_forward(const oa_dispatch *dispatch, oa_error *error) {
     const oa_structure *structure = &dispatch->program->structure;
     const oa_arguments *args = &dispatch->arguments;
-    const size_t keys = (size_t)args->kv_len + 1; /* calloc may give NULL for no bytes */
+    const int32_t most_keys = args->kv_len < args->kv_slots ? args->kv_len : args->kv_slots;
+    const size_t keys = (size_t)most_keys + 1; /* calloc may give NULL for no bytes */
     const scratch memory = {
         .expression = dispatch->program->score,
         .keys = calloc(keys, (size_t)structure->qk_dim * sizeof(double)),

@@ -101,8 +101,8 @@ double oa_reference_score(const oa_score *expression, const oa_reference_lane *l
         [OA_VARIABLE_KV] = (double)key,
         [OA_VARIABLE_Q_POS] = oa_expr_wrap((uint32_t)(row + lane->q_offset)),
         [OA_VARIABLE_KV_POS] = oa_expr_wrap((uint32_t)(key + lane->kv_offset)),
-        [OA_VARIABLE_Q_FLAT] = (double)row,
-        [OA_VARIABLE_KV_FLAT] = (double)key,
+        [OA_VARIABLE_Q_FLAT] = (double)(lane->q_first + row),
+        [OA_VARIABLE_KV_FLAT] = (double)(lane->kv_first + key),
         [OA_VARIABLE_SCORE] = score,
     };
     const oa_expr *expr = &expression->written;

@@ -12,28 +12,33 @@ static int64_t sequence_value(uint64_t base, uint64_t stride, uint64_t sequence,
     return *(const int32_t *)oa_host_pointer(base + sequence * stride);
 }
 
-oa_reference_lane oa_reference_find_lane(const oa_dispatch *dispatch, uint32_t index) {
+oa_reference_lane oa_reference_find_lane(const oa_dispatch *dispatch, uint32_t index,
+                                         const oa_listed_tile *listed) {
     const oa_arguments *args = &dispatch->arguments;
     oa_reference_lane lane = {
         .structure = &dispatch->program->structure,
         .arguments = args,
-        .sequence = index / args->q_heads,
+        .sequence = listed != NULL ? listed->sequence : index / args->q_heads,
         .head = index % args->q_heads,
+        .q_first = listed != NULL ? listed->q_first : 0,
+        .q_len = listed != NULL ? listed->q_len : args->q_len,
+        .kv_first = listed != NULL ? listed->kv_first : 0,
     };
     const int64_t length =
         sequence_value(args->kv_lens, args->kv_lens_stride, lane.sequence, args->kv_len);
-    lane.kv_len = length < 0 ? 0 : smaller(length, args->kv_len);
+    lane.kv_len = listed != NULL ? listed->kv_len : larger(smaller(length, args->kv_len), 0);
+    lane.oldest_key = larger(lane.kv_len - args->kv_slots, 0);
     lane.kv_offset =
         sequence_value(args->kv_offsets, args->kv_offsets_stride, lane.sequence, args->kv_offset);
     lane.q_offset =
         sequence_value(args->q_offsets, args->q_offsets_stride, lane.sequence, args->q_offset);
     if (args->bottom_right) {
-        lane.q_offset = lane.kv_offset + lane.kv_len - args->q_len;
+        lane.q_offset = lane.kv_offset + lane.kv_len - lane.q_len;
     }
     return lane;
 }
 
-/* The lane's keys as columns of the mask: from key 0 to the last that the mask has. */
+/* The lane's keys as columns of the mask: from its oldest to the last that the mask has. */
 typedef struct columns {
     int64_t begin;
     int64_t end;
@@ -41,7 +46,8 @@ typedef struct columns {
 
 static columns columns_of(const oa_reference_lane *lane) {
     const int64_t offset = lane->structure->mask_by_position ? lane->kv_offset : 0;
-    return (columns){offset, smaller(offset + lane->kv_len, lane->arguments->mask_kv_len)};
+    return (columns){offset + lane->oldest_key,
+                     smaller(offset + lane->kv_len, lane->arguments->mask_kv_len)};
 }
 
 static void mark_run(const oa_reference_lane *lane, oa_mask_run run, bool *visible) {
@@ -103,16 +109,16 @@ static bool in_window(const oa_arguments *args, int64_t q_pos, int64_t kv_pos) {
 
 void oa_reference_mark_visible(const oa_reference_lane *lane, int64_t row, bool *visible) {
     const bool masked = lane->structure->mask_block_q != 0;
-    for (int64_t key = 0; key < lane->kv_len; key++) {
-        visible[key] = !masked;
+    for (int64_t key = lane->oldest_key; key < lane->kv_len; key++) {
+        visible[key - lane->oldest_key] = !masked;
     }
     const int64_t mask_row = lane->structure->mask_by_position ? row + lane->q_offset : row;
     if (masked && mask_row >= 0 && mask_row < lane->arguments->mask_q_len) {
         mark_mask(lane, mask_row, visible);
     }
-    for (int64_t key = 0; key < lane->kv_len; key++) {
+    for (int64_t key = lane->oldest_key; key < lane->kv_len; key++) {
         if (!in_window(lane->arguments, row + lane->q_offset, key + lane->kv_offset)) {
-            visible[key] = false;
+            visible[key - lane->oldest_key] = false;
         }
     }
 }

@@ -10,14 +10,20 @@ typedef struct oa_reference_lane {
     const oa_arguments *arguments;
     uint64_t sequence;
     uint64_t head;
+    int64_t q_first;
+    int64_t q_len;
+    int64_t kv_first;
+    int64_t oldest_key; /* a ring has lost those before it */
     int64_t kv_len;
     int64_t q_offset;
     int64_t kv_offset;
 } oa_reference_lane;
 
-oa_reference_lane oa_reference_find_lane(const oa_dispatch *dispatch, uint32_t index);
+/* `listed` is NULL unless the call has a list. */
+oa_reference_lane oa_reference_find_lane(const oa_dispatch *dispatch, uint32_t index,
+                                         const oa_listed_tile *listed);
 
-/* Fills `visible`, which has lane->kv_len entries. */
+/* Fills `visible`, which has an entry for each key from the oldest. */
 void oa_reference_mark_visible(const oa_reference_lane *lane, int64_t row, bool *visible);
 
 #endif

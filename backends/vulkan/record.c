@@ -57,43 +57,64 @@ static oa_status check_workspace(const oa_workspace *workspace, oa_error *error)
     return OA_OK;
 }
 
-static size_t stored_bytes(const oa_dispatch *dispatch) {
+typedef struct stored {
+    const unsigned char *from;
+    size_t bytes;
+} stored;
+
+/* Attention stores what it cannot push, and a utility all or nothing. */
+static stored stored_of(const oa_dispatch *dispatch) {
+    const unsigned char *arguments = (const unsigned char *)&dispatch->arguments;
     if (dispatch->utility_bytes != 0) {
         const size_t bytes = dispatch->utility_bytes;
-        return bytes > OA_VK_PUSHED_ARGUMENT_BYTES ? bytes - OA_VK_PUSHED_ARGUMENT_BYTES : 0;
+        return (stored){arguments, bytes > OA_VK_PUSHED_ARGUMENT_BYTES ? bytes : 0};
     }
     const oa_score *score = dispatch->program->score;
     const size_t unused_words = OA_SCORE_WORDS - (score != NULL ? score->word_count : 0);
-    return OA_VK_STORED_ARGUMENT_BYTES - unused_words * sizeof(uint32_t);
+    return (stored){arguments + OA_VK_PUSHED_ARGUMENT_BYTES,
+                    OA_VK_STORED_ARGUMENT_BYTES - unused_words * sizeof(uint32_t)};
 }
 
-static void record_dispatch(const oa_vk_device *vk, VkCommandBuffer commands,
-                            const oa_dispatch *dispatch) {
-    const unsigned char *arguments = (const unsigned char *)&dispatch->arguments;
-    const oa_workspace *workspace = &dispatch->workspace;
-    push_constants constants = {.stored_address = workspace->address};
-    memcpy(constants.arguments, arguments, sizeof constants.arguments);
-
-    if (stored_bytes(dispatch) != 0) {
+/* One update serves all of a call's dispatches, since each barrier idles the device. */
+static void record_call(const oa_vk_device *vk, VkCommandBuffer commands,
+                        const oa_dispatch *dispatches, size_t count) {
+    const oa_workspace *workspace = &dispatches[0].workspace;
+    unsigned char update[OA_VK_RESERVED_BYTES];
+    size_t offsets[OA_MAX_DISPATCHES + 1] = {0};
+    for (size_t i = 0; i < count; i++) {
+        const stored own = stored_of(&dispatches[i]);
+        const size_t padded = (own.bytes + 15) / 16 * 16;
+        memcpy(update + offsets[i], own.from, own.bytes);
+        memset(update + offsets[i] + own.bytes, 0, padded - own.bytes);
+        offsets[i + 1] = offsets[i] + padded;
+    }
+    if (offsets[count] != 0) {
         vk->call.CmdUpdateBuffer(commands, oa_vk_buffer_of(workspace), workspace->native_offset,
-                                 stored_bytes(dispatch), arguments + sizeof constants.arguments);
+                                 offsets[count], update);
         oa_vk_record_barrier(vk, commands);
     }
-    oa_vk_record_launch(vk, commands, dispatch->program->native, &constants, sizeof constants,
-                        dispatch->groups);
-    oa_vk_record_barrier(vk, commands);
+    for (size_t i = 0; i < count; i++) {
+        push_constants constants = {.stored_address = workspace->address + offsets[i]};
+        memcpy(constants.arguments, &dispatches[i].arguments, sizeof constants.arguments);
+        oa_vk_record_launch(vk, commands, dispatches[i].program->native, &constants,
+                            sizeof constants, dispatches[i].groups);
+        oa_vk_record_barrier(vk, commands);
+    }
 }
 
 oa_status oa_vk_record(oa_device *device, void *native_target, const oa_dispatch *dispatches,
                        size_t count, oa_error *error) {
     for (size_t i = 0; i < count; i++) {
-        if (stored_bytes(&dispatches[i]) != 0) {
+        if (stored_of(&dispatches[i]).bytes != 0) {
             OA_TRY(check_workspace(&dispatches[i].workspace, error));
         }
     }
     oa_vk_record_barrier(oa_vk(device), native_target);
-    for (size_t i = 0; i < count; i++) {
-        record_dispatch(oa_vk(device), native_target, &dispatches[i]);
+    for (size_t first = 0, end = 1; end <= count; end++) {
+        if (end == count || !dispatches[end].continues_call) {
+            record_call(oa_vk(device), native_target, dispatches + first, end - first);
+            first = end;
+        }
     }
     return OA_OK;
 }

@@ -4,11 +4,13 @@
 
 #include "pipeline.h"
 
-/* The arguments that do not fit the push constants lie at the start of the workspace. */
+/* The arguments that a call's dispatches do not push lie, one after another, at the start of the
+ * workspace. */
 enum {
     OA_VK_STORED_ARGUMENT_BYTES = sizeof(oa_arguments) - OA_VK_PUSHED_ARGUMENT_BYTES,
-    OA_VK_RESERVED_BYTES = (OA_VK_STORED_ARGUMENT_BYTES + 15) / 16 * 16
+    OA_VK_RESERVED_BYTES = OA_MAX_DISPATCHES * ((OA_VK_STORED_ARGUMENT_BYTES + 15) / 16 * 16)
 };
+_Static_assert(OA_VK_RESERVED_BYTES <= OA_MIN_WORKSPACE_BYTES, "the header promises it");
 
 /* Orders all earlier compute shaders and transfers before all later ones. */
 void oa_vk_record_barrier(const oa_vk_device *vk, VkCommandBuffer commands);

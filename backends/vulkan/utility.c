@@ -5,7 +5,10 @@
 #include "pipeline.h"
 
 _Static_assert(sizeof(oa_mask_arguments) <= OA_VK_PUSHED_ARGUMENT_BYTES,
-               "utility.comp reads all its arguments from push constants");
+               "BEGIN_ARGUMENTS reads push constants");
+_Static_assert(sizeof(oa_schedule_arguments) > OA_VK_PUSHED_ARGUMENT_BYTES &&
+                   sizeof(oa_merge_splits_arguments) > OA_VK_PUSHED_ARGUMENT_BYTES,
+               "BEGIN_STORED_ARGUMENTS reads the workspace");
 
 static oa_status compile(oa_device *device, oa_program *program, oa_error *error) {
     char shader[32];

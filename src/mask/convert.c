@@ -7,7 +7,7 @@
 #include "descriptor.h"
 #include "error.h"
 #include "mask/mask.h"
-#include "overlap.h"
+#include "operands.h"
 #include "program.h"
 #include "target.h"
 #include "tensor.h"
@@ -41,16 +41,11 @@ static oa_status resolve_dtype(const oa_mask_converter_desc *desc, oa_dtype *dty
 
 static oa_status compile(const oa_mask_converter *converter, oa_utility utility, oa_dtype dtype,
                          const oa_program **program, oa_error *error) {
-    oa_device *device = converter->device;
-    const oa_program wanted = {.kernel = device->backend->utility,
-                               .settings = {{[OA_TILE_Q] = converter->block_q,
-                                             [OA_TILE_KV] = converter->block_kv,
-                                             [OA_UTILITY] = (int32_t)utility,
-                                             [OA_UTILITY_DTYPE] = (int32_t)dtype}}};
-    oa_mutex_lock(&device->compile_lock);
-    const oa_status status = oa_program_find_or_compile(device, &wanted, program, error);
-    oa_mutex_unlock(&device->compile_lock);
-    return status;
+    const oa_settings settings = {{[OA_TILE_Q] = converter->block_q,
+                                   [OA_TILE_KV] = converter->block_kv,
+                                   [OA_UTILITY] = (int32_t)utility,
+                                   [OA_UTILITY_DTYPE] = (int32_t)dtype}};
+    return oa_program_of_utility(converter->device, settings, program, error);
 }
 
 oa_status oa_mask_converter_create(oa_device *device, const oa_mask_converter_desc *desc,
@@ -103,18 +98,10 @@ static oa_status check_memory(const oa_mask_convert_args *args, uint64_t needed,
                           " (the bytes of oa_mask_convert_query)",
                           memory.bytes, needed);
     }
-    const oa_tensor written = oa_tensor_1d(memory, OA_U8, (int64_t)needed);
-    OA_TRY(oa_tensor_check_memory(&written, "memory", error));
-    if (needed != 0 && memory.address % 16 != 0) {
-        return OA_INVALID(error, "memory.address 0x%" PRIx64 " is not aligned to 16 bytes",
-                          memory.address);
-    }
-    const oa_overlap overlap = oa_overlap_between(&written, &args->source);
-    if (overlap != OA_DISJOINT) {
-        return OA_INVALID(error, "memory is written, and it %s source",
-                          overlap == OA_OVERLAPPING ? "overlaps" : "may overlap");
-    }
-    return OA_OK;
+    oa_operand all[] = {{"source", args->source, 0},
+                        oa_range_operand("memory", memory.address, needed, OA_WRITTEN)};
+    size_t count = sizeof all / sizeof *all;
+    return oa_operands_check(all, &count, 1, error);
 }
 
 static oa_mask_arguments lower(const oa_mask_convert_args *args,
@@ -146,10 +133,7 @@ static void add_dispatch(oa_call *call, const oa_program *program, oa_mask_argum
                          int64_t groups) {
     if (groups > 0) {
         arguments.groups = (uint32_t)groups;
-        call->dispatches[call->count++] = (oa_dispatch){.program = program,
-                                                        .groups = arguments.groups,
-                                                        .utility_bytes = sizeof arguments,
-                                                        .mask_arguments = arguments};
+        oa_call_add(call, program, arguments.groups, sizeof arguments)->mask_arguments = arguments;
     }
 }
 
@@ -175,7 +159,8 @@ oa_status oa_mask_convert(const oa_mask_converter *converter, const oa_mask_conv
         layout.parts[i].address += own.memory.address;
     }
 
-    oa_call call = {0};
+    oa_call call;
+    oa_call_start(&call, 0);
     const oa_mask_arguments arguments = lower(&own, &layout);
     if (converter->draw != NULL) {
         add_dispatch(&call, converter->draw, arguments, drawing_groups(converter, &layout));

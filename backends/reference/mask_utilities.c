@@ -135,7 +135,7 @@ static void list_row(const source_row *row, bool is_drawn) {
     }
 }
 
-void oa_reference_utility(const oa_dispatch *dispatch) {
+void oa_reference_make_mask(const oa_dispatch *dispatch) {
     const oa_utility utility = (oa_utility)dispatch->program->settings.value[OA_UTILITY];
     for (uint32_t index = 0; index < dispatch->mask_arguments.source_rows; index++) {
         const source_row row = find_row(dispatch, index);

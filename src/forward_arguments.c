@@ -1,0 +1,104 @@
+/* The part of the argument block that all of a forward call's passes share. */
+#include <math.h>
+
+#include "forward.h"
+
+static uint64_t divide_up(uint64_t value, uint64_t divisor) {
+    return (value + divisor - 1) / divisor;
+}
+
+#define LOWER_ROWS(to, name, tensor)                           \
+    do {                                                       \
+        (to)->name##_base = (tensor)->address;                 \
+        (to)->name##_batch_stride = oa_tensor_step(tensor, 0); \
+        (to)->name##_head_stride = oa_tensor_step(tensor, 1);  \
+        (to)->name##_token_stride = oa_tensor_step(tensor, 2); \
+    } while (0)
+
+static void lower_tensors(const oa_forward_args *args, oa_arguments *to) {
+    LOWER_ROWS(to, q, &args->q);
+    LOWER_ROWS(to, k, &args->k);
+    LOWER_ROWS(to, v, &args->v);
+    LOWER_ROWS(to, out, &args->out);
+    LOWER_ROWS(to, lse, &args->lse);
+    LOWER_ROWS(to, row_max, &args->row_max);
+    LOWER_ROWS(to, k_scale, &args->k_scale);
+    LOWER_ROWS(to, v_scale, &args->v_scale);
+    to->page_table = args->page_table.address;
+    to->page_table_stride = oa_tensor_step(&args->page_table, 0);
+    to->page_count = (uint32_t)args->k.shape[OA_BATCH];
+    to->kv_lens = args->kv_lens.address;
+    to->kv_lens_stride = oa_tensor_step(&args->kv_lens, 0);
+    to->q_offsets = args->q_offsets.address;
+    to->q_offsets_stride = oa_tensor_step(&args->q_offsets, 0);
+    to->kv_offsets = args->kv_offsets.address;
+    to->kv_offsets_stride = oa_tensor_step(&args->kv_offsets, 0);
+}
+
+static void lower_parameters(const oa_problem *problem, const oa_forward_args *args,
+                             const oa_extents *extents, oa_arguments *to) {
+    to->scale =
+        args->scale.given ? args->scale.value : (float)(1 / sqrt(problem->structure.qk_dim));
+    to->softcap = args->softcap.value;
+    to->q_len = extents->most_rows;
+    to->kv_len = oa_value_or(args->kv_len, extents->most_keys);
+    to->q_tokens = (int32_t)args->q.shape[OA_TOKEN];
+    to->kv_slots = extents->kv_slots;
+    to->q_heads = (uint32_t)problem->q_heads;
+    to->heads_per_kv_head = (uint32_t)(problem->q_heads / problem->kv_heads);
+    to->window_left = oa_value_or(args->window_left, -1);
+    to->window_right = problem->causal ? 0 : oa_value_or(args->window_right, -1);
+    to->q_offset = args->q_offset.value;
+    to->kv_offset = args->kv_offset.value;
+    to->bottom_right = !args->q_offset.given && !oa_tensor_is_given(&args->q_offsets);
+}
+
+static void lower_modifiers(const oa_forward_args *args, oa_arguments *to) {
+    to->alibi_slopes = args->alibi_slopes.address;
+    to->alibi_slopes_stride = oa_tensor_step(&args->alibi_slopes, 0);
+    to->sinks = args->sinks.address;
+    to->sinks_stride = oa_tensor_step(&args->sinks, 0);
+    LOWER_ROWS(to, bias, &args->bias);
+    to->bias_key_stride = oa_tensor_step(&args->bias, 3);
+    to->seed = args->seed;
+    to->seed_address = args->device_seed.address;
+    to->batch_base = args->batch_base;
+    to->head_base = args->head_base;
+    const double share = args->dropout.value;
+    if (share >= 0 && share < 1) { /* a query has not checked it */
+        to->dropout_threshold = (uint32_t)(share * 0x1p32);
+        to->dropout_scale = (float)(1 / (1 - share));
+    }
+}
+
+static uint32_t entry_count(oa_range range, uint64_t entry_bytes) {
+    const uint64_t count = range.bytes / entry_bytes;
+    return count < UINT32_MAX ? (uint32_t)count : UINT32_MAX;
+}
+
+static void lower_mask(const oa_mask_view *mask, oa_arguments *to) {
+    const uint64_t block_rows = divide_up((uint64_t)mask->q_len, (uint64_t)mask->block_q);
+    const uint64_t tile_words = (uint64_t)mask->block_q * divide_up((uint64_t)mask->block_kv, 32);
+    to->mask_q_len = (int32_t)mask->q_len;
+    to->mask_kv_len = (int32_t)mask->kv_len;
+    to->mask_rows = mask->rows.address;
+    to->mask_runs = mask->full_runs.address;
+    to->mask_partials = mask->partial_blocks.address;
+    to->mask_tiles = mask->tiles.address;
+    to->mask_run_count = entry_count(mask->full_runs, sizeof(oa_mask_run));
+    to->mask_partial_count = entry_count(mask->partial_blocks, sizeof(oa_mask_partial));
+    to->mask_tile_count = entry_count(mask->tiles, tile_words * sizeof(uint32_t));
+    to->heads_per_mask_head = to->q_heads / (uint32_t)mask->heads;
+    to->mask_head_step = (uint32_t)block_rows;
+    to->mask_batch_step = mask->batch > 1 ? (uint32_t)(block_rows * (uint64_t)mask->heads) : 0;
+}
+
+void oa_forward_arguments(const oa_problem *problem, const oa_forward_args *args,
+                          const oa_extents *extents, oa_arguments *to) {
+    lower_tensors(args, to);
+    lower_parameters(problem, args, extents, to);
+    lower_modifiers(args, to);
+    if (args->mask != NULL) {
+        lower_mask(args->mask, to);
+    }
+}

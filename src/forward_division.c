@@ -1,0 +1,269 @@
+/* Divides a forward call between the passes, into tiles and into parts of its keys.
+ *
+ * Lengths may be on the device, so every count here is a bound. Those that size the workspace
+ * depend only on capacities, and never shrink as these grow. */
+#include <inttypes.h>
+
+#include "error.h"
+#include "forward.h"
+
+/* Leaves kernels room to step past the last item in 31 bits. */
+enum { MOST_ITEMS = 1 << 30 };
+
+/* Splitting aims at no more items than fill the device this many times. */
+enum { MOST_WAVES = 2 };
+
+enum { ITEM_COUNTER_BYTES = 16, ENTRY_BYTES = 32, MERGE_ENTRY_BYTES = 16, AREA_ALIGNMENT = 32 };
+
+static uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
+static uint64_t larger(uint64_t a, uint64_t b) { return a > b ? a : b; }
+static uint64_t divide_up(uint64_t value, uint64_t divisor) {
+    return (value + divisor - 1) / divisor;
+}
+
+/* Saturates far above MOST_ITEMS. */
+static uint64_t product(uint64_t a, uint64_t b) {
+    const uint64_t most = UINT64_C(1) << 62;
+    return b != 0 && a > most / b ? most : a * b;
+}
+
+/* The sequences that may take one pass. */
+typedef struct share {
+    uint64_t sequences;
+    uint64_t rows;   /* of each */
+    uint64_t tokens; /* of all */
+} share;
+
+static share share_of(const oa_plan *plan, const oa_forward_args *args, const oa_extents *extents,
+                      uint64_t least_rows, uint64_t most_rows) {
+    share s = {(uint64_t)extents->batch, smaller((uint64_t)extents->most_rows, most_rows), 0};
+    s.sequences = s.rows >= least_rows ? s.sequences : 0;
+    s.tokens = product(s.sequences, s.rows);
+    if (plan->problem.structure.packed) {
+        const uint64_t tokens = (uint64_t)args->q.shape[OA_TOKEN];
+        s.sequences = smaller(s.sequences, tokens / least_rows);
+        s.tokens = smaller(s.tokens, tokens);
+    }
+    return s;
+}
+
+/* ---- Tiles ---- */
+
+static oa_tiling tiling_of(const oa_problem *problem, const oa_program *program,
+                           const oa_mask_view *mask) {
+    const uint32_t tile = (uint32_t)program->settings.value[OA_TILE_Q];
+    const bool has_own_lists = mask != NULL && mask->heads > problem->kv_heads;
+    const bool shares = program->structure.decode && !has_own_lists;
+    const uint32_t group = shares ? (uint32_t)(problem->q_heads / problem->kv_heads) : 1;
+    oa_tiling tiling = {.program = program,
+                        .group_heads = group,
+                        .tile_heads = (uint32_t)smaller(group, tile),
+                        .list = OA_NOWHERE};
+    tiling.head_tiles = (uint32_t)problem->q_heads / group * (uint32_t)divide_up(group, tile);
+    tiling.tile_tokens = tile / tiling.tile_heads;
+    while (program->structure.decode && problem->structure.mask_block_q != 0 &&
+           (tiling.tile_tokens & (tiling.tile_tokens - 1)) != 0) {
+        tiling.tile_tokens--;
+    }
+    tiling.lead = problem->structure.mask_by_position ? tiling.tile_tokens - 1 : 0;
+    return tiling;
+}
+
+static uint64_t tiles_of_sequence(const oa_tiling *tiling, uint64_t rows) {
+    return divide_up(rows + tiling->lead, tiling->tile_tokens);
+}
+
+static uint64_t tiles_of_share(const oa_tiling *tiling, share s) {
+    const uint64_t spare = product(s.sequences, tiling->lead + tiling->tile_tokens - 1);
+    return smaller(product(s.sequences, tiles_of_sequence(tiling, s.rows)),
+                   (s.tokens + spare) / tiling->tile_tokens);
+}
+
+static oa_status check_count(uint64_t count, const oa_extents *extents, oa_error *error) {
+    if (count > MOST_ITEMS) {
+        return OA_INVALID(error,
+                          "q's %" PRId64
+                          " sequences of %d rows overflow the limit of %d tiles a "
+                          "call: divide the batch",
+                          extents->batch, extents->most_rows, MOST_ITEMS);
+    }
+    return OA_OK;
+}
+
+/* `entries` counts row tiles and parts over all sequences. */
+static oa_status set_grid(oa_tiling *tiling, bool is_listed, uint64_t entries,
+                          const oa_extents *extents, oa_error *error) {
+    const uint64_t items = product(entries, tiling->head_tiles);
+    OA_TRY(check_count(items, extents, error));
+    tiling->items = (uint32_t)items;
+    tiling->row_tiles =
+        (uint32_t)(is_listed ? entries : tiles_of_sequence(tiling, (uint64_t)extents->most_rows));
+    tiling->program = items != 0 ? tiling->program : NULL;
+    return OA_OK;
+}
+
+/* ---- Parts ---- */
+
+/* Bounds on splitting, which depend only on capacities. */
+typedef struct splitting {
+    bool is_chosen; /* to fill the device, and not fixed by the call or by batch invariance */
+    share split;    /* the sequences that may have several parts */
+    uint64_t most_parts;
+    uint64_t slots;
+} splitting;
+
+static splitting splitting_of(const oa_plan *plan, const oa_forward_args *args,
+                              const oa_extents *extents, uint64_t decode_rows) {
+    const oa_program *program = plan->decode.program;
+    const uint64_t keys = smaller((uint64_t)extents->most_keys, (uint64_t)extents->kv_slots);
+    splitting s = {.is_chosen = args->kv_splits == 0 && !plan->problem.batch_invariant};
+    /* Parts of long sequences would take memory that grows with q_len * kv_len. */
+    s.split =
+        share_of(plan, args, extents, 1, args->kv_splits != 0 ? decode_rows : OA_MAX_DECODE_ROWS);
+    s.most_parts = args->kv_splits != 0 ? (uint64_t)args->kv_splits
+                   : s.is_chosen        ? keys / OA_LEAST_PART_KEYS
+                                        : divide_up(keys, OA_INVARIANT_PART_KEYS);
+    s.most_parts = larger(smaller(s.most_parts, OA_MAX_KV_SPLITS), 1);
+    s.slots = s.most_parts > 1 ? product(s.split.tokens, s.most_parts) : 0;
+    if (s.is_chosen) {
+        const uint64_t rows = (uint64_t)MOST_WAVES * program->busy_groups *
+                              (uint64_t)program->settings.value[OA_TILE_Q];
+        s.slots = smaller(s.slots, rows / (uint64_t)plan->problem.q_heads);
+    }
+    return s;
+}
+
+/* One wave if that nearly fills the device, since fewer parts merge sooner. */
+static uint64_t parts_that_fill(uint64_t busy_groups, uint64_t items) {
+    const uint64_t in_one_wave = busy_groups / items;
+    return 5 * in_one_wave * items >= 4 * busy_groups ? in_one_wave
+                                                      : MOST_WAVES * busy_groups / items;
+}
+
+/* For sequences that all get as many. */
+static uint32_t even_parts(const oa_forward_args *args, const oa_extents *extents,
+                           const oa_division *division, const splitting *s, uint64_t tiles) {
+    if (args->kv_splits != 0) {
+        return (uint32_t)args->kv_splits;
+    }
+    if (extents->most_rows > OA_MAX_DECODE_ROWS || tiles == 0) {
+        return 1;
+    }
+    const oa_tiling *tiling = &division->decode;
+    const uint64_t keys = smaller((uint32_t)oa_value_or(args->kv_len, extents->most_keys),
+                                  (uint64_t)division->band + (uint64_t)extents->most_rows);
+    const uint64_t filling =
+        parts_that_fill(tiling->program->busy_groups, product(tiles, tiling->head_tiles));
+    return (uint32_t)larger(smaller(smaller(keys / OA_LEAST_PART_KEYS, s->most_parts), filling), 1);
+}
+
+static int32_t band_of(const oa_problem *problem, const oa_forward_args *args) {
+    const uint64_t left = (uint32_t)oa_value_or(args->window_left, OA_MAX_LENGTH);
+    const uint64_t right =
+        problem->causal ? 0 : (uint32_t)oa_value_or(args->window_right, OA_MAX_LENGTH);
+    return (int32_t)smaller(left + right, OA_MAX_LENGTH);
+}
+
+/* ---- The workspace ---- */
+
+static uint64_t reserve(oa_division *division, uint64_t count, uint64_t bytes_each) {
+    if (count == 0) {
+        return OA_NOWHERE;
+    }
+    const uint64_t offset = divide_up(division->workspace_bytes, AREA_ALIGNMENT) * AREA_ALIGNMENT;
+    division->workspace_bytes = offset + count * bytes_each;
+    return offset;
+}
+
+/* A list starts with its count. */
+static uint64_t reserve_list(oa_division *division, uint64_t entries, uint64_t entry_bytes) {
+    return reserve(division, entries != 0 ? entries + 1 : 0, entry_bytes);
+}
+
+/* ---- Passes ---- */
+
+static oa_status divide_decode(const oa_plan *plan, const oa_forward_args *args,
+                               const oa_extents *extents, oa_division *division, oa_error *error) {
+    const oa_problem *problem = &plan->problem;
+    const uint64_t decode_rows = (uint64_t)division->decode_rows;
+    const share all = share_of(plan, args, extents, 1, decode_rows);
+    const splitting s = splitting_of(plan, args, extents, decode_rows);
+    OA_TRY(check_count(larger(all.tokens, product(s.slots, (uint64_t)problem->q_heads)), extents,
+                       error));
+    const uint64_t list = reserve_list(division, all.tokens + s.slots, ENTRY_BYTES);
+    const uint64_t merged_tokens = smaller(s.split.tokens, s.slots / 2);
+    const uint64_t merge_list = reserve_list(division, merged_tokens, MERGE_ENTRY_BYTES);
+    division->part_rows = reserve(division, product(s.slots, (uint64_t)problem->q_heads),
+                                  oa_part_row_bytes(problem->structure.v_dim));
+    if (!problem->structure.packed && extents->most_rows > division->decode_rows) {
+        return OA_OK; /* the room was for smaller calls */
+    }
+
+    oa_tiling *tiling = &division->decode;
+    *tiling = tiling_of(problem, plan->decode.program, args->mask);
+    const bool lengths_differ = oa_tensor_is_given(&args->kv_lens) && extents->batch > 1;
+    const bool device_chooses = args->kv_splits == 0 && merged_tokens != 0 &&
+                                (problem->structure.packed || lengths_differ || !s.is_chosen);
+    uint64_t entries = tiles_of_share(tiling, all);
+    if (device_chooses) {
+        division->is_listed = true;
+        division->parts = 0;
+        uint64_t more = product(tiles_of_share(tiling, s.split), s.most_parts - 1);
+        if (s.is_chosen) {
+            const uint32_t filling = MOST_WAVES * tiling->program->busy_groups / tiling->head_tiles;
+            division->target_tiles = (uint32_t)larger(filling, 1);
+            more = smaller(more, filling);
+        }
+        entries = smaller(entries + more, all.tokens + s.slots);
+    } else if (merged_tokens != 0) {
+        division->parts = even_parts(args, extents, division, &s, entries);
+        entries = product(entries, division->parts);
+    }
+    if (division->parts != 1) {
+        division->slots = (uint32_t)s.slots;
+        division->merged_tokens = (uint32_t)merged_tokens;
+        division->merge_list = division->is_listed ? merge_list : OA_NOWHERE;
+    }
+    tiling->list = division->is_listed ? list : OA_NOWHERE;
+    return set_grid(tiling, division->is_listed, entries, extents, error);
+}
+
+static oa_status divide_prefill(const oa_plan *plan, const oa_forward_args *args,
+                                const oa_extents *extents, oa_division *division, oa_error *error) {
+    const bool is_packed = plan->problem.structure.packed;
+    oa_tiling *tiling = &division->prefill;
+    *tiling = tiling_of(&plan->problem, plan->prefill.program, NULL);
+    const share all =
+        share_of(plan, args, extents, (uint64_t)division->decode_rows + 1, OA_MAX_LENGTH);
+    OA_TRY(set_grid(tiling, is_packed, tiles_of_share(tiling, all), extents, error));
+    if (is_packed) {
+        tiling->list = reserve_list(division, tiling->row_tiles, ENTRY_BYTES);
+    }
+    division->item_counter =
+        reserve(division, plan->prefill.program->resident_groups != 0, ITEM_COUNTER_BYTES);
+    return OA_OK;
+}
+
+oa_status oa_forward_divide(const oa_plan *plan, const oa_forward_args *args,
+                            const oa_extents *extents, oa_division *division, oa_error *error) {
+    const bool prefills = plan->prefill.program != NULL;
+    const bool decodes = plan->decode.program != NULL;
+    *division = (oa_division){
+        .prefill = {.list = OA_NOWHERE},
+        .decode = {.list = OA_NOWHERE},
+        .is_listed = plan->problem.structure.packed,
+        .decode_rows = !decodes   ? 0
+                       : prefills ? OA_MAX_DECODE_ROWS
+                                  : OA_MAX_LENGTH,
+        .band = band_of(&plan->problem, args),
+        .parts = 1,
+        .merge_list = OA_NOWHERE,
+        .part_rows = OA_NOWHERE,
+        .item_counter = OA_NOWHERE,
+        .workspace_bytes = plan->device->reserved_workspace_bytes,
+    };
+    if (prefills) {
+        OA_TRY(divide_prefill(plan, args, extents, division, error));
+    }
+    return decodes ? divide_decode(plan, args, extents, division, error) : OA_OK;
+}
