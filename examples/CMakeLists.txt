@@ -4,8 +4,11 @@ target_link_libraries(example_attention PRIVATE omniattn::shared $<$<BOOL:${UNIX
 add_executable(example_block_mask block_mask.c)
 target_link_libraries(example_block_mask PRIVATE omniattn::static $<$<BOOL:${UNIX}>:m>)
 
+add_executable(example_generate generate.c)
+target_link_libraries(example_generate PRIVATE omniattn::shared)
+
 add_custom_target(omniattn_examples)
-add_dependencies(omniattn_examples example_attention example_block_mask)
+add_dependencies(omniattn_examples example_attention example_block_mask example_generate)
 
 if(OMNIATTN_VULKAN)
   add_custom_command(
