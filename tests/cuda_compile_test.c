@@ -12,7 +12,12 @@
 #include "score_inputs.h"
 #include "settings.h"
 
-enum { SKIPPED = 77, NEWEST_DRIVER = 13, HOPPER_SHARED_BYTES = 232448 };
+enum {
+    SKIPPED = 77,
+    NEWEST_DRIVER = 13,
+    HOPPER_SHARED_BYTES = 232448,
+    SM_120_SHARED_BYTES = 101376
+};
 
 typedef struct test_case {
     const char *name;
@@ -24,9 +29,12 @@ typedef struct test_case {
 
 /* clang-format off */
 #define HOPPER(name, ...) {name, &oa_cuda_hopper, 90, {.q_heads = 1, __VA_ARGS__}}
+#define MMA(name, sm, ...) {name, &oa_cuda_mma, sm, {.q_heads = 1, __VA_ARGS__}}
 #define PORTABLE(name, sm, ...) {name, &oa_cuda_portable, sm, {.q_heads = 1, __VA_ARGS__}}
 #define UTILITY(name, sm, ...) {name, &oa_cuda_utility, sm, {0}, {{__VA_ARGS__}}}
 #define F32_QUERIES .dtype = OA_F32, .k_dtype = OA_F16, .v_dtype = OA_F16, .compute_dtype = OA_F16
+#define DECODE .passes = OA_PASS_DECODE
+#define CACHE(k, v) .k_dtype = (k), .v_dtype = (v)
 #define BY_POSITION .mask = true, .mask_by_position = true
 #define SCORE(text) .score = (text), .score_inputs = inputs, .score_input_count = sizeof inputs / sizeof *inputs
 /* clang-format on */
@@ -80,6 +88,22 @@ static const test_case cases[] = {
     HOPPER("d256-mask64", .dtype = OA_F16, .qk_dim = 256, .mask = true, .mask_block_q = 64),
     HOPPER("d128-position", .dtype = OA_F16, .qk_dim = 128, BY_POSITION),
     HOPPER("d256-position-softcap", .dtype = OA_F16, .qk_dim = 256, .softcap = true, BY_POSITION),
+    HOPPER("d128-long-paged", .dtype = OA_F16, .qk_dim = 128, .page_size = 16,
+           .typical_q_len = 4096),
+    HOPPER("d128-packed-paged", .dtype = OA_F16, .qk_dim = 128, .page_size = 16, .packed = true),
+    MMA("mma-d64", 80, .dtype = OA_F16, .qk_dim = 64),
+    MMA("mma-d128", 120, .dtype = OA_BF16, .qk_dim = 128),
+    MMA("mma-d256-everything", 120, .dtype = OA_F16, .bias_dtype = OA_F16, .qk_dim = 256,
+        .softcap = true, .alibi = true, .sinks = true, .dropout = true, BY_POSITION, .ring = true),
+    MMA("mma-d128-quantised", 89, .dtype = OA_F16, CACHE(OA_Q8_0, OA_F8_E4M3), .qk_dim = 128,
+        .page_size = 1, .packed = true),
+    MMA("decode-d128-paged", 90, DECODE, .dtype = OA_F16, .qk_dim = 128, .page_size = 16),
+    MMA("decode-d128-quantised", 80, DECODE, .dtype = OA_BF16, CACHE(OA_F8_E4M3, OA_Q4_0),
+        .qk_dim = 128, .sinks = true, .ring = true),
+    MMA("decode-latent", 120, DECODE, .dtype = OA_BF16, .qk_dim = 576, .v_dim = 512,
+        .packed = true),
+    PORTABLE("decode-d32-everywhere", 75, DECODE, .dtype = OA_F32, CACHE(OA_F8_E4M3, OA_Q4_0),
+             .qk_dim = 32, .page_size = 4, .packed = true, .ring = true, BY_POSITION),
     PORTABLE("d64-position16", 80, .dtype = OA_F16, .qk_dim = 64, BY_POSITION, .mask_block_kv = 16),
     PORTABLE("f32-d128-modifiers", 90, .dtype = OA_F32, .bias_dtype = OA_F16, .qk_dim = 128,
              .alibi = true, .sinks = true, .dropout = true),
@@ -103,9 +127,12 @@ static oa_status choose_program(const test_case *test, oa_program *program, oa_e
         return OA_OK;
     }
     oa_cuda_device cuda = {.architecture = test->architecture};
-    const oa_device device = {.native = &cuda, .shared_bytes = HOPPER_SHARED_BYTES};
+    const bool has_less = test->architecture == 89 || test->architecture == 120;
+    const oa_device device = {.native = &cuda,
+                              .shared_bytes = has_less ? SM_120_SHARED_BYTES : HOPPER_SHARED_BYTES};
     oa_problem problem;
     oa_status status = oa_problem_from_desc(&test->desc, &problem, error);
+    problem.structure.decode = test->desc.passes == OA_PASS_DECODE;
     *program = (oa_program){.kernel = &test->kernel->base, .structure = problem.structure};
     oa_score_names names;
     if (status == OA_OK) {

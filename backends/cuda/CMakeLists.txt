@@ -6,6 +6,7 @@ target_sources(omniattn_objects PRIVATE
   hopper.c
   kernel.c
   launch.c
+  mma.c
   portable.c
   utility.c)
 

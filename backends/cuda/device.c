@@ -164,7 +164,8 @@ static oa_status download(const oa_buffer *buffer, uint64_t offset, void *to, si
                        error);
 }
 
-static const oa_kernel *const kernels[] = {&oa_cuda_hopper.base, &oa_cuda_portable.base, NULL};
+static const oa_kernel *const kernels[] = {&oa_cuda_hopper.base, &oa_cuda_mma.base,
+                                           &oa_cuda_portable.base, NULL};
 
 const oa_backend_table oa_cuda_backend = {
     .id = OA_BACKEND_CUDA,

@@ -12,6 +12,20 @@ typedef struct oa_cu_tensor_map {
     _Alignas(64) uint64_t opaque[16];
 } oa_cu_tensor_map;
 
+typedef struct oa_cu_launch_attribute {
+    int id;
+    _Alignas(8) int value[16];
+} oa_cu_launch_attribute;
+
+typedef struct oa_cu_launch {
+    unsigned grid[3];
+    unsigned block[3];
+    unsigned shared_bytes;
+    oa_cu_handle stream;
+    const oa_cu_launch_attribute *attributes;
+    unsigned attribute_count;
+} oa_cu_launch;
+
 enum {
     OA_CU_DEVICE_MULTIPROCESSORS = 16,
     OA_CU_DEVICE_L2_BYTES = 38,
@@ -22,6 +36,8 @@ enum {
     OA_CU_FUNCTION_LOCAL_BYTES = 3,
     OA_CU_FUNCTION_REGISTERS = 4,
     OA_CU_FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8,
+
+    OA_CU_LAUNCH_PROGRAMMATIC_SERIALIZATION = 6,
 
     OA_CU_STREAM_NON_BLOCKING = 1,
     OA_CU_CAPTURE_RELAXED = 2,
@@ -72,8 +88,8 @@ enum {
     X(cuModuleGetFunction, "", (oa_cu_handle *, oa_cu_handle, const char *))                      \
     X(cuFuncGetAttribute, "", (int *, int, oa_cu_handle))                                         \
     X(cuFuncSetAttribute, "", (oa_cu_handle, int, int))                                           \
-    X(cuLaunchKernel, "", (oa_cu_handle, unsigned, unsigned, unsigned, unsigned, unsigned,        \
-                           unsigned, unsigned, oa_cu_handle, void **, void **))                   \
+    X(cuOccupancyMaxActiveBlocksPerMultiprocessor, "", (int *, oa_cu_handle, int, size_t))        \
+    X(cuLaunchKernelEx, "", (const oa_cu_launch *, oa_cu_handle, void **, void **))               \
     X(cuTensorMapEncodeTiled, "", (oa_cu_tensor_map *, int, uint32_t, void *, const uint64_t *,   \
                                    const uint64_t *, const uint32_t *, const uint32_t *, int,     \
                                    int, int, int))

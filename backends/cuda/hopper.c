@@ -10,6 +10,7 @@ static const char *const own_settings[] = {"stages", "q_stages", "take_turns", N
 enum {
     ARCHITECTURE = 90,
     LARGEST_DIM = 256,
+    SMALLEST_PAGE = 16,
     CONSUMER_ROWS = 64,
     WARPGROUP = 128,
     PANEL_COLUMNS = 64,
@@ -43,14 +44,16 @@ static oa_cuda_block block(const oa_structure *structure, const oa_settings *set
     };
 }
 
-static oa_status check_multiple(int32_t value, int32_t step, int32_t least, int32_t most,
-                                const char *name, oa_error *reason) {
-    if (value % step != 0 || value < least || value > most) {
-        return step == 1
-                   ? OA_UNSUPPORTED(reason, "%s is %d; it must be %d to %d", name, value, least,
-                                    most)
-                   : OA_UNSUPPORTED(reason, "%s is %d; it must be a multiple of %d from %d to %d",
-                                    name, value, step, least, most);
+static oa_status check_cache(const oa_structure *structure, oa_error *reason) {
+    if (structure->ring) {
+        return OA_UNSUPPORTED(reason, "ring is set, and a bulk copy cannot wrap round");
+    }
+    if (structure->page_size != 0 && structure->page_size < SMALLEST_PAGE) {
+        return OA_UNSUPPORTED(reason, "page_size is %d; it must be %d or more",
+                              structure->page_size, SMALLEST_PAGE);
+    }
+    if (structure->page_size != 0 && structure->mask_by_position) {
+        return OA_UNSUPPORTED(reason, "with mask_by_position, tiles do not keep step with pages");
     }
     return OA_OK;
 }
@@ -66,33 +69,30 @@ static oa_status check_structure(const oa_structure *structure, oa_error *reason
                               oa_dtype_name(structure->k_dtype), oa_dtype_name(structure->v_dtype),
                               oa_dtype_name(compute));
     }
-    OA_TRY(check_multiple(structure->qk_dim, 8, 8, LARGEST_DIM, "qk_dim", reason));
-    OA_TRY(check_multiple(structure->v_dim, 8, 8, LARGEST_DIM, "v_dim", reason));
+    OA_TRY(oa_cuda_check_multiple(structure->qk_dim, 8, 8, LARGEST_DIM, "qk_dim", reason));
+    OA_TRY(oa_cuda_check_multiple(structure->v_dim, 8, 8, LARGEST_DIM, "v_dim", reason));
     if (structure->alignment != 16) {
         return OA_UNSUPPORTED(reason, "alignment is %d; it must be 16", structure->alignment);
     }
     if (structure->mask_block_q != 0) {
-        OA_TRY(check_multiple(structure->mask_block_q, 64, 64, 1024, "mask_block_q", reason));
-        OA_TRY(check_multiple(structure->mask_block_kv, 64, 64, 1024, "mask_block_kv", reason));
+        OA_TRY(
+            oa_cuda_check_multiple(structure->mask_block_q, 64, 64, 1024, "mask_block_q", reason));
+        OA_TRY(oa_cuda_check_multiple(structure->mask_block_kv, 64, 64, 1024, "mask_block_kv",
+                                      reason));
     }
-    return OA_OK;
+    return check_cache(structure, reason);
 }
 
 static oa_status check_settings(const oa_device *device, const oa_structure *structure,
                                 const oa_settings *settings, oa_error *reason) {
     const int32_t *value = settings->value;
-    OA_TRY(check_multiple(value[OA_TILE_Q], CONSUMER_ROWS, CONSUMER_ROWS, 3 * CONSUMER_ROWS,
-                          "tile_q", reason));
-    OA_TRY(check_multiple(value[OA_TILE_KV], 16, 32, 256, "tile_kv", reason));
-    OA_TRY(check_multiple(value[STAGES], 1, 2, 4, "stages", reason));
-    OA_TRY(check_multiple(value[Q_STAGES], 1, 1, 2, "q_stages", reason));
-    OA_TRY(check_multiple(value[TAKE_TURNS], 1, 0, 1, "take_turns", reason));
-    if (structure->mask_block_q % value[OA_TILE_Q] != 0 ||
-        structure->mask_block_kv % value[OA_TILE_KV] != 0) {
-        return OA_UNSUPPORTED(
-            reason, "tile_q and tile_kv, %d and %d, must divide the mask's blocks, %d and %d",
-            value[OA_TILE_Q], value[OA_TILE_KV], structure->mask_block_q, structure->mask_block_kv);
-    }
+    OA_TRY(oa_cuda_check_multiple(value[OA_TILE_Q], CONSUMER_ROWS, CONSUMER_ROWS, 3 * CONSUMER_ROWS,
+                                  "tile_q", reason));
+    OA_TRY(oa_cuda_check_multiple(value[OA_TILE_KV], 16, 32, 256, "tile_kv", reason));
+    OA_TRY(oa_cuda_check_multiple(value[STAGES], 1, 2, 4, "stages", reason));
+    OA_TRY(oa_cuda_check_multiple(value[Q_STAGES], 1, 1, 2, "q_stages", reason));
+    OA_TRY(oa_cuda_check_multiple(value[TAKE_TURNS], 1, 0, 1, "take_turns", reason));
+    OA_TRY(oa_cuda_check_mask_blocks(structure, settings, reason));
     return oa_cuda_check_shared(device, block(structure, settings), reason);
 }
 
@@ -130,9 +130,7 @@ static const tuning tunings[] = {
 /* clang-format on */
 
 static bool meets(const oa_problem *problem, need needs) {
-    const oa_structure *structure = &problem->structure;
-    const bool works_on_scores = structure->softcap || structure->alibi || structure->dropout ||
-                                 structure->score || structure->bias_dtype != OA_DTYPE_NONE;
+    const bool works_on_scores = oa_cuda_works_on_scores(&problem->structure);
     const bool is_long_and_even =
         problem->typical_q_len >= LONG_ROWS && !problem->causal && !problem->window;
     return needs == NOTHING || (!works_on_scores && (needs == PLAIN_SCORES || is_long_and_even));
@@ -168,7 +166,7 @@ typedef struct mapped_tensor {
     uint64_t address;
     int32_t dim;
     int32_t box_tokens;
-    uint64_t sizes[3]; /* tokens, heads, sequences */
+    uint64_t sizes[3]; /* tokens, heads, and sequences or pages */
     uint64_t strides[3];
 } mapped_tensor;
 
@@ -189,28 +187,43 @@ static oa_status encode(const oa_cu_driver *driver, mapped_tensor tensor, oa_cu_
                  OA_CU_MAP_FILL_ZERO);
 }
 
+/* BOX_KEYS of kernels/hopper_producer.cuh. */
+static int32_t keys_in_box(int32_t tile_kv, int32_t page_size) {
+    const int32_t tile_alignment = tile_kv & -tile_kv;
+    return page_size == 0 ? tile_kv : page_size < tile_alignment ? page_size : tile_alignment;
+}
+
 static oa_status map_tensors(const oa_cu_driver *driver, const oa_dispatch *dispatch,
                              oa_cuda_tensor_maps *maps, oa_error *error) {
     const oa_arguments *args = &dispatch->arguments;
     const oa_structure *structure = &dispatch->program->structure;
     const int32_t *settings = dispatch->program->settings.value;
-    const uint64_t batch = args->lanes / args->q_heads;
-    const uint64_t kv_heads = args->q_heads / args->heads_per_kv_head;
-    const uint64_t keys = (uint64_t)args->kv_len;
+    /* Only the list knows a packed call's batch, and no entry of it is out of range. */
+    const uint64_t batch = structure->packed ? INT32_MAX : args->lanes / args->q_heads;
+    const uint64_t rows = (uint64_t)(structure->packed ? args->q_tokens : args->q_len);
     const mapped_tensor q = {args->q_base,
                              structure->qk_dim,
                              settings[OA_TILE_Q],
-                             {(uint64_t)args->q_len, args->q_heads, batch},
+                             {rows, args->q_heads, batch},
                              {args->q_token_stride, args->q_head_stride, args->q_batch_stride}};
-    const mapped_tensor k = {keys != 0 ? args->k_base : args->q_base,
+
+    const int32_t page_size = structure->page_size;
+    const uint64_t kv_heads = args->q_heads / args->heads_per_kv_head;
+    const uint64_t outer = page_size != 0 ? args->page_count : batch;
+    const int32_t tokens = page_size != 0      ? page_size
+                           : structure->packed ? args->kv_slots
+                                               : args->kv_len;
+    const bool has_keys = tokens != 0 && outer != 0;
+    const int32_t box_keys = keys_in_box(settings[OA_TILE_KV], page_size);
+    const mapped_tensor k = {has_keys ? args->k_base : args->q_base,
                              structure->qk_dim,
-                             settings[OA_TILE_KV],
-                             {keys, kv_heads, batch},
+                             box_keys,
+                             {(uint64_t)tokens, kv_heads, outer},
                              {args->k_token_stride, args->k_head_stride, args->k_batch_stride}};
-    const mapped_tensor v = {keys != 0 ? args->v_base : args->q_base,
+    const mapped_tensor v = {has_keys ? args->v_base : args->q_base,
                              structure->v_dim,
-                             settings[OA_TILE_KV],
-                             {keys, kv_heads, batch},
+                             box_keys,
+                             {(uint64_t)tokens, kv_heads, outer},
                              {args->v_token_stride, args->v_head_stride, args->v_batch_stride}};
     OA_TRY(encode(driver, q, &maps->q, error));
     OA_TRY(encode(driver, k, &maps->k, error));

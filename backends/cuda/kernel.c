@@ -7,6 +7,30 @@
 #include "device.h"
 #include "error.h"
 
+oa_status oa_cuda_check_multiple(int32_t value, int32_t step, int32_t least, int32_t most,
+                                 const char *name, oa_error *reason) {
+    if (value % step != 0 || value < least || value > most) {
+        return step == 1
+                   ? OA_UNSUPPORTED(reason, "%s is %d; it must be %d to %d", name, value, least,
+                                    most)
+                   : OA_UNSUPPORTED(reason, "%s is %d; it must be a multiple of %d from %d to %d",
+                                    name, value, step, least, most);
+    }
+    return OA_OK;
+}
+
+oa_status oa_cuda_check_mask_blocks(const oa_structure *structure, const oa_settings *settings,
+                                    oa_error *reason) {
+    const int32_t *value = settings->value;
+    if (structure->mask_block_q % value[OA_TILE_Q] != 0 ||
+        structure->mask_block_kv % value[OA_TILE_KV] != 0) {
+        return OA_UNSUPPORTED(
+            reason, "tile_q and tile_kv, %d and %d, must divide the mask's blocks, %d and %d",
+            value[OA_TILE_Q], value[OA_TILE_KV], structure->mask_block_q, structure->mask_block_kv);
+    }
+    return OA_OK;
+}
+
 oa_status oa_cuda_check_shared(const oa_device *device, oa_cuda_block block, oa_error *reason) {
     if (block.shared_bytes > device->shared_bytes) {
         return OA_UNSUPPORTED(reason, "it needs %u bytes of shared memory, and the limit is %u",
@@ -15,7 +39,7 @@ oa_status oa_cuda_check_shared(const oa_device *device, oa_cuda_block block, oa_
     return OA_OK;
 }
 
-static oa_status load(const oa_device *device, const oa_program *program, const oa_cubin *cubin,
+static oa_status load(const oa_device *device, oa_program *program, const oa_cubin *cubin,
                       oa_error *error) {
     const oa_cu_driver *driver = &oa_cuda(device)->driver;
     oa_cuda_program *native = program->native;
@@ -25,6 +49,10 @@ static oa_status load(const oa_device *device, const oa_program *program, const 
     OA_TRY(OA_CU(driver, cuModuleGetFunction, &native->function, native->module, entry));
     OA_TRY(OA_CU(driver, cuFuncSetAttribute, native->function,
                  OA_CU_FUNCTION_MAX_DYNAMIC_SHARED_BYTES, (int)native->block.shared_bytes));
+    int resident = 0;
+    OA_TRY(OA_CU(driver, cuOccupancyMaxActiveBlocksPerMultiprocessor, &resident, native->function,
+                 (int)native->block.threads, native->block.shared_bytes));
+    program->busy_groups = (uint32_t)(resident * oa_cuda(device)->multiprocessors);
     int registers = 0;
     int local_bytes = 0;
     OA_TRY(

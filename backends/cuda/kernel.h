@@ -20,6 +20,7 @@ typedef struct oa_cuda_kernel {
     oa_kernel base;
     const char *architecture_suffix; /* "a" if it uses instructions of one architecture alone */
     bool is_resident;                /* one block a multiprocessor loops over the items */
+    bool starts_early;               /* it calls await_earlier_work, so its launch need not wait */
     oa_cuda_block (*block)(const oa_structure *structure, const oa_settings *settings);
     /* NULL, or fills the kernel's second parameter. */
     oa_status (*map_tensors)(const oa_cu_driver *driver, const oa_dispatch *dispatch,
@@ -27,6 +28,7 @@ typedef struct oa_cuda_kernel {
 } oa_cuda_kernel;
 
 extern const oa_cuda_kernel oa_cuda_hopper;
+extern const oa_cuda_kernel oa_cuda_mma;
 extern const oa_cuda_kernel oa_cuda_portable;
 extern const oa_cuda_kernel oa_cuda_utility;
 
@@ -41,7 +43,19 @@ typedef struct oa_cuda_program {
     oa_cuda_block block;
 } oa_cuda_program;
 
+/* Such work needs registers that the largest tiles do not leave. */
+static inline bool oa_cuda_works_on_scores(const oa_structure *structure) {
+    return structure->softcap || structure->alibi || structure->dropout || structure->score ||
+           structure->bias_dtype != OA_DTYPE_NONE;
+}
+
+/* Reasons for a configure to decline. */
+oa_status oa_cuda_check_multiple(int32_t value, int32_t step, int32_t least, int32_t most,
+                                 const char *name, oa_error *reason);
+oa_status oa_cuda_check_mask_blocks(const oa_structure *structure, const oa_settings *settings,
+                                    oa_error *reason);
 oa_status oa_cuda_check_shared(const oa_device *device, oa_cuda_block block, oa_error *reason);
+
 oa_status oa_cuda_compile_program(oa_device *device, oa_program *program, oa_error *error);
 void oa_cuda_release_program(oa_device *device, oa_program *program);
 

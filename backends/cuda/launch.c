@@ -4,8 +4,14 @@
 #include "error.h"
 #include "kernel.h"
 
-static oa_status launch(const oa_cu_driver *driver, oa_cu_handle stream,
+/* Programmatic dependent launch came with sm_90, and with CUDA 12.3 for graphs. */
+static bool can_start_early(const oa_cuda_device *cuda) {
+    return cuda->architecture >= 90 && cuda->driver.version >= 12030;
+}
+
+static oa_status launch(const oa_cuda_device *cuda, oa_cu_handle stream,
                         const oa_dispatch *dispatch, oa_error *error) {
+    const oa_cu_driver *driver = &cuda->driver;
     const oa_cuda_kernel *kernel = oa_cuda_kernel_of(dispatch->program);
     const oa_cuda_program *program = dispatch->program->native;
     oa_arguments arguments = dispatch->arguments; /* a utility takes the start of these bytes */
@@ -16,16 +22,23 @@ static oa_status launch(const oa_cu_driver *driver, oa_cu_handle stream,
     if (dispatch->utility_bytes == 0 && arguments.item_counter != 0) {
         OA_TRY(OA_CU(driver, cuMemsetD32Async, arguments.item_counter, 0, 1, stream));
     }
+    static const oa_cu_launch_attribute early = {OA_CU_LAUNCH_PROGRAMMATIC_SERIALIZATION, {1}};
+    const oa_cu_launch shape = {
+        .grid = {dispatch->groups, 1, 1},
+        .block = {program->block.threads, 1, 1},
+        .shared_bytes = program->block.shared_bytes,
+        .stream = stream,
+        .attributes = &early,
+        .attribute_count = kernel->starts_early && can_start_early(cuda),
+    };
     void *parameters[] = {&arguments, &maps};
-    return OA_CU(driver, cuLaunchKernel, program->function, dispatch->groups, 1, 1,
-                 program->block.threads, 1, 1, program->block.shared_bytes, stream, parameters,
-                 NULL);
+    return OA_CU(driver, cuLaunchKernelEx, &shape, program->function, parameters, NULL);
 }
 
-static oa_status launch_all(const oa_cu_driver *driver, oa_cu_handle stream,
+static oa_status launch_all(const oa_cuda_device *cuda, oa_cu_handle stream,
                             const oa_dispatch *dispatches, size_t count, oa_error *error) {
     for (size_t i = 0; i < count; i++) {
-        OA_TRY(launch(driver, stream, &dispatches[i], error));
+        OA_TRY(launch(cuda, stream, &dispatches[i], error));
     }
     return OA_OK;
 }
@@ -34,7 +47,7 @@ oa_status oa_cuda_record(oa_device *device, void *stream, const oa_dispatch *dis
                          size_t count, oa_error *error) {
     const oa_cuda_device *cuda = oa_cuda(device);
     OA_TRY(oa_cuda_enter(cuda, error));
-    const oa_status status = launch_all(&cuda->driver, stream, dispatches, count, error);
+    const oa_status status = launch_all(cuda, stream, dispatches, count, error);
     oa_cuda_leave(cuda);
     return status;
 }
@@ -43,7 +56,7 @@ static oa_status build_graph(const oa_cuda_device *cuda, const oa_dispatch *disp
                              size_t count, oa_cu_handle *executable, oa_error *error) {
     const oa_cu_driver *driver = &cuda->driver;
     OA_TRY(OA_CU(driver, cuStreamBeginCapture, cuda->stream, OA_CU_CAPTURE_RELAXED));
-    oa_status status = launch_all(driver, cuda->stream, dispatches, count, error);
+    oa_status status = launch_all(cuda, cuda->stream, dispatches, count, error);
     oa_cu_handle graph = NULL;
     const oa_cu_result ended = driver->cuStreamEndCapture(cuda->stream, &graph);
     if (status == OA_OK) {
@@ -85,7 +98,7 @@ static oa_status run_timed(const oa_cuda_device *cuda, const oa_dispatch *dispat
 static oa_status run(const oa_cuda_device *cuda, const oa_dispatch *dispatches, size_t count,
                      oa_error *error) {
     const oa_cu_driver *driver = &cuda->driver;
-    const oa_status status = launch_all(driver, cuda->stream, dispatches, count, error);
+    const oa_status status = launch_all(cuda, cuda->stream, dispatches, count, error);
     /* After a failure too, since the caller may then free what earlier launches use. */
     const oa_cu_result waited = driver->cuStreamSynchronize(cuda->stream);
     return status != OA_OK ? status : oa_cu_check(driver, waited, "cuStreamSynchronize", error);

@@ -34,10 +34,11 @@ static oa_status configure(const oa_device *device, const oa_problem *problem,
     const oa_settings largest = {{LARGEST_TILE, LARGEST_TILE}};
     const bool largest_fits = block(structure, &largest).shared_bytes <= device->shared_bytes;
     const int32_t keys = largest_fits ? LARGEST_TILE : LARGEST_TILE / 2;
+    const int64_t typical_rows =
+        structure->decode ? oa_problem_decode_rows(problem) : problem->typical_q_len;
     int32_t rows = keys;
-    while (rows > SMALLEST_TILE &&
-           (rows * structure->v_dim > MOST_OUTPUTS ||
-            (problem->typical_q_len != 0 && rows >= 2 * problem->typical_q_len))) {
+    while (rows > SMALLEST_TILE && (rows * structure->v_dim > MOST_OUTPUTS ||
+                                    (typical_rows != 0 && rows >= 2 * typical_rows))) {
         rows /= 2;
     }
     oa_setting_default(settings, OA_TILE_Q, within_block(rows, structure->mask_block_q));
@@ -52,6 +53,7 @@ static const char *const own_settings[] = {NULL};
 const oa_cuda_kernel oa_cuda_portable = {
     .base = {.name = "portable",
              .own_settings = own_settings,
+             .decodes = true,
              .configure = configure,
              .compile = oa_cuda_compile_program},
     .architecture_suffix = "",

@@ -12,5 +12,6 @@ static const char *const own_settings[] = {"utility", "dtype", NULL};
 const oa_cuda_kernel oa_cuda_utility = {
     .base = {.name = "utility", .own_settings = own_settings, .compile = oa_cuda_compile_program},
     .architecture_suffix = "",
+    .starts_early = true,
     .block = block,
 };

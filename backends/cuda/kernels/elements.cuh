@@ -4,7 +4,9 @@
 #include "prelude.cuh"
 
 template <int DTYPE>
-constexpr int ELEMENT_BYTES = DTYPE == F32 ? 4 : 2;
+constexpr int ELEMENT_BYTES = DTYPE == F32    ? 4
+                              : DTYPE == E4M3 ? 1
+                                              : 2;
 
 template <int DTYPE>
 DEVICE f32 widen(u16 bits) {
@@ -50,14 +52,16 @@ DEVICE f32 load_exact(u64 address) {
     }
 }
 
+DEVICE f32 round_to_compute(f32 value) {
+    return OA_COMPUTE_DTYPE == F32 ? value
+                                   : widen<OA_COMPUTE_DTYPE>(narrow<OA_COMPUTE_DTYPE>(value));
+}
+
 // Element `index` of a row, rounded to the compute type.
 template <int DTYPE>
 DEVICE f32 load_element(u64 row, int index) {
-    f32 value = load_exact<DTYPE>(row + ELEMENT_BYTES<DTYPE> * index);
-    if constexpr (OA_COMPUTE_DTYPE != F32 && OA_COMPUTE_DTYPE != DTYPE) {
-        value = widen<OA_COMPUTE_DTYPE>(narrow<OA_COMPUTE_DTYPE>(value));
-    }
-    return value;
+    const f32 value = load_exact<DTYPE>(row + ELEMENT_BYTES<DTYPE> * index);
+    return DTYPE == OA_COMPUTE_DTYPE ? value : round_to_compute(value);
 }
 
 template <int DTYPE>

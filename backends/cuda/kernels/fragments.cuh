@@ -16,10 +16,11 @@ __device__ constexpr int half_of(int element) { return element / 2 % 2; }
 DEVICE int lane_in_quad() { return thread_index_here() % 4; }
 
 // `row` is the quad's first, within the tile.
-DEVICE void hide_invisible(f32 (&levels)[SCORES], const KeyTile &tile, int row) {
+DEVICE void hide_invisible(f32 (&levels)[SCORES], const Arguments &args, const Rows &rows,
+                           const KeyTile &tile, int row) {
     UNROLL for (int half = 0; half < 2; half++) {
         u32 words[TILE_WORDS];
-        tile.visible_columns(row + 8 * half, words);
+        tile.visible_columns(rows.token_in_tile(args, row + 8 * half), words);
         UNROLL for (int i = 0; i < SCORES; i++) {
             const int column = 8 * (i / 4) + i % 2;
             const u32 own_word = words[column / 32] >> 2 * lane_in_quad();
@@ -63,10 +64,12 @@ DEVICE void drop_weights(u32 (&weights)[SCORES / 2], const Arguments &args, cons
 class FragmentSoftmax {
 public:
     // Most tiles need not look for their maximum, since the base that the rows have will do. False,
-    // with nothing added, if they have none or if it makes a weight too large.
+    // with nothing added, if they have none or if it makes a weight too large. `has_row` tells
+    // whether a half of the quad's is one of the item's rows.
+    template <typename HasRow>
     DEVICE bool try_weigh(u32 (&weights)[SCORES / 2], const f32 (&levels)[SCORES],
-                          const Scoring &scoring, bool wants_maximum) {
-        if (RARELY(wants_maximum)) {
+                          const Arguments &args, const Scoring &scoring, HasRow has_row) {
+        if (OA_DECODE || RARELY(args.row_max_base != 0)) {
             track_maxima(levels);
         }
         const float2 offsets = {rows_[0].base * scoring.exp2_unit,
@@ -75,7 +78,14 @@ public:
         const bool fits =
             is_fused(offsets.x) && is_fused(offsets.y) && fmaxf(sums.x, sums.y) <= LARGEST_WEIGHT;
         if (!__all_sync(ALL_LANES, fits)) {
-            return false;
+            // In a packed batch, surplus rows may be a neighbour's, which must change no bit here.
+            const auto objects = [&](int half, f32 offset, f32 sum) {
+                return has_row(half) && (!is_fused(offset) || sum > LARGEST_WEIGHT);
+            };
+            if (!MAY_BE_LISTED || __any_sync(ALL_LANES, objects(0, offsets.x, sums.x) ||
+                                                            objects(1, offsets.y, sums.y))) {
+                return false;
+            }
         }
         add(sums);
         return true;
@@ -113,11 +123,15 @@ public:
             own.sum += __shfl_xor_sync(ALL_LANES, own.sum, 1);
             own.sum += __shfl_xor_sync(ALL_LANES, own.sum, 2);
             own.top = quad_maximum(own.top);
-            const i32 token = rows.first + row + 8 * half;
-            normalisers[half] = own.finish(args, scoring, rows, token,
-                                           lane_in_quad() == 0 && token < rows.end(args));
+            const bool stores = lane_in_quad() == 0 && rows.has(args, row + 8 * half);
+            normalisers[half] = own.finish(args, scoring, rows, row + 8 * half, stores);
             own = RowSoftmax();
         }
+    }
+
+    // Takes in the same lane of a warp that had other keys; see RowSoftmax.
+    DEVICE float2 absorb(const FragmentSoftmax &other, int half, const Scoring &scoring) {
+        return rows_[half].absorb(other.rows_[half], scoring);
     }
 
 private:
@@ -180,23 +194,26 @@ DEVICE void transpose_in_quad(u32 (&words)[4]) {
     }
 }
 
-// Every store fills whole 32-byte sectors. V_DIM is a multiple of 8, and rows are 16-byte aligned.
+// A quad's two rows, from the column 8 * first_octet. Every store fills whole 32-byte sectors.
+// V_DIM is a multiple of 8, and rows are 16-byte aligned.
 template <int COUNT>
 DEVICE void store_output(const f32 (&output)[COUNT], const f32 (&normalisers)[2],
-                         const Arguments &args, const Rows &rows, int row) {
-    constexpr int OCTETS = V_DIM / 8;
+                         const Arguments &args, const Rows &rows, int row, int first_octet = 0) {
+    constexpr int OCTETS = COUNT / 4 < V_DIM / 8 ? COUNT / 4 : V_DIM / 8;
+    const int octets = min(OCTETS, V_DIM / 8 - first_octet);
     UNROLL for (int half = 0; half < 2; half++) {
-        const i32 token = rows.first + row + 8 * half;
-        const bool exists = token < rows.end(args);
-        const u64 address = ROW_ADDRESS(args, out, rows.sequence, rows.head, token);
+        const bool exists = rows.has(args, row + 8 * half);
+        const u64 address = rows.is_split() ? rows.part_row(args, row + 8 * half)
+                                            : TILE_ROW_ADDRESS(args, out, rows, row + 8 * half);
         const auto pair_of = [&](int octet) {
             const int i = 4 * (octet < OCTETS ? octet : 0) + 2 * half;
             return float2{output[i] * normalisers[half], output[i + 1] * normalisers[half]};
         };
-        if constexpr (OA_OUT_DTYPE == F32) {
+        if (OA_OUT_DTYPE == F32 || rows.is_split()) {
             UNROLL for (int octet = 0; octet < OCTETS; octet++) {
-                if (exists) {
-                    write_global(address + 8 * lane_in_quad() + 32 * octet, pair_of(octet));
+                if (exists && octet < octets) {
+                    write_global(address + 32 * first_octet + 8 * lane_in_quad() + 32 * octet,
+                                 pair_of(octet));
                 }
             }
         } else {
@@ -207,8 +224,8 @@ DEVICE void store_output(const f32 (&output)[COUNT], const f32 (&normalisers)[2]
                     words[i] = narrow_pair<OA_OUT_DTYPE>(pair.x, pair.y);
                 }
                 transpose_in_quad(words);
-                if (exists && first + lane_in_quad() < OCTETS) {
-                    write_global(address + 16 * lane_in_quad() + 16 * first,
+                if (exists && first + lane_in_quad() < octets) {
+                    write_global(address + 16 * first_octet + 16 * lane_in_quad() + 16 * first,
                                  uint4{words[0], words[1], words[2], words[3]});
                 }
             }

@@ -4,13 +4,17 @@
 #include "hopper_producer.cuh"
 
 // The producer's warpgroup gives up registers to the consumers. A lone consumer has enough.
-constexpr int PRODUCER_REGISTERS = CONSUMERS == 3 ? 32 : MASKED ? 40 : 24;
-constexpr int CONSUMER_REGISTERS = CONSUMERS == 3 ? 160 : MASKED ? 232 : 240;
+constexpr bool PRODUCER_IS_BUSY = MASKED || PAGED || OA_PACKED;
+constexpr int PRODUCER_REGISTERS = CONSUMERS == 3 ? 32 : PRODUCER_IS_BUSY ? 40 : 24;
+constexpr int CONSUMER_REGISTERS = CONSUMERS == 3 ? 160 : PRODUCER_IS_BUSY ? 232 : 240;
 
 extern "C" __global__ __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1) void omniattn_hopper(
     const __grid_constant__ Arguments args, const __grid_constant__ TensorMaps maps) {
     extern __shared__ __align__(1024) char shared[];
     Pipeline &pipeline = *reinterpret_cast<Pipeline *>(shared);
+    if (is_surplus_block(args)) {
+        return;
+    }
     if (threadIdx.x == 0) {
         prefetch_map(maps.q);
         prefetch_map(maps.k);

@@ -103,7 +103,7 @@ private:
         constexpr int LOADS_IN_FLIGHT = OA_Q_DTYPE != OA_COMPUTE_DTYPE ? 4 : 1;
         const Rows &rows = pipeline_.step(at_).rows;
         const i32 first_token = rows.first + index_ * CONSUMER_ROWS;
-        const u64 first_row = ROW_ADDRESS(args_, q, rows.sequence, rows.head, first_token);
+        const u64 first_row = TILE_ROW_ADDRESS(args_, q, rows, index_ * CONSUMER_ROWS);
         const u32 thread = thread_index_here() % WARPGROUP;
         named_barrier_sync(QUERY_BARRIERS + index_, WARPGROUP);  // all have read the old queries
 #pragma unroll LOADS_IN_FLIGHT
@@ -112,7 +112,7 @@ private:
             const u32 own_row = place / OCTETS;
             const u32 octet = place % OCTETS;
             uint4 packed = {};
-            if (first_token + i32(own_row) < args_.q_len && octet < QK_DIM / 8) {
+            if (first_token + i32(own_row) < rows.q_len(args_) && octet < QK_DIM / 8) {
                 const u64 from = first_row + own_row * args_.q_token_stride +
                                  octet * 8 * ELEMENT_BYTES<OA_Q_DTYPE>;
                 packed = load_eight_packed<OA_Q_DTYPE>(from, query_sign(args_));
@@ -146,7 +146,7 @@ private:
             modify_scores<PACE>(levels_, args_, step.rows, step.tile, row());
         }
         if (RARELY(flags & HIDES_KEYS)) {
-            hide_invisible(levels_, step.tile, row());
+            hide_invisible(levels_, args_, step.rows, step.tile, row());
         }
     }
 
@@ -172,8 +172,10 @@ private:
 
     // Where scores climb, the attempt would be wasted.
     DEVICE bool try_weigh() {
-        return !SCORES_CLIMB &&
-               softmax_.try_weigh(weights_, levels_, scoring_, args_.row_max_base != 0);
+        const auto has_row = [&](int half) {
+            return pipeline_.step(at_).rows.has(args_, row() + 8 * half);
+        };
+        return !SCORES_CLIMB && softmax_.try_weigh(weights_, levels_, args_, scoring_, has_row);
     }
 
     DEVICE void apply_dropout() {

@@ -1,11 +1,9 @@
-// Barriers, bulk tensor copies and register budgets of sm_90a. Shared addresses are 32-bit offsets.
+// Barriers, bulk tensor copies and register budgets of sm_90a.
 #pragma once
 
-#include "prelude.cuh"
+#include "shared_memory.cuh"
 
 constexpr int WARPGROUP = 128;
-
-DEVICE u32 shared_address(const void *pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
 struct Barrier {
     u64 state;
@@ -45,15 +43,6 @@ struct Barrier {
 // Orders this thread's ordinary shared-memory writes before later copies and matrix products.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// Barrier 0 is __syncthreads.
-DEVICE void named_barrier_sync(int id, int threads) {
-    asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
-}
-
-DEVICE void named_barrier_arrive(int id, int threads) {
-    asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
-}
-
 // True in one lane of a converged warp, the same one every time.
 DEVICE bool elect_one() {
     u32 elected;
@@ -67,13 +56,7 @@ DEVICE bool elect_one() {
     return elected;
 }
 
-DEVICE void store_shared(u32 address, uint4 value) {
-    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(value.x),
-                 "r"(value.y), "r"(value.z), "r"(value.w)
-                 : "memory");
-}
-
-// A CUtensorMap over [sequence, head, token, dim].
+// A CUtensorMap over [sequence or page, head, token, dim].
 struct __align__(64) TensorMap {
     u64 opaque[16];
 };

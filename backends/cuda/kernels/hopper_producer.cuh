@@ -1,6 +1,7 @@
 // One warp that takes work items, walks their key tiles and starts the copies.
 #pragma once
 
+#include "cache.cuh"
 #include "hopper_pipeline.cuh"
 
 struct TensorMaps {
@@ -16,6 +17,12 @@ struct TensorMaps {
             (args).name##_batch_stride != 0 ? i32(sequence) : 0     \
     }
 
+// With pages a tile is several boxes, of the most keys that never cross a page's edge.
+constexpr int TILE_ALIGNMENT = TILE_KV & -TILE_KV;
+constexpr int BOX_KEYS = !PAGED ? TILE_KV : PAGE_SIZE < TILE_ALIGNMENT ? PAGE_SIZE : TILE_ALIGNMENT;
+constexpr int BOXES = TILE_KV / BOX_KEYS;
+static_assert(BOXES <= WARP, "a lane holds each box's page");
+
 class Producer {
 public:
     DEVICE Producer(Pipeline &pipeline, const Arguments &args, const TensorMaps &maps)
@@ -25,6 +32,7 @@ public:
         start_item();
         // Keys run a tile ahead of values, which is the order that consumers free and need them in.
         NO_UNROLL for (bool more = true; more; at_.count++) {
+            find_pages();
             load_keys();
             if (at_.count != 0) {
                 load_values(at_.previous());
@@ -32,6 +40,7 @@ public:
             if (starts_item_ && !consumers_load_queries(args_)) {
                 load_queries();
             }
+            previous_page_ = page_;
             more = advance();
         }
         pipeline_.key_ring.wait_empty(at_);
@@ -73,7 +82,7 @@ private:
             index_ = args_.first_item + __shfl_sync(ALL_LANES, drawn, 0);
         }
         index_ += gridDim.x;
-        if (index_ >= args_.end_item) {
+        if (index_ >= end_of_items(args_)) {
             return false;
         }
         start_item();
@@ -89,8 +98,42 @@ private:
         }
     }
 
+    // The read completes while the producer waits for a free stage.
+    DEVICE void find_pages() {
+        if constexpr (PAGED) {
+            const int column = threadIdx.x * BOX_KEYS;
+            page_ = column < min(tile_.columns, TILE_KV)
+                        ? page_of(args_, item_.rows, tile_.first_key + column)
+                        : NO_PAGE;
+        }
+    }
+
+    // The whole warp calls it, and lane i has the page of box i. `origin` is the tile's, as if
+    // there were no pages.
+    template <typename Tile>
+    DEVICE void copy_pages(Tile &to, const TensorMap &map, BoxOrigin origin, u32 page,
+                           u64 page_stride, Barrier &done) const {
+        constexpr i32 OUTSIDE = -1;
+        const i32 own_index = page >= args_.page_count ? OUTSIDE : page_stride != 0 ? i32(page) : 0;
+        if (elect_one()) {
+            done.arrive_expecting(sizeof to);
+        }
+        UNROLL for (int box = 0; box < BOXES; box++) {
+            BoxOrigin at = {0, i32(u32(origin.token + box * BOX_KEYS) % PAGE_SIZE), origin.head,
+                            __shfl_sync(ALL_LANES, own_index, box)};
+            if (elect_one()) {
+                UNROLL for (int panel = 0; panel < Tile::COUNT; panel++) {
+                    at.dim = panel * PANEL_COLUMNS;
+                    copy_box(shared_address(to.bytes[panel]) + box * BOX_KEYS * PANEL_ROW_BYTES,
+                             map, at, done);
+                }
+            }
+        }
+    }
+
     DEVICE BoxOrigin query_origin() const {
-        return BOX_ORIGIN(args_, q, item_.rows.sequence, item_.rows.head, item_.rows.first);
+        const Rows &rows = item_.rows;
+        return BOX_ORIGIN(args_, q, rows.sequence, rows.head, rows.q_first + rows.first);
     }
 
     DEVICE void load_queries() {
@@ -103,31 +146,53 @@ private:
     }
 
     DEVICE void load_keys() {
-        const u32 kv_head = item_.rows.head / args_.heads_per_kv_head;
+        const Rows &rows = item_.rows;
+        const u32 kv_head = rows.kv_head(args_);
         const u32 flags = (starts_item_ ? STARTS_ITEM : 0) | (tile_.hides_any() ? HIDES_KEYS : 0);
+        const BoxOrigin origin =
+            BOX_ORIGIN(args_, k, rows.sequence, kv_head, rows.kv_first + tile_.first_key);
+        KeyPanels &keys = pipeline_.keys[at_.slot()];
+        Barrier &filled = pipeline_.key_ring.filled[at_.slot()];
         pipeline_.key_ring.wait_empty(at_);
         if (elect_one()) {
-            pipeline_.step(at_) = {flags, item_.rows, tile_};
-            copy_tile(pipeline_.keys[at_.slot()], maps_.k,
-                      BOX_ORIGIN(args_, k, item_.rows.sequence, kv_head, tile_.first_key),
-                      pipeline_.key_ring.filled[at_.slot()]);
+            pipeline_.step(at_) = {flags, rows, tile_};
+            if constexpr (!PAGED) {
+                copy_tile(keys, maps_.k, origin, filled);
+            }
+        }
+        if constexpr (PAGED) {
+            copy_pages(keys, maps_.k, origin, page_, args_.k_batch_stride, filled);
         }
         __syncwarp();
     }
 
+    // Whether a copy goes on past the sequence's last key, into whatever the memory holds.
+    DEVICE bool overshoots(i32 first_slot, i32 valid_rows) const {
+        if constexpr (PAGED) {
+            return valid_rows < TILE_KV && valid_rows % BOX_KEYS != 0;
+        } else {
+            const i32 map_end = OA_PACKED ? args_.kv_slots : args_.kv_len;
+            return valid_rows < TILE_KV && first_slot + valid_rows < map_end;
+        }
+    }
+
     DEVICE void load_values(Cursor<STAGES> at) {
         const Step &step = pipeline_.step(at);
-        const u32 kv_head = step.rows.head / args_.heads_per_kv_head;
-        const i32 first_key = step.tile.first_key;
+        const u32 kv_head = step.rows.kv_head(args_);
+        const i32 first_slot = step.rows.kv_first + step.tile.first_key;
         const i32 valid_rows = step.tile.columns;
-        // The map ends at args.kv_len, so a shorter sequence's tail is whatever the memory holds.
-        const bool has_tail = valid_rows < TILE_KV && first_key + valid_rows < args_.kv_len;
+        const bool has_tail = overshoots(first_slot, valid_rows);
+        const auto origin = [&] {
+            return BOX_ORIGIN(args_, v, step.rows.sequence, kv_head, first_slot);
+        };
         ValuePanels &values = pipeline_.values[at.slot()];
         Barrier &filled = pipeline_.value_ring.filled[at.slot()];
+        Barrier &done = has_tail ? pipeline_.tail_arrived : filled;
         pipeline_.value_ring.wait_empty(at);
-        if (elect_one()) {
-            copy_tile(values, maps_.v, BOX_ORIGIN(args_, v, step.rows.sequence, kv_head, first_key),
-                      has_tail ? pipeline_.tail_arrived : filled);
+        if constexpr (PAGED) {
+            copy_pages(values, maps_.v, origin(), previous_page_, args_.v_batch_stride, done);
+        } else if (elect_one()) {
+            copy_tile(values, maps_.v, origin(), done);
         }
         if (has_tail) {
             pipeline_.tail_arrived.wait(tail_parity_);
@@ -158,6 +223,8 @@ private:
     WorkItem item_;
     KeyWalk walk_;
     KeyTile tile_ = {};
+    u32 page_ = NO_PAGE;
+    u32 previous_page_ = NO_PAGE;
     bool starts_item_;
     Cursor<STAGES> at_;
     Cursor<Q_STAGES> query_at_;

@@ -3,7 +3,6 @@
 
 #include "work_item.cuh"
 
-constexpr bool MASKED = OA_MASK_BLOCK_Q != 0;
 constexpr bool BY_POSITION = OA_MASK_BY_POSITION;
 constexpr int BLOCK_Q = MASKED ? OA_MASK_BLOCK_Q : TILE_Q;
 constexpr int BLOCK_KV = MASKED ? OA_MASK_BLOCK_KV : TILE_KV;
@@ -38,8 +37,8 @@ struct BlockPart {
     }
 };
 
-// Row r of the tile sees column c if lowest + r <= c <= highest + r, c < columns, and its bit is
-// set.
+// Token r of the tile sees column c if lowest + r <= c <= highest + r, overwritten <= c < columns,
+// and its bit is set.
 struct KeyTile {
     i32 first_key;
     i32 columns;
@@ -51,6 +50,11 @@ struct KeyTile {
 #if OA_MASK_BY_POSITION
     BlockPart part;
 #endif
+#if OA_RING
+    i32 overwritten;  // the columns whose slots hold newer keys
+#else
+    static constexpr i32 overwritten = 0;
+#endif
 
     DEVICE bool hides_any() const {
 #if OA_MASK_BY_POSITION
@@ -58,12 +62,13 @@ struct KeyTile {
             return true;
         }
 #endif
-        return bits != 0 || columns < TILE_KV || lowest + TILE_Q - 1 > 0 || highest < TILE_KV - 1;
+        return bits != 0 || overwritten > 0 || columns < TILE_KV || lowest + TILE_Q - 1 > 0 ||
+               highest < TILE_KV - 1;
     }
 
-    // Bit c % 32 of word c / 32 tells whether the row sees column c.
+    // Bit c % 32 of word c / 32 tells whether the tile's token `row` sees column c.
     DEVICE void visible_columns(int row, u32 (&words)[TILE_WORDS]) const {
-        const i32 begin = lowest + row;
+        const i32 begin = OA_RING ? max(lowest + row, overwritten) : lowest + row;
         const i32 end = min(highest + row + 1, shown_columns(row));
         UNROLL for (int word = 0; word < TILE_WORDS; word++) {
             words[word] = bits_from(begin - 32 * word) & ~bits_from(end - 32 * word);
@@ -93,11 +98,10 @@ struct KeyTile {
 
 // Visits the item's key range; with a mask, where it meets the full runs and then the partial
 // blocks. The lists may come from an application's kernel, so every index in them is checked.
-// Tiles start at multiples of TILE_KV from the mask's first column, or else at key 0.
 class KeyWalk {
 public:
     DEVICE void start(const Arguments &args, const WorkItem &item) {
-        key_ = item.key_begin;
+        key_ = MASKED ? item.key_begin : item.first_tile_key();
         span_end_ = MASKED ? key_ : item.key_end;
         span_bits_ = 0;
         if (BY_POSITION && item.key_begin >= item.key_end) {  // the mask may lack its block row
@@ -131,8 +135,21 @@ public:
 #else
         tile.bits = span_bits_ != 0 ? span_bits_ + u32(key) % BLOCK_KV / 32 * 4 : 0;
 #endif
+#if OA_RING
+        tile.overwritten = tile.columns - args.kv_slots;
+#endif
         key_ += TILE_KV;
         return true;
+    }
+
+    // Passes over this many tiles, or all that are left.
+    DEVICE void skip(const Arguments &args, const WorkItem &item, int count) {
+        if constexpr (MASKED) {
+            KeyTile unused;
+            NO_UNROLL while (count > 0 && next(args, item, unused)) { count--; }
+        } else {
+            key_ += count * TILE_KV;
+        }
     }
 
 private:
@@ -168,7 +185,7 @@ private:
         const i32 begin = min(first_column, MOST_COLUMNS) * BLOCK_KV;
         const i32 end = begin + min(column_count, MOST_COLUMNS) * BLOCK_KV;
         const i32 origin = item.mask_origin;
-        key_ = origin + max(begin, i32(u32(item.key_begin - origin) / TILE_KV * TILE_KV));
+        key_ = origin + max(begin, item.first_tile_key() - origin);
         span_end_ = min(origin + end, item.key_end);
     }
 

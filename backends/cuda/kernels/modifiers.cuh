@@ -12,7 +12,7 @@ struct DropoutKey {
 #include "dropout.def"
 
 DEVICE Offsets tile_offsets(const Arguments &args, const Rows &rows, const KeyTile &tile) {
-    return sequence_offsets(args, rows.sequence, tile.first_key + tile.columns);
+    return sequence_offsets(args, rows, tile.first_key + tile.columns);
 }
 
 // Scores rise towards the diagonal, so a row's maximum moves in most tiles.
@@ -23,16 +23,17 @@ class RowModifier {
 public:
     DEVICE RowModifier(const Arguments &args, const Rows &rows, const KeyTile &tile,
                        const Offsets &offsets, int row, int first_column) {
-        const i32 token = rows.first + row;
+        const i32 token = rows.token_of(args, row);
+        const u32 head = rows.head_of(row);
         const i32 key = tile.first_key + first_column;
         if constexpr (OA_ALIBI) {
-            slope_ = read_global<f32>(args.alibi_slopes + rows.head * args.alibi_slopes_stride);
+            slope_ = read_global<f32>(args.alibi_slopes + head * args.alibi_slopes_stride);
             distance_ = f32(offsets.q + token - offsets.kv - key);
         }
         if constexpr (OA_BIAS_DTYPE != 0) {
             key_stride_ = args.bias_key_stride;
-            bias_ = ROW_ADDRESS(args, bias, rows.sequence, rows.head, token) + key * key_stride_;
-            columns_ = token < args.q_len ? tile.columns - first_column : 0;
+            bias_ = ROW_ADDRESS(args, bias, rows.sequence, head, token) + key * key_stride_;
+            columns_ = rows.has(args, row) ? tile.columns - first_column : 0;
         }
     }
 
@@ -78,14 +79,17 @@ DEVICE void modify_rows(f32 (&scores)[ROWS][COUNT], const Arguments &args, const
     }
 #if OA_SCORE
     const i32 key = tile.first_key + first_column;
-    const auto token = [&](int r) { return rows.first + first_row + Layout::row(r); };
     ScoreRow shared[ROWS];  // all first, so that their loads overlap
     UNROLL for (int r = 0; r < ROWS; r++) {
-        shared[r] = start_score_row(args, {i32(rows.sequence), i32(rows.head), token(r), key,
-                                           i32(offsets.q + token(r)), i32(offsets.kv + key), token(r), key});
+        const int row = first_row + Layout::row(r);
+        const i32 token = rows.token_of(args, row);
+        shared[r] = start_score_row(
+            args, {i32(rows.sequence), i32(rows.head_of(row)), token, key, i32(offsets.q + token),
+                   i32(offsets.kv + key), rows.q_first + token, rows.kv_first + key});
     }
     UNROLL for (int r = 0; r < ROWS; r++) {
-        apply_expression<Layout, PACE>(scores[r], shared[r], token(r) < rows.end(args));
+        apply_expression<Layout, PACE>(scores[r], shared[r],
+                                       rows.has(args, first_row + Layout::row(r)));
     }
 #endif
 }
@@ -97,8 +101,8 @@ public:
         const Offsets offsets = tile_offsets(args, rows, tile);
         const u64 seed = args.seed_address != 0 ? read_global<u64>(args.seed_address) : args.seed;
         key_ = dropout_absorb({u32(seed), u32(seed >> 32)}, args.batch_base + rows.sequence);
-        key_ = dropout_absorb(key_, args.head_base + rows.head);
-        key_ = dropout_absorb(key_, u32(offsets.q + rows.first + row));
+        key_ = dropout_absorb(key_, args.head_base + rows.head_of(row));
+        key_ = dropout_absorb(key_, u32(offsets.q + rows.token_of(args, row)));
         first_position_ = u32(offsets.kv + tile.first_key);
     }
 

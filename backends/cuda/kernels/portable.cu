@@ -3,7 +3,7 @@
 // The threads of a block form a square. Each line of it owns a few rows, and each thread of a line
 // a few keys and then a few output columns. Heads pass through shared memory a slice at a time, so
 // its size does not depend on theirs.
-#include "elements.cuh"
+#include "cache.cuh"
 #include "key_tiles.cuh"
 #include "modifiers.cuh"
 #include "softmax.cuh"
@@ -67,22 +67,13 @@ DEVICE f32 line_sum(f32 value) {
     return value;
 }
 
-struct Source {
-    u64 first_row;
-    u64 token_stride;
-    i32 rows;
-};
-
-// What lies past the source's rows or the head size is not read, and becomes 0.
-template <int DTYPE, int DIM, int ROWS>
-DEVICE void load_slice(f32 (&to)[ROWS][SLICE + PADDING], const Source &from, int first_dim,
-                       f32 sign) {
+// `element(row, index)` gives an element. What lies past the head size becomes 0.
+template <int DIM, int ROWS, typename Element>
+DEVICE void load_slice(f32 (&to)[ROWS][SLICE + PADDING], int first_dim, Element element) {
     const int column = threadIdx.x % SLICE;
     UNROLL for (int pass = 0; pass < ROWS * SLICE / THREADS; pass++) {
         const int row = pass * (THREADS / SLICE) + threadIdx.x / SLICE;
-        const bool exists = row < from.rows && first_dim + column < DIM;
-        const u64 address = from.first_row + row * from.token_stride;
-        to[row][column] = exists ? sign * load_element<DTYPE>(address, first_dim + column) : 0;
+        to[row][column] = first_dim + column < DIM ? element(row, first_dim + column) : 0;
     }
 }
 
@@ -109,18 +100,31 @@ public:
     }
 
 private:
-    DEVICE u32 kv_head() const { return item_.rows.head / args_.heads_per_kv_head; }
+    DEVICE void load_queries(int first_dim) {
+        const Rows &rows = item_.rows;
+        load_slice<QK_DIM>(shared_.queries, first_dim, [&](int row, int index) {
+            const u64 address = TILE_ROW_ADDRESS(args_, q, rows, row);
+            return rows.has(args_, row)
+                       ? query_sign(args_) * load_element<OA_Q_DTYPE>(address, index)
+                       : 0;
+        });
+    }
+
+    template <typename Tensor>
+    DEVICE void load_keys_or_values(const KeyTile &tile, int first_dim) {
+        const Rows &rows = item_.rows;
+        const u32 head = rows.kv_head(args_);
+        load_slice<Tensor::DIM>(shared_.keys_or_values, first_dim, [&](int key, int index) {
+            const KeyPlace place = locate_key(args_, rows, tile.first_key, tile.columns, key);
+            return place.exists ? load_cached<Tensor>(args_, head, place, index) : 0;
+        });
+    }
 
     DEVICE void multiply_keys(f32 (&dots)[OWN_ROWS * OWN_KEYS], const KeyTile &tile) {
-        const Rows &rows = item_.rows;
-        const Source queries = {ROW_ADDRESS(args_, q, rows.sequence, rows.head, rows.first),
-                                args_.q_token_stride, args_.q_len - rows.first};
-        const Source keys = {ROW_ADDRESS(args_, k, rows.sequence, kv_head(), tile.first_key),
-                             args_.k_token_stride, tile.columns};
         NO_UNROLL for (int first_dim = 0; first_dim < QK_DIM; first_dim += SLICE) {
             __syncthreads();
-            load_slice<OA_Q_DTYPE, QK_DIM>(shared_.queries, queries, first_dim, query_sign(args_));
-            load_slice<OA_K_DTYPE, QK_DIM>(shared_.keys_or_values, keys, first_dim, 1);
+            load_queries(first_dim);
+            load_keys_or_values<Keys>(tile, first_dim);
             __syncthreads();
             f32 slice_dots[OWN_ROWS * OWN_KEYS] = {};  // short sums round less
             _Pragma("unroll 2") for (int dim = 0; dim < SLICE; dim += 4) {
@@ -146,7 +150,7 @@ private:
             f32 *row_levels = by_row[row];
             RowSoftmax &softmax = softmax_[row];
             u32 visible[TILE_WORDS];
-            tile.visible_columns(own_row(row), visible);
+            tile.visible_columns(item_.rows.token_in_tile(args_, own_row(row)), visible);
             f32 top = softmax.top;
             UNROLL for (int key = 0; key < OWN_KEYS; key++) {
                 if ((visible[key * SIDE / 32] >> own_key(key) % 32 & 1) == 0) {
@@ -170,12 +174,9 @@ private:
     }
 
     DEVICE void add_values(const f32 (&factors)[OWN_ROWS], const KeyTile &tile) {
-        const Source values = {
-            ROW_ADDRESS(args_, v, item_.rows.sequence, kv_head(), tile.first_key),
-            args_.v_token_stride, tile.columns};
         UNROLL for (int slice = 0; slice < V_SLICES; slice++) {
             __syncthreads();
-            load_slice<OA_V_DTYPE, V_DIM>(shared_.keys_or_values, values, slice * SLICE, 1);
+            load_keys_or_values<Values>(tile, slice * SLICE);
             __syncthreads();
             f32 sums[OWN_ROWS * OWN_COLUMNS] = {};
             _Pragma("unroll 2") for (int key = 0; key < TILE_KV; key += 4) {
@@ -200,20 +201,22 @@ private:
         UNROLL for (int row = 0; row < OWN_ROWS; row++) {
             RowSoftmax &softmax = softmax_[row];
             softmax.sum = line_sum(sums_[row].value);
-            const i32 token = rows.first + own_row(row);
-            if (token >= rows.end(args_)) {
+            if (!rows.has(args_, own_row(row))) {
                 continue;
             }
 
-            const u64 address = ROW_ADDRESS(args_, out, rows.sequence, rows.head, token);
+            const u64 address = rows.is_split() ? rows.part_row(args_, own_row(row))
+                                                : TILE_ROW_ADDRESS(args_, out, rows, own_row(row));
             const f32 normaliser =
-                softmax.finish(args_, scoring_, rows, token, place_in_line() == 0);
+                softmax.finish(args_, scoring_, rows, own_row(row), place_in_line() == 0);
             UNROLL for (int i = 0; i < V_SLICES * OWN_COLUMNS; i++) {
                 const int slice = i / OWN_COLUMNS;
                 const int column = slice * SLICE + place_in_line() * OWN_COLUMNS + i % OWN_COLUMNS;
-                if (column < V_DIM) {
-                    store_element<OA_OUT_DTYPE>(
-                        address, column, output_[row][slice][i % OWN_COLUMNS].value * normaliser);
+                const f32 value = output_[row][slice][i % OWN_COLUMNS].value * normaliser;
+                if (rows.is_split() && 4 * column < Rows::PART_OUTPUT_BYTES) {
+                    store_element<F32>(address, column, value);
+                } else if (column < V_DIM) {
+                    store_element<OA_OUT_DTYPE>(address, column, value);
                 }
             }
         }
@@ -231,5 +234,8 @@ private:
 extern "C" __global__ __launch_bounds__(THREADS) void omniattn_portable(
     const __grid_constant__ Arguments args) {
     extern __shared__ __align__(16) char shared[];
+    if (is_surplus_block(args)) {
+        return;
+    }
     Block(*reinterpret_cast<Shared *>(shared), args).run();
 }

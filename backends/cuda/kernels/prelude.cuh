@@ -1,6 +1,7 @@
 // Types and the plan's structure. The host defines the OA_ macros in front of each kernel.
 #pragma once
 
+using u8 = unsigned char;
 using u16 = unsigned short;
 using i32 = int;
 using u32 = unsigned;
@@ -30,6 +31,15 @@ struct Arguments {
 #define F32 1
 #define F16 2
 #define BF16 3
+#define E4M3 5
+#define Q8_0 6
+#define Q4_0 7
+
+#if OA_COMPUTE_DTYPE == F16
+#define PRODUCT_TYPES "f32.f16.f16"
+#else
+#define PRODUCT_TYPES "f32.bf16.bf16"
+#endif
 
 constexpr int QK_DIM = OA_QK_DIM;
 constexpr int V_DIM = OA_V_DIM;
@@ -51,6 +61,15 @@ DEVICE u32 thread_index_here() {
     u32 index;
     asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
     return index;
+}
+
+// A kernel whose host side has starts_early calls this before it touches global memory. It then
+// lets the next such kernel get ready beside it.
+DEVICE void await_earlier_work() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
 }
 
 DEVICE f32 minus_infinity() { return __uint_as_float(0xff800000u); }

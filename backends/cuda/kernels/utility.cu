@@ -91,5 +91,6 @@ struct Utility {
 extern "C" __global__ __launch_bounds__(Utility::THREADS) void omniattn_utility(
     const __grid_constant__ Utility::OwnArguments args) {
     __shared__ u32 shared_words[Utility::SHARED_COUNT];
+    await_earlier_work();
     Utility{args, shared_words}.run(blockIdx.x);
 }

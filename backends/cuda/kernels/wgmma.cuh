@@ -47,12 +47,6 @@ DEVICE void pin(f32 (&registers)[COUNT]) {
     UNROLL for (int i = 0; i < COUNT; i++) { asm volatile("" : "+f"(registers[i])::"memory"); }
 }
 
-#if OA_COMPUTE_DTYPE == F16
-#define PRODUCT_TYPES "f32.f16.f16"
-#else
-#define PRODUCT_TYPES "f32.bf16.bf16"
-#endif
-
 // Inline assembly must spell out each register, so every width extends the lists of the one before.
 // clang-format off
 #define NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"

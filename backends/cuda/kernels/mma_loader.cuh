@@ -1,0 +1,161 @@
+// Fills mma's shared memory: Q once, and then a team's share of the key tiles, stages ahead of use.
+#pragma once
+
+#include "mma_layout.cuh"
+
+// The whole block calls it. Surplus rows and columns are zeros.
+DEVICE void load_queries(QueryTile &to, const Arguments &args, const Rows &rows) {
+    constexpr int CHUNKS = TILE_Q * QueryTile::CHUNKS;
+    constexpr int PASSES = divide_up(CHUNKS, THREADS);
+    constexpr int IN_FLIGHT = PASSES < 8 ? PASSES : 8;
+    NO_UNROLL for (u32 first = threadIdx.x; first < CHUNKS; first += IN_FLIGHT * THREADS) {
+        uint4 packed[IN_FLIGHT] = {};
+        UNROLL for (int i = 0; i < IN_FLIGHT; i++) {
+            const u32 row = (first + i * THREADS) / QueryTile::CHUNKS;
+            const u32 chunk = (first + i * THREADS) % QueryTile::CHUNKS;
+            // A load that is always made needs no branch, and so overlaps the others.
+            const bool exists = row < TILE_Q && rows.has(args, row) && chunk < QK_DIM / 8;
+            const u64 from =
+                TILE_ROW_ADDRESS(args, q, rows, row) + chunk * 8 * ELEMENT_BYTES<OA_Q_DTYPE>;
+            const uint4 loaded =
+                load_eight_packed<OA_Q_DTYPE>(exists ? from : args.q_base, query_sign(args));
+            packed[i] = exists ? loaded : uint4{};
+        }
+        UNROLL for (int i = 0; i < IN_FLIGHT; i++) {
+            const u32 place = first + i * THREADS;
+            if (CHUNKS % (IN_FLIGHT * THREADS) == 0 || place < CHUNKS) {
+                store_shared(to.address(place / QueryTile::CHUNKS, place % QueryTile::CHUNKS),
+                             packed[i]);
+            }
+        }
+    }
+}
+
+// Eight lanes copy a key, a cache line at a time.
+class Loader {
+public:
+    DEVICE Loader(Team &team, const Arguments &args, const WorkItem &item)
+        : team_(team), args_(args), item_(item), head_(item.rows.kv_head(args)) {
+        walk_.start(args, item);
+        walk_.skip(args, item, team_index());
+        find_tile();
+    }
+
+    DEVICE u32 started() const { return started_; }
+
+    // Makes one group of copies, which is empty once the tiles have run out.
+    DEVICE void start_tile() {
+        if (columns_ > 0) {
+            copy_tile<Keys>(team_.cached.keys);
+            if (!values_are_keys(args_)) {
+                copy_tile<Values>(team_.cached.values);
+            }
+            started_++;
+            walk_.skip(args_, item_, TEAMS - 1);
+            find_tile();
+        }
+        copies_commit();
+    }
+
+private:
+    static constexpr int KEY_LANES = 8;
+    static constexpr int KEYS_AT_ONCE = TEAM_THREADS / KEY_LANES;
+    static constexpr int OWN_KEYS = divide_up(TILE_KV, KEYS_AT_ONCE);
+
+    DEVICE static u32 own_key(int index) {
+        return thread_in_team() / KEY_LANES + index * KEYS_AT_ONCE;
+    }
+
+    // Its pages arrive while the team works on an earlier tile.
+    DEVICE void find_tile() {
+        KeyTile tile;
+        if (!walk_.next(args_, item_, tile)) {
+            columns_ = 0;
+            return;
+        }
+        first_key_ = tile.first_key;
+        columns_ = tile.columns;
+        if (thread_in_team() == 0) {
+            team_.steps[started_ % STEP_SLOTS] = {tile, tile.hides_any()};
+        }
+        if constexpr (PAGED) {
+            UNROLL for (int i = 0; i < OWN_KEYS; i++) {
+                pages_[i] =
+                    i32(own_key(i)) < columns_ ? page_of(args_, item_.rows, slot(i)) : NO_PAGE;
+            }
+        }
+    }
+
+    DEVICE u32 slot(int index) const {
+        return slot_of(args_, item_.rows, first_key_, own_key(index));
+    }
+
+    DEVICE KeyPlace place(int index) const {
+        return PAGED ? KeyPlace::in_page(args_, pages_[index], slot(index))
+                     : locate_key(args_, item_.rows, first_key_, columns_, own_key(index));
+    }
+
+    template <typename Tensor, typename To>
+    DEVICE void copy_tile(To &to) const {
+        UNROLL for (int i = 0; i < OWN_KEYS; i++) {
+            if (TILE_KV % KEYS_AT_ONCE == 0 || own_key(i) < TILE_KV) {
+                copy_key<Tensor, To::COPIED_CHUNKS>(to.stages[started_ % STAGES], own_key(i),
+                                                    place(i));
+            }
+        }
+    }
+
+    // Copies must be aligned, so a row of blocks comes with the bytes that lead up to it.
+    template <typename Tensor, int CHUNKS, typename Stage>
+    DEVICE void copy_key(Stage &stage, u32 key, const KeyPlace &place) const {
+        constexpr bool BLOCKS = HAS_BLOCKS<Tensor::DTYPE>;
+        constexpr int ROW_BYTES = bytes_of<Tensor::DTYPE>(Tensor::DIM);
+        constexpr int LINE_BYTES = KEY_LANES * CHUNK_BYTES;
+        const u32 lane = threadIdx.x % KEY_LANES;
+        const u64 row = Tensor::row(args_, head_, place);
+        const u32 lead = BLOCKS ? u32(row) % CHUNK_BYTES : 0;
+        const u64 from = row - lead + lane * CHUNK_BYTES;
+        const u32 to = stage.address(key, lane);
+        UNROLL for (int line = 0; line < divide_up(CHUNKS, KEY_LANES); line++) {
+            const i32 left = lead + ROW_BYTES - line * LINE_BYTES - lane * CHUNK_BYTES;
+            const bool is_whole = (line + 1) * LINE_BYTES <= ROW_BYTES;
+            const u32 bytes = is_whole ? CHUNK_BYTES : max(min(left, CHUNK_BYTES), 0);
+            if (line * KEY_LANES + lane < CHUNKS) {
+                if constexpr (BLOCKS) {
+                    if (line == 0 && RARELY(from < Tensor::base(args_) && place.exists)) {
+                        copy_tensor_start(stage.bytes[key], from, lead);
+                        continue;
+                    }
+                }
+                copy_chunk(to + line * LINE_BYTES, from + line * LINE_BYTES,
+                           place.exists ? bytes : 0);
+            }
+        }
+        if constexpr (BLOCKS) {
+            stage.leads[key] = lead;
+        } else if constexpr (Tensor::DTYPE == E4M3) {
+            if (lane == 0 && Tensor::has_scales(args_)) {
+                copy_word(shared_address(&stage.scales[key]), Tensor::scale(args_, head_, place),
+                          place.exists ? sizeof(f32) : 0);
+            }
+        }
+    }
+
+    // The bytes in front of a tensor are not the caller's to give.
+    DEVICE static void copy_tensor_start(char *to, u64 from, u32 lead) {
+        NO_UNROLL for (u32 offset = lead; offset < CHUNK_BYTES; offset += 2) {
+            *reinterpret_cast<u16 *>(to + offset) = read_global<u16>(from + offset);
+        }
+    }
+
+    Team &team_;
+    const Arguments &args_;
+    const WorkItem &item_;
+    const u32 head_;
+    KeyWalk walk_;
+    u32 started_ = 0;
+    // The tile to start next. It has no columns if there is none.
+    i32 first_key_;
+    i32 columns_;
+    u32 pages_[OWN_KEYS];
+};
