@@ -27,7 +27,7 @@ typedef struct oa_listed_tile {
     oa_i32 kv_first; /* 0 without kv_starts */
     oa_i32 kv_len;
     oa_u32 part_and_parts; /* part | parts << 16 */
-    oa_u32 first_slot;
+    oa_u32 first_slot;     /* for a tile of keys, the sequence's room: its slots from kv_first */
 } oa_listed_tile;
 
 /* The argument blocks of utilities, and the structs within them. */
@@ -56,6 +56,8 @@ typedef struct oa_merge_arguments {
 #undef END_STRUCT
 #undef OA_ARGUMENT
 
+typedef enum oa_gradients { OA_NO_GRADIENTS, OA_QUERY_GRADIENTS, OA_KEY_GRADIENTS } oa_gradients;
+
 /* The part of a plan that compiled code depends on. Heads, causal and window are arguments instead.
  * All fields have four bytes, so that equal structures compare equal as bytes. */
 typedef struct oa_structure {
@@ -80,6 +82,9 @@ typedef struct oa_structure {
     int32_t packed;
     int32_t page_size; /* 0 without pages */
     int32_t ring;
+    oa_gradients backward;
+    oa_dtype grad_dtype;   /* OA_DTYPE_NONE gives each gradient its input's */
+    int32_t bias_gradient; /* only with OA_QUERY_GRADIENTS */
 } oa_structure;
 
 /* What a kernel may consider when it chooses its settings. Typical sizes are 0 if unknown. */
@@ -90,6 +95,8 @@ typedef struct oa_problem {
     bool causal;
     bool window;
     bool batch_invariant;
+    bool atomics;
+    bool broadcast_atomics;
     int64_t typical_batch;
     int64_t typical_q_len;
     int64_t typical_kv_len;
@@ -192,7 +199,8 @@ typedef struct oa_backend_table {
     oa_backend id;
     oa_target_kind native_target;    /* what record takes; OA_TARGET_OWN_QUEUE if there is none */
     const oa_kernel *const *kernels; /* fastest first, ending in NULL */
-    const oa_kernel *utility;        /* needs only a name and compile */
+    const oa_kernel *const *backward_kernels; /* likewise, or NULL; each does both oa_gradients */
+    const oa_kernel *utility;                 /* needs only a name and compile */
 
     /* Reads device->desc and fills the fields marked below. Close follows a failed open too. */
     oa_status (*open)(oa_device *device, oa_error *error);

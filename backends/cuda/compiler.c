@@ -83,6 +83,9 @@ static void write_instantiation(const oa_program *program, char *source) {
     define(source, "packed", structure->packed);
     define(source, "page_size", structure->page_size);
     define(source, "ring", structure->ring);
+    define(source, "backward", (int32_t)structure->backward);
+    define(source, "grad_dtype", (int32_t)structure->grad_dtype);
+    define(source, "bias_gradient", structure->bias_gradient);
     define(source, "score_word_count",
            program->score != NULL ? (int32_t)program->score->word_count : 0);
     define(source, "shared_bytes",

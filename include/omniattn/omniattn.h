@@ -268,6 +268,7 @@ OA_API oa_status oa_recording_run(oa_recording *recording, double *seconds, oa_e
 #define OA_MAX_SCORE_INPUTS 32
 #define OA_MAX_SCORE_NAME 63   /* characters in an input's name */
 #define OA_MAX_SCORE_TERMS 256 /* distinct values and operations */
+#define OA_MAX_SCORE_GRADIENTS 7
 
 /* A name that an expression may use, for a scalar or for a tensor. This struct never grows.
  *     {.name = "width", .scalar_dtype = OA_I32, .scalar = 1024}
@@ -295,7 +296,8 @@ typedef enum oa_pass {
     OA_PASS_DECODE = 2, /* for up to OA_MAX_DECODE_ROWS rows a sequence */
     OA_PASS_FORWARD = 3,
     OA_PASS_KV_APPEND = 4, /* oa_kv_append */
-    OA_PASS_MERGE = 8      /* oa_merge */
+    OA_PASS_MERGE = 8,     /* oa_merge */
+    OA_PASS_BACKWARD = 16  /* oa_backward; not for paged, ring or quantised caches */
 } oa_pass;
 
 typedef struct oa_plan_desc {
@@ -329,11 +331,12 @@ typedef struct oa_plan_desc {
     int64_t typical_q_len;
     int64_t typical_kv_len;
     /* One of oa_device_info's kernels: the plan uses it or fails. By default, the fastest that can.
-     * "decode" is the decode pass on the fastest; another name with OA_PASS_DECODE picks its base. */
+     * "decode" is the decode pass on the fastest; another name with OA_PASS_DECODE picks its base.
+     */
     const char *kernel;
     /* For tuning one pass, with `kernel`: settings as oa_call_info reports them, such as
-     * "tile_kv=64". Those left out keep their defaults. They describe one build's kernels, so do not
-     * store them. */
+     * "tile_kv=64". Those left out keep their defaults. They describe one build's kernels, so do
+     * not store them. */
     const char *kernel_settings;
     /* An expression that replaces each score, after soft cap, ALiBi and bias, such as
      * "score + table[h, abs(q_pos - kv_pos)]". A result of -inf hides the key; NaN or +inf at a
@@ -351,6 +354,16 @@ typedef struct oa_plan_desc {
     /* A sequence's bits depend only on its own inputs, and not on the batch, on capacities or on
      * where its keys lie. It refuses dropout. */
     bool batch_invariant;
+    /* The rest is for OA_PASS_BACKWARD, and docs/training.md describes it. */
+    oa_dtype grad_dtype; /* of dq, dk and dv; by default each has its input's */
+    bool bias_gradient;  /* calls give dbias */
+    /* Lets kernels sum dq, dk and dv in any order, where that is faster. Their bits then vary. */
+    bool atomics;
+    /* Allows the gradients of a broadcast bias and of score inputs, which are summed in any order.
+     * It leaves dq, dk and dv repeatable. */
+    bool broadcast_atomics;
+    const char *const *score_gradients; /* the float tensors among score_inputs that get one */
+    size_t score_gradient_count;        /* up to OA_MAX_SCORE_GRADIENTS */
 } oa_plan_desc;
 #define OA_PLAN_DESC(...) OA_SIZED(oa_plan_desc, __VA_ARGS__)
 
@@ -398,6 +411,11 @@ typedef struct oa_mask_view {
     oa_range partial_blocks; /* oa_mask_partial[] */
     oa_range
         tiles; /* uint32_t[][block_q][ceil(block_kv / 32)]; key j is bit j % 32 of word j / 32 */
+    /* For backward, the same blocks by block column: here an entry's `column` is a block row. The
+     * tiles are shared, and not transposed. */
+    oa_range columns; /* oa_mask_row[batch][heads][ceil(kv_len / block_kv)] */
+    oa_range column_runs;
+    oa_range column_partials;
 } oa_mask_view;
 #define OA_MASK_VIEW(...) OA_SIZED(oa_mask_view, __VA_ARGS__)
 
@@ -563,7 +581,8 @@ OA_API bool oa_mask_is_visible(const oa_mask *mask, int64_t batch, int64_t head,
 /* The mask's own lists, at its own block size, as host ranges that last as long as it does. */
 OA_API oa_status oa_mask_get_lists(const oa_mask *mask, oa_mask_view *lists, oa_error *error);
 
-/* Writes the mask, re-blocked for the plan, as position-independent bytes for the caller to upload.
+/* Writes the mask, re-blocked for the plan and with columns if that has OA_PASS_BACKWARD, as
+ * position-independent bytes for the caller to upload.
  * `*bytes` gets their number; with `to` NULL nothing else is written. They are not a storage
  * format. */
 OA_API oa_status oa_mask_pack(const oa_mask *mask, const oa_plan *plan, void *to, size_t capacity,
@@ -592,6 +611,7 @@ typedef struct oa_mask_converter_desc {
     bool ranges;     /* in place of dtype: the source is ranges of keys */
     int32_t block_q; /* the plan's mask_block_q: 16, 32, ... 1024; 128 by default */
     int32_t block_kv;
+    bool columns; /* views also get the lists that backward needs */
 } oa_mask_converter_desc;
 #define OA_MASK_CONVERTER_DESC(...) OA_SIZED(oa_mask_converter_desc, __VA_ARGS__)
 
@@ -675,8 +695,8 @@ typedef struct oa_forward_args {
     const oa_expr_input *score_inputs;
     size_t score_input_count;
     /* Packed: OA_I32 [batch + 1] on the device. Sequence b has the rows from q_starts[b] up to
-     * q_starts[b + 1] of q and the results, whose first axis is 1. kv_starts does the same for k and
-     * v, unless they are paged or a ring. Rows in no sequence are left as they are. */
+     * q_starts[b + 1] of q and the results, whose first axis is 1. kv_starts does the same for k
+     * and v, unless they are paged or a ring. Rows in no sequence are left as they are. */
     oa_tensor q_starts;
     oa_tensor kv_starts;
     /* Paged: OA_I32 [batch, n] on the device, with a contiguous last axis. k and v are then
@@ -718,6 +738,43 @@ OA_API oa_status oa_forward_query(const oa_plan *plan, const oa_forward_args *ar
 OA_API oa_status oa_forward(const oa_plan *plan, const oa_forward_args *args,
                             const oa_target *target, oa_error *error);
 
+/* ---- Backward ---- */
+
+/* The gradient of one of a plan's score_gradients. This struct never grows. */
+typedef struct oa_score_gradient {
+    const char *name;
+    oa_tensor gradient; /* OA_F32, contiguous, with its input's shape */
+} oa_score_gradient;
+
+typedef struct oa_backward_args {
+    uint64_t size;
+    /* The forward call. Its `out` and `lse` are both read, and may have been merged over more keys:
+     * the gradients are then these keys' share. Its row_max, kv_splits and workspace are unused. */
+    const oa_forward_args *forward;
+    oa_tensor dout; /* with the type and shape of out */
+    oa_tensor dlse; /* optional; like lse, and with respect to that base-2 value */
+    /* Shaped like q, k and v, aligned as the plan says, and of its grad_dtype. Leave out dq, or
+     * both dk and dv, to save their work. Keys past a length get zeros. */
+    oa_tensor dq;
+    oa_tensor dk;
+    oa_tensor dv;
+    /* These three need dq. */
+    oa_tensor dbias;                          /* OA_F32, contiguous, with the bias's shape */
+    oa_tensor dsinks;                         /* optional; OA_F32 [q_heads] */
+    const oa_score_gradient *score_gradients; /* in any order */
+    size_t score_gradient_count;
+    bool accumulate; /* adds to every gradient, in place of overwriting; all must be OA_F32 */
+    oa_workspace workspace; /* as in oa_forward_args, by oa_backward_query */
+} oa_backward_args;
+#define OA_BACKWARD_ARGS(...) OA_SIZED(oa_backward_args, __VA_ARGS__)
+
+/* Like the forward functions. kernel_settings starts each name with "dq." or "dkv.", for the two
+ * kernels that a call runs. */
+OA_API oa_status oa_backward_query(const oa_plan *plan, const oa_backward_args *args,
+                                   oa_call_info *info, oa_error *error);
+OA_API oa_status oa_backward(const oa_plan *plan, const oa_backward_args *args,
+                             const oa_target *target, oa_error *error);
+
 /* ---- Appending to a KV cache ---- */
 
 typedef struct oa_kv_append_args {
@@ -751,8 +808,10 @@ OA_API oa_status oa_kv_append(const oa_plan *plan, const oa_kv_append_args *args
 
 /* Attention over some of the keys. This struct never grows. */
 typedef struct oa_partial {
-    oa_tensor out; /* OA_F32, OA_F16 or OA_BF16 [batch, q_heads, q_len, v_dim]; last axis contiguous */
-    oa_tensor lse; /* OA_F32 [batch, q_heads, q_len], in base 2. Where it is -inf, `out` is ignored. */
+    oa_tensor
+        out; /* OA_F32, OA_F16 or OA_BF16 [batch, q_heads, q_len, v_dim]; last axis contiguous */
+    oa_tensor
+        lse; /* OA_F32 [batch, q_heads, q_len], in base 2. Where it is -inf, `out` is ignored. */
 } oa_partial;
 
 typedef struct oa_merge_args {

@@ -29,6 +29,9 @@ layout(constant_id = 17) const int DECODE = 0;
 layout(constant_id = 18) const int PACKED = 0;
 layout(constant_id = 19) const int PAGE_SIZE = 0;
 layout(constant_id = 20) const int RING = 0;
+layout(constant_id = 21) const int BACKWARD = 0;
+layout(constant_id = 22) const int GRAD_DTYPE = 0;
+layout(constant_id = 23) const int BIAS_GRADIENT = 0;
 
 // oa_settings. A kernel's own follow from 34.
 layout(constant_id = 32) const int TILE_Q = 64;

@@ -8,7 +8,11 @@
  *   SCORE_HAS_NEAR_FORM   the quick form needs ScoreRow's is_near
  *   SCORE_HAS_SMALL_FORM  it needs tanh_is_small of ScoreValue's tanh_bits
  *   ScoreRow start_score_row(SCORE_ARGUMENTS ScorePlace place)
- *   ScoreValue score_element(ScoreRow row, f32 score, i32 column, bool is_quick, bool is_small) */
+ *   ScoreValue score_element(ScoreRow row, f32 score, i32 column, bool is_quick, bool is_small)
+ * In a backward program ScoreValue's slope is the result's derivative in `score`, and there is also
+ *   SCORE_HAS_GRADIENTS   a macro that is 0 or 1; if 1, the kernel has defined
+ *                         add_to_gradient(u64 address, f32 value), which adds atomically
+ *   void add_score_gradients(ScoreRow row, f32 score, i32 column, f32 ds), for visible elements */
 #ifndef OA_EXPR_EMIT_H
 #define OA_EXPR_EMIT_H
 
