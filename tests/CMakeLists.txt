@@ -1,6 +1,9 @@
 find_package(GTest REQUIRED)
 
 set(support_sources
+  support/allocations.cpp
+  support/append.cpp
+  support/cache.cpp
   support/call.cpp
   support/describe.cpp
   support/devices.cpp
@@ -11,13 +14,17 @@ set(support_sources
   support/promises.cpp
   support/random.cpp
   support/refusal.cpp
+  support/replay.cpp
   support/results.cpp)
 add_library(omniattn_suite OBJECT
   ${support_sources}
+  append_test.cpp
   basics_test.cpp
+  cache_errors_test.cpp
   closed_form_test.cpp
   comparison_test.cpp
   convert_test.cpp
+  decode_test.cpp
   device_test.cpp
   expr_errors_test.cpp
   expr_language_test.cpp
@@ -25,26 +32,34 @@ add_library(omniattn_suite OBJECT
   expr_random.cpp
   far_apart_test.cpp
   forward_errors_test.cpp
+  invariance_test.cpp
   layouts_test.cpp
   many_items_test.cpp
   mask_builders_test.cpp
   mask_convert_test.cpp
   mask_files_test.cpp
   mask_positions_test.cpp
+  mask_test.cpp
   mask_views_test.cpp
   masked_test.cpp
+  merge_test.cpp
   modifiers_test.cpp
   numerics_test.cpp
   overlap_test.cpp
+  packed_test.cpp
+  paged_test.cpp
+  passes_test.cpp
   plan_test.cpp
   positions_test.cpp
+  quantised_test.cpp
   random_test.cpp
+  replay_test.cpp
   reuse_test.cpp
+  ring_test.cpp
   score_errors_test.cpp
   score_property_test.cpp
   score_test.cpp
-  shapes_test.cpp
-  mask_test.cpp)
+  shapes_test.cpp)
 if(OMNIATTN_VULKAN)
   target_sources(omniattn_suite PRIVATE vulkan_portable_test.cpp vulkan_target_test.cpp)
   target_link_libraries(omniattn_suite PRIVATE omniattn_vulkan_headers)
@@ -77,6 +92,10 @@ endif()
 add_executable(omniattn_tests ${suite_objects})
 set_target_properties(omniattn_tests PROPERTIES LINKER_LANGUAGE CXX)
 target_link_libraries(omniattn_tests PRIVATE omniattn::static GTest::gtest_main Threads::Threads)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  set_source_files_properties(support/allocations.cpp PROPERTIES COMPILE_DEFINITIONS WRAPS_MALLOC)
+  target_link_options(omniattn_tests PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
+endif()
 
 # Two processes, and not one for each test, so that tests share devices and compiled kernels. Divided
 # by kernel, neither compiles what the other does.

@@ -77,7 +77,7 @@ TEST_P(ClosedForm, FirstTilesAllMasked) {
                           .k = one_token_apart(511, -1, 1),
                           .v = token_plus(0)};
     const Results wanted = rows_of(problem.shape, {{511, -2 * log2_e, -2 * log2_e}});
-    check(problem, &wanted);
+    check_split(problem, {1, 4, 0}, &wanted);
 }
 
 TEST_P(ClosedForm, ThreeKeysFarApart) {
@@ -88,6 +88,25 @@ TEST_P(ClosedForm, ThreeKeysFarApart) {
         .v = one_token_apart(4095, 4, 1)};
     const Results wanted = rows_of(problem.shape, {{2, std::log2(3)}});
     check(problem, &wanted);
+}
+
+TEST_P(ClosedForm, ASinkCountsOnceInAnyNumberOfSplits) {
+    const Problem problem{
+        .shape = {1, 1, 1, 1, 4096, 64},
+        .mask = keys_where("0, 1, 4095", [](int64_t kv) { return kv < 2 || kv == 4095; }),
+        .sinks = {0},
+        .q = constant(0),
+        .v = constant(1)};
+    const Results wanted = rows_of(problem.shape, {{0.75, 2}});
+    check_split(problem, {1, 2, 8}, &wanted);
+
+    // The first part has the sink and no key, and then no part has a key.
+    Problem late = problem;
+    late.mask = keys_where("the last three", [](int64_t kv) { return kv > 4092; });
+    check_split(late, {1, 2, 8}, &wanted);
+    late.kv_len = 100;
+    const Results sink_alone = rows_of(problem.shape, {{0, 0, -infinity}});
+    check_split(late, {1, 2, 8}, &sink_alone);
 }
 
 TEST_P(ClosedForm, ZeroLengths) {
@@ -106,7 +125,7 @@ TEST_P(ClosedForm, ZeroLengths) {
 TEST_P(ClosedForm, AccumulatorIsWiderThanF16) {
     const Problem problem{.shape = {1, 1, 1, 16, 4096, 128}, .q = constant(0), .v = constant(64)};
     const Results wanted = rows_of(problem.shape, {{64, 12}});
-    check(problem, &wanted);
+    check_split(problem, {1, 0}, &wanted);
 }
 
 TEST_P(ClosedForm, HugeScores) {

@@ -4,6 +4,7 @@
 #include "mask_conversion.hpp"
 #include "support/fixture.hpp"
 #include "support/masks.hpp"
+#include "support/replay.hpp"
 
 extern "C" {
 #include "platform.h"
@@ -145,6 +146,47 @@ TEST_P(CudaTarget, TheThreadsContextIsLeftAlone) {
     check({.shape = {1, 1, 1, 8, 8, 64}});
     EXPECT_EQ(current_context(), before);
 }
+
+std::vector<Kernel> cuda_devices() {
+    std::vector<Kernel> kernels = one_per_device();
+    std::erase_if(kernels, [](const Kernel &k) { return k.device.backend != OA_BACKEND_CUDA; });
+    return kernels;
+}
+
+class CudaReplay : public ReplayTest {
+    oa_target begin() override {
+        stream_.emplace(kernel.device.index);
+        cu("cuStreamBeginCapture_v2", stream_->handle, strictest_capture);
+        return oa_cuda_target(stream_->handle);
+    }
+
+    void end() override {
+        cu("cuStreamEndCapture", stream_->handle, &graph_);
+        cu("cuGraphInstantiateWithFlags", &executable_, graph_, 0ULL);
+    }
+
+    void run() override {
+        cu("cuGraphLaunch", executable_, stream_->handle);
+        cu("cuStreamSynchronize", stream_->handle);
+    }
+
+    void TearDown() override {
+        if (executable_ != nullptr) {
+            cu("cuGraphExecDestroy", executable_);
+            cu("cuGraphDestroy", graph_);
+        }
+    }
+
+    std::optional<Stream> stream_;
+    void *graph_ = nullptr;
+    void *executable_ = nullptr;
+};
+OA_INSTANTIATE(CudaReplay, cuda_devices());
+
+TEST_P(CudaReplay, OfDecodeAtAnyLength) { check_decode(); }
+TEST_P(CudaReplay, OfAPackedBatchThatChanges) { check_packed_batch(); }
+TEST_P(CudaReplay, OfAGenerationStep) { check_generation(); }
+TEST_P(CudaReplay, IsRecordedWithoutAllocating) { check_no_allocation(); }
 
 }  // namespace
 }  // namespace oa_test

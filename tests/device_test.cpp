@@ -17,6 +17,14 @@ protected:
         EXPECT_EQ(open_device(kernel.device).info.shared_bytes, std::min(own, bytes));
         check({.shape = {1, 2, 1, 131, 270, 128}, .causal = true, .mask = patchwork(1, 32)});
         check({.shape = {1, 1, 1, 40, 70, 576}, .types = {OA_F32}, .causal = true});
+        if (on_gpu() || bytes == 16 << 10) {
+            check_split(
+                {.shape = {1, 2, 1, 3, 270, 128}, .causal = true, .mask = patchwork(1, 32)});
+            check({.shape = {1, 16, 1, 1, 70, 576, 512},
+                   .types = cache_of(OA_Q8_0, OA_Q8_0),
+                   .v_in_k = true,
+                   .passes = OA_PASS_DECODE});
+        }
     }
 };
 OA_INSTANTIATE(Devices, one_per_device());
@@ -49,7 +57,10 @@ TEST_P(Devices, WorkWith48KiBOfSharedMemory) { check_with_shared_bytes(48 << 10)
 TEST_P(Devices, WorkWithoutMatrixUnits) {
     kernel.device.no_matrix_units = true;
     check({.shape = {1, 2, 1, 70, 150, 64}, .causal = true});
-    EXPECT_EQ(open_device(kernel.device).info.kernel_count, 1);
+    const oa_device_info &info = open_device(kernel.device).info;
+    for (int32_t i = 0; i < info.kernel_count - 1; i++) {
+        EXPECT_STREQ(info.kernels[i], "decode");
+    }
     for (const Kernel &tuned : all_kernels()) {
         if (tuned.device == GetParam().device && !open_device(kernel.device).offers(tuned.name)) {
             const oa_plan_desc desc =

@@ -57,6 +57,11 @@ Slabs in_two_buffers(oa_device *device, int64_t least_stride) {
     return slabs;
 }
 
+Slabs make_slabs(oa_device *device, int64_t count, int64_t stride) {
+    Slabs slabs = in_one_buffer(device, count, stride);
+    return slabs.places.empty() && count == 2 ? in_two_buffers(device, stride) : std::move(slabs);
+}
+
 struct Part {
     uint8_t *host;
     int64_t bytes;   // for each index
@@ -108,10 +113,7 @@ protected:
         ASSERT_TRUE(plan);
         const auto axis = static_cast<int>(std::string("bht").find(order[0]));
         const int64_t count = tensor_of(problem, Role::q).shape[axis];
-        Slabs slabs = in_one_buffer(device(), count, stride);
-        if (slabs.places.empty() && count == 2) {
-            slabs = in_two_buffers(device(), stride);
-        }
+        const Slabs slabs = make_slabs(device(), count, stride);
         if (slabs.places.empty()) {
             GTEST_SKIP() << "the device has no buffer of over 4 GiB";
         }
@@ -121,6 +123,39 @@ protected:
         run_in_slabs(plan.get(), host.args, axis, slabs);
         EXPECT_TRUE(within_bounds(problem, host.collect(), expected(problem)))
             << "with a stride of " << stride << " on axis " << axis << " of " << context(problem);
+    }
+
+    // Each page of the pool has a slab, and the other tensors lie together.
+    void check_pages(const Problem &problem, int64_t stride) {
+        const Plan plan = plan_for(problem);
+        if (!plan) {
+            return;
+        }
+        const int64_t count = *problem.pages->pool;
+        const Slabs slabs = make_slabs(device(), count, stride);
+        if (slabs.places.empty()) {
+            GTEST_SKIP() << "the device has no buffer of over 4 GiB";
+        }
+        const Plan host_plan = make_plan(reference_device(), plan_desc_of(problem, nullptr));
+        const Call host(reference_device(), host_plan.get(), problem);
+        Call call(device(), plan.get(), problem);
+        int64_t offset = 0;
+        for (const auto member : {&oa_forward_args::k, &oa_forward_args::v}) {
+            const oa_tensor &from = host.args.*member;
+            for (int64_t page = 0; page < count; page++) {
+                const auto [buffer, start] = slabs.places[page];
+                MUST(oa_buffer_upload(buffer, start + offset,
+                                      host_pointer(from.address + page * from.strides[0]),
+                                      from.strides[0], &error));
+            }
+            oa_tensor &to = call.args.*member;
+            to.address = slabs.address(0) + offset;
+            to.bytes = slabs.address(count - 1) + slab_capacity - to.address;
+            to.strides[0] = static_cast<int64_t>(slabs.address(1) - slabs.address(0));
+            offset += from.strides[0];
+        }
+        EXPECT_TRUE(within_bounds(problem, call.run(), expected(problem)))
+            << "with a stride of " << stride << " between the pages of " << context(problem);
     }
 };
 OA_INSTANTIATE(FarApart, all_kernels());
@@ -134,6 +169,16 @@ TEST_P(FarApart, ByOneStride) {
 TEST_P(FarApart, ByStridesThatFitThirtyTwoBits) {
     check_axis({3, 2, 2, 70, 70, 64}, "bht", past_4_gib / 2);
     check_axis({1, 2, 2, 130, 130, 64}, "tbh", past_4_gib / 128);
+}
+
+Problem in_pages(int64_t count) {
+    return {.shape = {1, 4, 2, 3, 16 * count - 5, 64}, .pages = Pages{.size = 16, .pool = count}};
+}
+
+TEST_P(FarApart, PagesByOneStride) { check_pages(in_pages(2), past_4_gib); }
+
+TEST_P(FarApart, PagesByAStrideThatFitsThirtyTwoBits) {
+    check_pages(in_pages(17), past_4_gib / 16);
 }
 
 }  // namespace

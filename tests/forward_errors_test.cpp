@@ -202,6 +202,100 @@ TEST_P(ForwardErrors, Masks) {
     EXPECT_BAD_CALL(args.mask = nullptr, "mask is missing");
 }
 
+TEST_P(ForwardErrors, CachesOutsideThePlan) {
+    start({.shape = {2, 4, 2, 10, 20, 64}, .kv_lens = {1, 2}, .passes = OA_PASS_PREFILL});
+    const oa_tensor scale = oa_tensor_3d({args.q.address, 4}, OA_F32, 1, 1, 1);
+    EXPECT_BAD_CALL(args.q_starts = args.kv_lens, "q_starts is given", "set the plan's packed");
+    EXPECT_BAD_CALL(args.kv_starts = args.kv_lens, "kv_starts is given", "set the plan's packed");
+    EXPECT_BAD_CALL(args.page_table = args.kv_lens, "page_table is given", "plan's page_size");
+    EXPECT_BAD_CALL(args.k_scale = scale, "k_scale is given", "k is not f8_e4m3");
+    EXPECT_BAD_CALL(args.v_scale = scale, "v_scale is given", "v is not f8_e4m3");
+    EXPECT_BAD_CALL((args.max_q_len = {9, 1}), "max_q_len is 9", "10 rows", "plan's packed");
+    EXPECT_BAD_CALL(args.kv_splits = 2, "kv_splits is 2", "OA_PASS_DECODE");
+    plan = make_plan(
+        device(), plan_desc_of({.shape = {2, 4, 2, 10, 20, 64}, .passes = OA_PASS_MERGE}, nullptr));
+    EXPECT_INVALID(send(&error), "add OA_PASS_PREFILL or OA_PASS_DECODE");
+}
+
+TEST_P(ForwardErrors, MaximaAndSplits) {
+    start({.shape = {2, 4, 2, 10, 20, 64}, .kv_len = 15});
+    EXPECT_BAD_CALL(args.kv_splits = -1, "kv_splits is -1", "1 to 1024");
+    EXPECT_BAD_CALL(args.kv_splits = 1025, "kv_splits is 1025", "1 to 1024");
+    EXPECT_BAD_CALL((args.max_q_len = {-1, 1}), "max_q_len is -1");
+    EXPECT_BAD_CALL((args.max_kv_len = {-1, 1}), "max_kv_len is -1");
+    EXPECT_BAD_CALL((args.max_kv_len = {OA_MAX_LENGTH + 1, 1}), "max_kv_len is 536870913");
+    EXPECT_BAD_CALL(args.max_kv_len.value = 16, "max_kv_len", "OA_GIVEN");
+    EXPECT_BAD_CALL((args.max_kv_len = {14, 1}), "kv_len is 15", "14");
+}
+
+TEST_P(ForwardErrors, PackedBatches) {
+    start({.shape = {2, 4, 2, 10, 20, 64},
+           .kv_lens = {20, 5},
+           .q_packing = packed({10, 3}),
+           .kv_packing = packed({20, 5})});
+    EXPECT_BAD_CALL(args.q_starts = oa_tensor{}, "q_starts is missing", "plan's packed");
+    EXPECT_BAD_CALL(args.q_starts.dtype = OA_I64, "q_starts.dtype is i64", "i32");
+    EXPECT_BAD_CALL(args.q_starts.shape[0] = 0, "q_starts.shape[0] is 0", "batch + 1");
+    EXPECT_BAD_CALL(args.q_starts.bytes--, "q_starts.bytes");
+    EXPECT_BAD_CALL(args.kv_starts.shape[0] = 2, "kv_starts.shape[0] is 2",
+                    "q_starts.shape[0] is 3");
+    EXPECT_BAD_CALL(args.kv_starts.address += 2, "kv_starts.address");
+    EXPECT_BAD_CALL(args.kv_starts = oa_tensor{}, "k.shape[0] is 1", "q_starts.shape[0] - 1, is 2");
+    EXPECT_BAD_CALL(args.q.shape[0] = 2, "q.shape[0] is 2", "packed batch it is 1");
+    EXPECT_BAD_CALL(args.k.shape[0] = 2, "k.shape[0] is 2", "kv_starts");
+    EXPECT_BAD_CALL(args.kv_lens.shape[0] = 1, "kv_lens.shape[0] is 1", "2");
+    EXPECT_BAD_CALL(args.q_starts.address = args.lse.address, "lse", "overlaps q_starts");
+}
+
+TEST_P(ForwardErrors, Pages) {
+    start({.shape = {2, 4, 2, 10, 48, 64}, .q_packing = packed({10, 3}), .pages = Pages{16}});
+    EXPECT_BAD_CALL(args.page_table = oa_tensor{}, "page_table is missing", "plan's page_size");
+    EXPECT_BAD_CALL(args.page_table.dtype = OA_I64, "page_table.dtype is i64", "i32");
+    EXPECT_BAD_CALL(args.page_table.rank = 1, "page_table.rank is 1", "2");
+    EXPECT_BAD_CALL(args.page_table.shape[0] = 1, "page_table.shape[0] is 1", "2");
+    EXPECT_BAD_CALL(args.page_table.shape[1] = 1 << 26, "page_table.shape[1]", "OA_MAX_LENGTH");
+    EXPECT_BAD_CALL(args.page_table.strides[1] = 0, "page_table.strides[1] is 0", "contiguous");
+    EXPECT_BAD_CALL(args.page_table.bytes--, "page_table.bytes");
+    EXPECT_BAD_CALL(args.page_table.address = args.out.address, "out", "overlaps page_table");
+    EXPECT_BAD_CALL(args.k.shape[2] = 8, "k.shape[2] is 8", "plan's page_size is 16");
+    EXPECT_BAD_CALL(args.v.shape[0] = 8, "v.shape[0] is 8", "pages", "9");
+    EXPECT_BAD_CALL(args.k.shape[0] = args.v.shape[0] = 0, "k.shape[0] is 0", "pool");
+    EXPECT_BAD_CALL(args.k.shape[0] = args.v.shape[0] = 10, "k.bytes");
+    EXPECT_BAD_CALL((args.kv_len = {49, 1}), "kv_len is 49", "48");
+    EXPECT_BAD_CALL(args.kv_starts = args.q_starts, "kv_starts is given", "page_size", "kv_lens");
+}
+
+TEST_P(ForwardErrors, RingsAndQuantisedCaches) {
+    start({.shape = {2, 4, 2, 10, 20, 64},
+           .types = cache_of(OA_F8_E4M3, OA_Q8_0),
+           .kv_len = 1000,
+           .ring = true,
+           .k_scales = Scales{}});
+    EXPECT_BAD_CALL(args.kv_len = oa_optional_i32{}, "kv_len and kv_lens are missing", "ring");
+    EXPECT_BAD_CALL(args.kv_len.value = OA_MAX_LENGTH + 1, "kv_len is 536870913");
+    EXPECT_BAD_CALL(args.k_scale.dtype = OA_F16, "k_scale.dtype is f16", "f32");
+    EXPECT_BAD_CALL(args.k_scale.rank = 1, "k_scale.rank is 1", "3");
+    EXPECT_BAD_CALL(args.k_scale.shape[2] = 19, "k_scale.shape[2] is 19", "1 or", "20");
+    EXPECT_BAD_CALL(args.k_scale.bytes--, "k_scale.bytes");
+    EXPECT_BAD_CALL(args.k_scale.address = args.out.address, "out", "overlaps k_scale");
+    EXPECT_BAD_CALL(args.v_scale = args.k_scale, "v_scale is given", "v is not f8_e4m3");
+    EXPECT_BAD_CALL(args.k.address += 8, "k.address", "plan's alignment, 16");
+    EXPECT_BAD_CALL(args.v.dtype = OA_Q4_0, "v.dtype is q4_0", "plan's v_dtype is q8_0");
+    EXPECT_BAD_CALL(args.v.strides[3] = 1, "v.strides[3] is 1", "34");
+    EXPECT_BAD_CALL(args.v.strides[2] = 67, "v.strides[2] is 67", "2");
+    EXPECT_BAD_CALL(args.v.address++, "v.address", "2");
+    EXPECT_BAD_CALL(args.v.bytes--, "5440 bytes", "v.bytes is 5439");
+    EXPECT_BAD_CALL(args.lse.address = args.v.address + 5436, "lse", "overlaps v");
+}
+
+TEST_P(ForwardErrors, WorkspaceForParts) {
+    start({.shape = {2, 4, 2, 10, 20, 64}, .kv_splits = 1});
+    if (kernel.device.backend == OA_BACKEND_REFERENCE) {
+        GTEST_SKIP() << "the reference does not divide keys";
+    }
+    EXPECT_BAD_CALL(args.kv_splits = 8, "workspace.bytes", "needs");
+}
+
 TEST_P(ForwardErrors, Workspace) {
     start();
     if (call->info.workspace_bytes == 0) {

@@ -59,8 +59,13 @@ TEST_P(Modifiers, BiasLeavesOnlyTheLastKey) {
     const Values position = [](int64_t, int64_t, int64_t key, int64_t) {
         return static_cast<double>(key);
     };
-    const auto results = check({.shape = {1, 1, 1, 1, 512, 64}, .bias = Bias{last}, .v = position});
-    EXPECT_TRUE(!results || results->out == std::vector<float>(64, 511));
+    for (const int32_t splits : {1, 4}) {
+        const auto results = check({.shape = {1, 1, 1, 1, 512, 64},
+                                    .bias = Bias{last},
+                                    .kv_splits = kernel.decode ? splits : 0,
+                                    .v = position});
+        EXPECT_TRUE(!results || results->out == std::vector<float>(64, 511));
+    }
 }
 
 TEST_P(Modifiers, BiasPastALengthIsUnused) {

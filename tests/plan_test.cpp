@@ -27,7 +27,8 @@ oa_status create(oa_device *device, const oa_plan_desc *desc, oa_error *error) {
 
 TEST(PlanErrors, Types) {
     EXPECT_BAD_DESC(desc.dtype = OA_DTYPE_NONE, "dtype is none");
-    EXPECT_BAD_DESC(desc.k_dtype = OA_I32, "k_dtype is i32", "bf16, f8_e4m3, q8_0 or q4_0");
+    EXPECT_BAD_DESC(desc.k_dtype = OA_I32, "k_dtype is i32",
+                    "f32, f16, bf16, f8_e4m3, q8_0 or q4_0");
     EXPECT_BAD_DESC(desc.v_dtype = OA_BOOL, "v_dtype is bool");
     EXPECT_BAD_DESC(desc.out_dtype = OA_F64, "out_dtype is f64");
     EXPECT_BAD_DESC(desc.compute_dtype = static_cast<oa_dtype>(31), "compute_dtype is unknown");
@@ -55,6 +56,30 @@ TEST(PlanErrors, Settings) {
          {"tile_q", "tile_q=", "tile_q=-1", "tile_q=6x", "tile_q=99999999999999999999"}) {
         EXPECT_BAD_DESC((desc.kernel = "reference", desc.kernel_settings = text), text);
     }
+}
+
+TEST(PlanErrors, Caches) {
+    EXPECT_BAD_DESC(desc.dtype = OA_Q8_0, "dtype is q8_0", "f32, f16 or bf16");
+    EXPECT_BAD_DESC(desc.out_dtype = OA_F8_E4M3, "out_dtype is f8_e4m3");
+    EXPECT_BAD_DESC(desc.compute_dtype = OA_Q4_0, "compute_dtype is q4_0");
+    EXPECT_BAD_DESC((desc.k_dtype = OA_Q8_0, desc.qk_dim = 80), "qk_dim is 80", "q8_0", "32");
+    EXPECT_BAD_DESC((desc.v_dtype = OA_Q4_0, desc.v_dim = 16), "v_dim is 16", "q4_0", "32");
+    EXPECT_BAD_DESC(desc.page_size = 24, "page_size is 24", "power of two");
+    EXPECT_BAD_DESC(desc.page_size = -16, "page_size is -16");
+    EXPECT_BAD_DESC(desc.page_size = 1 << 30, "page_size is 1073741824", "536870912");
+    EXPECT_BAD_DESC((desc.batch_invariant = true, desc.dropout = true), "batch_invariant",
+                    "dropout");
+}
+
+TEST(PlanErrors, Passes) {
+    EXPECT_BAD_DESC(desc.passes = 0x101, "passes is 0x101", "oa_pass");
+    EXPECT_BAD_DESC((desc.kernel = "reference", desc.passes = OA_PASS_MERGE), "kernel is given",
+                    "no forward pass");
+    EXPECT_BAD_DESC((desc.kernel = "decode", desc.passes = OA_PASS_FORWARD), "decode",
+                    "OA_PASS_PREFILL");
+    EXPECT_BAD_DESC((desc.kernel = "reference", desc.kernel_settings = "tile_q=64",
+                     desc.passes = OA_PASS_FORWARD),
+                    "kernel_settings", "one pass");
 }
 
 TEST(PlanErrors, Nulls) {
@@ -111,11 +136,9 @@ struct Choice {
     std::string passed_over;
 };
 
-Choice choice_for(oa_device *device, const Problem &problem, const char *kernel) {
-    const Plan plan = make_plan(device, plan_desc_of(problem, kernel));
-    const oa_forward_args args = args_of(problem);
-    oa_call_info info = OA_CALL_INFO();
-    MUST(oa_forward_query(plan.get(), &args, &info, &error));
+Choice choice_for(const Problem &problem, const Kernel &kernel) {
+    const Plan plan = make_plan(require_device(kernel.device), plan_desc_of(problem, kernel));
+    const oa_call_info info = query(plan.get(), problem);
     return {info.kernel, info.kernel_settings, info.passed_over};
 }
 
@@ -123,48 +146,59 @@ SUITE_ON_EVERY_DEVICE(KernelChoice);
 
 constexpr Shape ordinary{1, 8, 8, 512, 512, 64};
 
+// Those that prefill passes over, if it can take only the last.
+std::vector<std::string> tuned_kernels(const DeviceId &id) {
+    const oa_device_info &info = open_device(id).info;
+    std::vector<std::string> names(info.kernels, info.kernels + info.kernel_count - 1);
+    std::erase(names, "decode");
+    return names;
+}
+
 TEST_P(KernelChoice, IsTheFastestThatCan) {
-    const Choice choice = choice_for(device(), {.shape = ordinary}, nullptr);
-    EXPECT_EQ(choice.kernel, open_device(kernel.device).info.kernels[0]) << choice.passed_over;
+    const Choice choice = choice_for({.shape = ordinary}, kernel);
+    const std::vector<std::string> tuned = tuned_kernels(kernel.device);
+    const oa_device_info &info = open_device(kernel.device).info;
+    EXPECT_EQ(choice.kernel, tuned.empty() ? info.kernels[info.kernel_count - 1] : tuned[0])
+        << choice.passed_over;
 }
 
 TEST_P(KernelChoice, TellsWhyEachFasterKernelWasPassedOver) {
-    const Problem problem{.shape = ordinary, .types = {OA_F32}};
-    const Choice choice = choice_for(device(), problem, nullptr);
+    const Choice choice = choice_for({.shape = ordinary, .types = {OA_F32}}, kernel);
     const oa_device_info &info = open_device(kernel.device).info;
     EXPECT_EQ(choice.kernel, info.kernels[info.kernel_count - 1]);
-    for (int32_t i = 0; i < info.kernel_count - 1; i++) {
-        const size_t line = choice.passed_over.find(std::string(info.kernels[i]) + ": ");
+    for (const std::string &name : tuned_kernels(kernel.device)) {
+        const size_t line = choice.passed_over.find(name + ": ");
         EXPECT_NE(choice.passed_over.find("f32", line), std::string::npos) << choice.passed_over;
     }
     EXPECT_EQ(choice.passed_over.find(choice.kernel + ": "), std::string::npos);
 }
 
 TEST_P(KernelChoice, NeverFallsBackWhenForced) {
-    const oa_device_info &info = open_device(kernel.device).info;
     oa_plan_desc desc = valid;
     desc.dtype = OA_F32;
-    for (int32_t i = 0; i < info.kernel_count - 1; i++) {
-        desc.kernel = info.kernels[i];
+    for (const std::string &name : tuned_kernels(kernel.device)) {
+        desc.kernel = name.c_str();
+        desc.passes = 0;
         EXPECT_REFUSAL(create(device(), &desc, &error), OA_ERROR_UNSUPPORTED, desc.kernel, "f32");
+        desc.passes = OA_PASS_DECODE;
+        EXPECT_REFUSAL(create(device(), &desc, &error), OA_ERROR_UNSUPPORTED, desc.kernel);
     }
     desc.kernel = "fastest";
     EXPECT_REFUSAL(create(device(), &desc, &error), OA_ERROR_UNSUPPORTED, "fastest",
-                   info.kernels[0]);
+                   open_device(kernel.device).info.kernels[0]);
 }
 
 SUITE_ON_EVERY_KERNEL(KernelSettings);
 
 TEST_P(KernelSettings, AreAcceptedAsReported) {
     Problem problem{.shape = ordinary};
-    problem.settings = choice_for(device(), problem, kernel.name).settings;
+    problem.settings = choice_for(problem, kernel).settings;
     EXPECT_TRUE(problem.settings.starts_with("tile_q=")) << problem.settings;
-    EXPECT_EQ(choice_for(device(), problem, kernel.name).settings, problem.settings);
+    EXPECT_EQ(choice_for(problem, kernel).settings, problem.settings);
 }
 
 TEST_P(KernelSettings, RefuseAnEmptyTile) {
-    oa_plan_desc desc = valid;
-    desc.kernel = kernel.name;
+    oa_plan_desc desc = plan_desc_of({.shape = ordinary}, kernel);
     for (const char *settings : {"tile_q=0", "tile_kv=0"}) {
         desc.kernel_settings = settings;
         EXPECT_REFUSAL(create(device(), &desc, &error), OA_ERROR_UNSUPPORTED, "tile_");

@@ -8,6 +8,11 @@
 namespace oa_test {
 namespace {
 
+uint64_t base_seed() {
+    const char *chosen = std::getenv("OMNIATTN_SEED");
+    return chosen != nullptr ? std::stoull(chosen) : 0;
+}
+
 int32_t random_length(Random &random, int32_t most) {
     const int32_t near_an_edge = 16 * random.between(1, most / 16) + random.between(-1, 1);
     return random.pick({random.between(1, 20), near_an_edge, random.between(1, most)});
@@ -95,14 +100,84 @@ Problem draw(uint64_t seed, int32_t most_rows, Problem problem) {
     return problem;
 }
 
+Packing random_packing(Random &random, int64_t batch, int32_t most) {
+    std::vector<int32_t> lengths(batch);
+    for (int32_t &length : lengths) {
+        length = random.pick({0, 1, 1, random.between(1, 18), random.between(1, most), most + 2});
+    }
+    const int32_t before = random.pick({0, 0, 3});
+    return packed(lengths, before, random.pick({0, 0, 7}));
+}
+
+void draw_scales(Random &random, oa_dtype dtype, std::optional<Scales> &scales) {
+    if (dtype == OA_F8_E4M3 && !random.one_in(5)) {
+        scales = Scales{random.pick({"", "", "bht", "bt", "h", "t", "b"})};
+    }
+}
+
+// Keeps whether the problem is packed, paged or a ring, and its modifiers.
+void draw_cache(Random &random, Problem &problem) {
+    Shape &shape = problem.shape;
+    problem.k_layout.repeat = problem.v_layout.repeat = problem.q_layout.repeat = "";
+    problem.k_layout.shift += is_block(problem.types.k) ? 2 * random.between(0, 7) : 0;
+    if (random.one_in(2)) {
+        shape.q_len = random.between(1, OA_MAX_DECODE_ROWS);
+    }
+    if (problem.q_packing) {
+        problem.q_packing = random_packing(random, shape.batch, static_cast<int32_t>(shape.q_len));
+        if (!problem.pages && !problem.ring && random.one_in(2)) {
+            problem.kv_packing =
+                random_packing(random, shape.batch, static_cast<int32_t>(shape.kv_len));
+            problem.kv_len.reset();
+        }
+    }
+    if (problem.ring) {
+        problem.max_kv_len = 3 * shape.kv_len;
+        problem.kv_len.reset();
+        problem.kv_lens.resize(shape.batch);
+        std::ranges::generate(problem.kv_lens,
+                              [&] { return random.between(-1, 4 * shape.kv_len); });
+    }
+    if (problem.pages) {
+        problem.pages->seed = random.bits();
+        if (random.one_in(3)) {
+            const int64_t entry = random.between(0, capacity_of(problem) / problem.pages->size - 1);
+            problem.pages->lost = {{0, entry, random.pick({-1, 1 << 30})}};
+        }
+    }
+    draw_scales(random, problem.types.k, problem.k_scales);
+    draw_scales(random, problem.types.v, problem.v_scales);
+    if (problem.mask && problem.mask->positions) {
+        problem.mask->positions = {random.between(100, 700), random.between(100, 700)};
+    }
+    for (std::vector<float> *per_head : {&problem.alibi_slopes, &problem.sinks}) {
+        per_head->resize(per_head->empty() ? 0 : shape.q_heads);
+        std::ranges::generate(*per_head, [&] { return random.pick({0.0F, 0.01F, 0.3F}); });
+    }
+}
+
 class RandomProblems : public KernelTest {
 protected:
+    void check_caches(int32_t dim, int32_t v_dim, Problem structure) {
+        structure.shape = {1, 1, 1, 1, 1, dim, v_dim};
+        const std::string test = testing::UnitTest::GetInstance()->current_test_info()->name();
+        const uint64_t first = hash(base_seed(), std::ssize(test), test[0], dim) >> 32;
+        for (int i = 0; i < (on_gpu() ? 48 : 16) && !HasFailure(); i++) {
+            Problem problem = draw(first + i, on_gpu() ? 400 : 200, structure);
+            Random random(~problem.seed);
+            draw_cache(random, problem);
+            const bool splits = kernel.decode || kernel.name == nullptr;
+            problem.kv_splits = splits ? random.pick({0, 0, 1, 2, 5}) : 0;
+            if (!check(problem)) {
+                return;
+            }
+        }
+    }
+
     void check_many(int32_t dim, int32_t v_dim, Problem structure) {
         structure.shape = {1, 1, 1, 1, 1, dim, v_dim};
-        const char *chosen = std::getenv("OMNIATTN_SEED");
-        const uint64_t base = chosen != nullptr ? std::stoull(chosen) : 0;
         const uint64_t first =
-            hash(base, dim, v_dim, structure.types.compute, structure.mask ? 1 : 0) >> 32;
+            hash(base_seed(), dim, v_dim, structure.types.compute, structure.mask ? 1 : 0) >> 32;
         const int count = on_gpu() ? 48 : 16;
         for (int i = 0; i < count && !HasFailure(); i++) {
             if (!check(draw(first + i, on_gpu() ? 400 : 200, structure))) {
@@ -136,6 +211,38 @@ TEST_P(RandomProblems, F32QueriesCappedInSmallBlocks) {
 
 TEST_P(RandomProblems, F32OddAndMasked) {
     check_many(33, 19, {.types = {OA_F32}, .mask = Mask{.block_q = 32, .block_kv = 16}});
+}
+
+class RandomCaches : public RandomProblems {};
+OA_INSTANTIATE(RandomCaches, kernels_and_devices());
+
+TEST_P(RandomCaches, Packed) { check_caches(64, 64, {.q_packing = Packing{}}); }
+
+TEST_P(RandomCaches, PackedInPages) {
+    check_caches(64, 64, {.q_packing = Packing{}, .pages = Pages{16}});
+}
+
+TEST_P(RandomCaches, Ring) { check_caches(64, 64, {.ring = true}); }
+
+TEST_P(RandomCaches, E4m3) { check_caches(64, 64, {.types = cache_of(OA_F8_E4M3, OA_F8_E4M3)}); }
+
+TEST_P(RandomCaches, BlocksInPagesUnderAMask) {
+    check_caches(128, 128,
+                 {.types = cache_of(OA_Q4_0, OA_Q8_0), .mask = Mask{}, .pages = Pages{32}});
+}
+
+TEST_P(RandomCaches, EverythingAtOnce) {
+    check_caches(80, 32,
+                 {.types = cache_of(OA_F8_E4M3, OA_Q4_0),
+                  .softcap = 1,
+                  .mask = Mask{.block_q = 64, .positions = MaskLengths{}},
+                  .alibi_slopes = {0},
+                  .bias = Bias{standard_normal(1), OA_F16, "h"},
+                  .sinks = {0},
+                  .dropout = Dropout{0.1F, 5},
+                  .q_packing = Packing{},
+                  .pages = Pages{2},
+                  .ring = true});
 }
 
 }  // namespace

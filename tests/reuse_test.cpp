@@ -125,7 +125,7 @@ TEST_P(Reuse, ThreadsShareAPlanAndItsDevice) {
     const auto work = [&](int index) {
         const Problem &problem = problems[index];
         for (int round = 0; round < 6; round++) {
-            const Plan own = make_plan(handle, plan_desc_of(problem, kernel.name));
+            const Plan own = make_plan(handle, plan_desc_of(problem, kernel));
             Call call(handle, round % 3 == 2 ? own.get() : shared.get(), problem);
             if (round % 2 == 0) {
                 call.args.workspace = {};

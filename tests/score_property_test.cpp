@@ -31,7 +31,7 @@ protected:
     }
 
     [[nodiscard]] bool is_tuned() const {
-        return std::string("hopper matrix").find(kernel.name) != std::string::npos;
+        return std::string("hopper mma matrix decode").find(kernel.name) != std::string::npos;
     }
 
     // Each costs a compile, which takes a software device longer than all else.

@@ -5,6 +5,7 @@
 #include "support/fixture.hpp"
 #include "support/masks.hpp"
 #include "support/refusal.hpp"
+#include "support/replay.hpp"
 
 namespace oa_test {
 namespace {
@@ -206,6 +207,25 @@ TEST_P(VulkanTarget, ARefusedCallRecordsNothing) {
     commands.run();
     call.expect_nothing_written();
 }
+
+std::vector<Kernel> vulkan_devices() {
+    std::vector<Kernel> kernels = one_per_device();
+    std::erase_if(kernels, [](const Kernel &k) { return k.device.backend != OA_BACKEND_VULKAN; });
+    return kernels;
+}
+
+class VulkanReplay : public ReplayTest {
+    oa_target begin() override { return commands_.emplace(device()).target; }
+    void run() override { commands_->run(); }
+
+    std::optional<Commands> commands_;
+};
+OA_INSTANTIATE(VulkanReplay, vulkan_devices());
+
+TEST_P(VulkanReplay, OfDecodeAtAnyLength) { check_decode(); }
+TEST_P(VulkanReplay, OfAPackedBatchThatChanges) { check_packed_batch(); }
+TEST_P(VulkanReplay, OfAGenerationStep) { check_generation(); }
+TEST_P(VulkanReplay, IsRecordedWithoutAllocating) { check_no_allocation(); }
 
 TEST(VulkanHandles, AreRefusedForAnotherBackend) {
     oa_vulkan_handles handles = OA_VULKAN_HANDLES();

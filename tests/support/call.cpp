@@ -1,12 +1,10 @@
 #include "call.hpp"
 
+#include "cache.hpp"
 #include "devices.hpp"
 
 namespace oa_test {
 namespace {
-
-// Wider than an element, so that a kernel must use the stride.
-constexpr int64_t per_sequence_stride = 12;
 
 template <typename T>
 std::vector<T> entries_in(oa_range range) {
@@ -17,21 +15,6 @@ std::vector<T> entries_in(oa_range range) {
 template <typename T>
 Memory::Region add_list(Memory &memory, const char *name, const std::vector<T> &list) {
     return memory.add_copy(name, list.data(), list.size() * sizeof(T));
-}
-
-int64_t offset_of(const oa_tensor &tensor, const RowIndex &at) {
-    return at.batch * tensor.strides[0] + at.head * tensor.strides[1] + at.row * tensor.strides[2];
-}
-
-// An axis of stride 0 holds one entry.
-int64_t stored(const oa_tensor &tensor, int axis, int64_t count) {
-    return tensor.strides[axis] == 0 ? std::min<int64_t>(count, 1) : count;
-}
-
-void write_per_sequence(uint8_t *to, const std::vector<int32_t> &values) {
-    for (size_t i = 0; i < values.size(); i++) {
-        std::memcpy(to + i * per_sequence_stride, &values[i], sizeof(int32_t));
-    }
 }
 
 }  // namespace
@@ -93,7 +76,9 @@ Call::Call(oa_device *device, const oa_plan *plan, Problem problem)
       memory_(device, problem_.separate_buffers) {
     add_tensor(Role::q, "q");
     add_tensor(Role::k, "k");
-    add_tensor(Role::v, "v");
+    if (!problem_.v_in_k) {
+        add_tensor(Role::v, "v");
+    }
     add_tensor(Role::out, "out");
     add_tensor(Role::lse, "lse");
     add_tensor(Role::row_max, "row_max");
@@ -102,6 +87,7 @@ Call::Call(oa_device *device, const oa_plan *plan, Problem problem)
     add_per_sequence(args.kv_offsets, "kv_offsets", problem_.kv_offsets);
     add_per_head(args.alibi_slopes, "alibi_slopes", problem_.alibi_slopes);
     add_per_head(args.sinks, "sinks", problem_.sinks);
+    add_cache_tensors();
     if (problem_.bias) {
         add_bias();
     }
@@ -112,17 +98,19 @@ Call::Call(oa_device *device, const oa_plan *plan, Problem problem)
         add_device_seed();
     }
     if (problem_.mask) {
-        args.mask = &mask_.emplace(memory_, problem_.shape, *problem_.mask, plan).view;
+        args.mask = &mask_.emplace(memory_, largest_shape(problem_), *problem_.mask, plan).view;
     }
     MUST(oa_forward_query(plan, &args, &info, &error));
     workspace_ = memory_.add("the workspace", info.workspace_bytes);
-    for (const Role role : {Role::q, Role::k, Role::v}) {
-        write_input(role);
-    }
+    write_inputs();
 
     memory_.upload();
     for (const auto &[tensor, region] : placed_) {
         tensor->address = memory_.range(region).address;
+    }
+    if (problem_.v_in_k) {
+        args.v.address = args.k.address;
+        args.v_scale = args.k_scale;
     }
     if (mask_) {
         mask_->resolve(memory_);
@@ -147,17 +135,40 @@ void Call::add_tensor(Role role, const char *name) {
     }
 }
 
+void Call::place(oa_tensor &tensor, const char *name, int64_t shift) {
+    placed_.emplace_back(&tensor, memory_.add(name, tensor.bytes, shift));
+}
+
 void Call::add_per_sequence(oa_tensor &tensor, const char *name,
                             const std::vector<int32_t> &values) {
-    if (values.empty()) {
-        return;
+    if (!values.empty()) {
+        tensor = per_sequence_tensor(values, problem_.shape.batch);
+        place(tensor, name, sizeof(int32_t));
     }
-    const uint64_t bytes = (values.size() - 1) * per_sequence_stride + sizeof(int32_t);
-    tensor = oa_tensor_1d({0, bytes}, OA_I32, problem_.shape.batch);
-    tensor.strides[0] = values.size() == 1 ? 0 : per_sequence_stride;
-    const Memory::Region region = memory_.add(name, bytes, sizeof(int32_t));
-    write_per_sequence(memory_.host(region), values);
-    placed_.emplace_back(&tensor, region);
+}
+
+void Call::add_cache_tensors() {
+    const int64_t batch = problem_.shape.batch;
+    if (problem_.q_packing) {
+        args.q_starts = per_sequence_tensor(problem_.q_packing->starts, batch + 1);
+        place(args.q_starts, "q_starts", sizeof(int32_t));
+    }
+    if (problem_.kv_packing) {
+        args.kv_starts = per_sequence_tensor(problem_.kv_packing->starts, batch + 1);
+        place(args.kv_starts, "kv_starts", sizeof(int32_t));
+    }
+    if (problem_.pages) {
+        args.page_table = page_table_of(problem_);
+        place(args.page_table, "page_table", sizeof(int32_t));
+    }
+    if (problem_.k_scales) {
+        args.k_scale = scale_tensor_of(problem_, Role::k);
+        place(args.k_scale, "k_scale", sizeof(float));
+    }
+    if (problem_.v_scales) {
+        args.v_scale = scale_tensor_of(problem_, Role::v);
+        place(args.v_scale, "v_scale", sizeof(float));
+    }
 }
 
 void Call::add_per_head(oa_tensor &tensor, const char *name, const std::vector<float> &values) {
@@ -209,29 +220,33 @@ void Call::add_device_seed() {
     placed_.emplace_back(&args.device_seed, memory_.add_copy("device_seed", &seed, sizeof seed));
 }
 
-void Call::write_input(Role role) {
-    const oa_tensor tensor = tensor_of(problem_, role);
-    const Values values = values_of(problem_, role);
-    uint8_t *base = memory_.host(regions_[static_cast<int>(role)]);
-    if (problem_.zero_unused_keys) {
-        std::fill_n(base, tensor.bytes, 0);
-    }
-    std::vector<double> row(tensor.shape[3]);
-    int64_t written = 0;  // tokens that an earlier sequence has left in shared memory
-    for (int64_t batch = 0; batch < tensor.shape[0]; batch++) {
-        const int64_t used =
-            role == Role::q ? tensor.shape[2] : sequence_of(problem_, batch).kv_len;
-        const int64_t tokens = stored(tensor, 2, used);
-        for (int64_t head = 0; head < stored(tensor, 1, tensor.shape[1]); head++) {
-            for (int64_t token = written; token < tokens; token++) {
-                for (int64_t d = 0; d < tensor.shape[3]; d++) {
-                    row[d] = values(batch, head, token, d);
-                }
-                MUST(oa_convert(base + offset_of(tensor, {batch, head, token}), tensor.dtype,
-                                row.data(), OA_F64, row.size(), &error));
-            }
+// The host's copy of one of the tensors of `args`, or null if it has none.
+uint8_t *Call::cleared(const oa_tensor &tensor) {
+    for (const auto &[placed, region] : placed_) {
+        if (placed == &tensor) {
+            memory_.clear(region);
+            return memory_.host(region);
         }
-        written = tensor.strides[0] == 0 ? std::max(written, tokens) : 0;
+    }
+    return nullptr;
+}
+
+void Call::write_inputs() {
+    write_per_sequence(cleared(args.kv_lens), problem_.kv_lens);
+    write_per_sequence(cleared(args.q_offsets), problem_.q_offsets);
+    write_per_sequence(cleared(args.kv_offsets), problem_.kv_offsets);
+    if (problem_.q_packing) {
+        write_per_sequence(cleared(args.q_starts), problem_.q_packing->starts);
+    }
+    if (problem_.kv_packing) {
+        write_per_sequence(cleared(args.kv_starts), problem_.kv_packing->starts);
+    }
+    const Placement placement(problem_);
+    placement.write_table(cleared(args.page_table));
+    placement.write(Role::q, cleared(args.q), nullptr);
+    placement.write(Role::k, cleared(args.k), cleared(args.k_scale));
+    if (!problem_.v_in_k) {
+        placement.write(Role::v, cleared(args.v), cleared(args.v_scale));
     }
 }
 
@@ -245,10 +260,18 @@ std::vector<float> Call::take_result(Role role) {
     const int64_t width = role == Role::out ? tensor.shape[3] : 1;
     const int64_t rows = row_count(problem_.shape);
     std::vector<uint8_t> row(oa_dtype_bytes(tensor.dtype, width));
-    std::vector<float> values(rows * width);
+    std::vector<float> values(rows * width, role == Role::out ? 0 : -INFINITY);
     for (int64_t index = 0; index < rows; index++) {
-        memory_.take(regions_[static_cast<int>(role)],
-                     offset_of(tensor, row_index(problem_.shape, index)), row.data(), row.size());
+        RowIndex at = row_index(problem_.shape, index);
+        if (problem_.q_packing) {
+            const Sequence sequence = sequence_of(problem_, at.batch);
+            if (at.row >= sequence.q_len) {
+                continue;
+            }
+            at = {0, at.head, sequence.q_first + at.row};
+        }
+        memory_.take(regions_[static_cast<int>(role)], offset_of(tensor, at), row.data(),
+                     row.size());
         MUST(oa_convert(&values[index * width], OA_F32, row.data(), tensor.dtype, width, &error));
     }
     return values;
@@ -276,6 +299,31 @@ void Call::reset(const std::vector<int32_t> &kv_lens) {
     memory_.upload();
 }
 
+void Call::load(Problem problem) {
+    problem_ = std::move(problem);
+    write_inputs();
+    memory_.upload();
+}
+
+oa_call_info query(const oa_plan *plan, const Problem &problem) {
+    oa_forward_args args = args_of(problem);
+    if (!problem.kv_lens.empty()) {
+        args.kv_lens = oa_tensor_1d({}, OA_I32, problem.shape.batch);
+    }
+    if (problem.q_packing) {
+        args.q_starts = oa_tensor_1d({}, OA_I32, problem.shape.batch + 1);
+    }
+    if (problem.kv_packing) {
+        args.kv_starts = args.q_starts;
+    }
+    if (problem.pages) {
+        args.page_table = page_table_of(problem);
+    }
+    oa_call_info info = OA_CALL_INFO();
+    MUST(oa_forward_query(plan, &args, &info, &error));
+    return info;
+}
+
 Results reference(const Problem &problem) {
     Problem plain = problem;
     plain.types.out = OA_F32;
@@ -287,6 +335,9 @@ Results reference(const Problem &problem) {
     plain.row_max = true;
     plain.alignment = 0;
     plain.settings.clear();
+    plain.passes = OA_PASS_PREFILL;
+    plain.kv_splits = 0;
+    plain.batch_invariant = false;
     if (plain.mask) {
         plain.mask->edit = nullptr;
     }

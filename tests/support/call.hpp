@@ -54,9 +54,16 @@ public:
     // Uploads everything afresh, with these lengths if given. Keys that were unused stay NaN.
     void reset(const std::vector<int32_t> &kv_lens = {});
 
+    // Uploads a problem that differs only in what the device reads: values, lengths, offsets,
+    // starts and pages.
+    void load(Problem problem);
+
 private:
     void add_tensor(Role role, const char *name);
-    void write_input(Role role);
+    void place(oa_tensor &tensor, const char *name, int64_t shift);
+    void add_cache_tensors();
+    void write_inputs();
+    uint8_t *cleared(const oa_tensor &tensor);
     std::vector<float> take_result(Role role);
     void add_per_sequence(oa_tensor &tensor, const char *name, const std::vector<int32_t> &values);
     void add_per_head(oa_tensor &tensor, const char *name, const std::vector<float> &values);
@@ -73,6 +80,9 @@ private:
     std::vector<std::pair<oa_tensor *, Memory::Region>> placed_;
     std::optional<PlacedMask> mask_;
 };
+
+// For a call that is never laid out, and so may have any size.
+oa_call_info query(const oa_plan *plan, const Problem &problem);
 
 // All three results in f32, from the reference backend on contiguous copies.
 Results reference(const Problem &problem);

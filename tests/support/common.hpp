@@ -66,6 +66,10 @@ inline uint8_t *host_pointer(uint64_t address) { return reinterpret_cast<uint8_t
 
 inline int64_t size_of(oa_dtype dtype) { return static_cast<int64_t>(oa_dtype_bytes(dtype, 1)); }
 
+inline bool is_block(oa_dtype dtype) { return dtype == OA_Q8_0 || dtype == OA_Q4_0; }
+
+inline bool is_quantised(oa_dtype dtype) { return is_block(dtype) || dtype == OA_F8_E4M3; }
+
 inline int64_t round_up(int64_t value, int64_t step) { return (value + step - 1) / step * step; }
 
 inline constexpr double infinity = std::numeric_limits<double>::infinity();

@@ -49,6 +49,41 @@ void print_mask(std::ostream &text, const Mask &mask) {
     print(text, "edited", static_cast<bool>(mask.edit));
 }
 
+void print(std::ostream &text, const char *name, const std::optional<Packing> &packing) {
+    if (packing) {
+        print(text, name, packing->starts);
+        text << "/of:" << packing->tokens;
+    }
+}
+
+void print(std::ostream &text, const char *name, const std::optional<Scales> &scales) {
+    if (scales) {
+        text << ' ' << name << "/single:" << scales->single;
+    }
+}
+
+void print_cache(std::ostream &text, const Problem &problem) {
+    print(text, "q_starts", problem.q_packing);
+    print(text, "kv_starts", problem.kv_packing);
+    if (problem.pages) {
+        const Pages &pages = *problem.pages;
+        text << " page_size=" << pages.size << "/pool:" << tensor_of(problem, Role::k).shape[0]
+             << "/seed:" << pages.seed << "/shared:" << pages.shared;
+        for (const LostPage &lost : pages.lost) {
+            text << " table[" << lost.batch << ',' << lost.entry << "]=" << lost.id;
+        }
+    }
+    print(text, "ring", problem.ring);
+    print(text, "max_kv_len", problem.max_kv_len);
+    print(text, "k_scale", problem.k_scales);
+    print(text, "v_scale", problem.v_scales);
+    print(text, "v-in-k", problem.v_in_k);
+    if (problem.kv_splits != 0) {
+        text << " kv_splits=" << problem.kv_splits;
+    }
+    print(text, "batch-invariant", problem.batch_invariant);
+}
+
 }  // namespace
 
 std::string describe(const Problem &problem) {
@@ -78,6 +113,7 @@ std::string describe(const Problem &problem) {
     if (problem.dropout) {
         text << " dropout=" << problem.dropout->share << "/seed:" << problem.dropout->seed;
     }
+    print_cache(text, problem);
     print(text, "no-lse", !problem.lse);
     print(text, "no-row-max", !problem.row_max);
     print(text, "hints", problem.hints);

@@ -88,14 +88,17 @@ std::vector<DeviceId> find_devices() {
     return devices;
 }
 
-std::vector<const char *> kernel_names(oa_backend backend) {
-    switch (backend) {
+std::vector<Kernel> kernels_of(const DeviceId &id) {
+    const Kernel decode{id, "decode", true};
+    const Kernel portable{id, "portable"};
+    const Kernel portable_decode{id, "portable", true};
+    switch (id.backend) {
         case OA_BACKEND_VULKAN:
-            return {"matrix", "portable"};
+            return {{id, "matrix"}, portable, decode, portable_decode};
         case OA_BACKEND_CUDA:
-            return {"hopper", "portable"};
+            return {{id, "hopper"}, {id, "mma"}, portable, decode, portable_decode};
         default:
-            return {"reference"};
+            return {{id, "reference"}};
     }
 }
 
@@ -106,10 +109,9 @@ std::string label(const DeviceId &id) {
 }
 
 std::string label(const Kernel &kernel) {
-    if (kernel.name == nullptr || kernel.device.backend == OA_BACKEND_REFERENCE) {
-        return label(kernel.device);
-    }
-    return label(kernel.device) + "_" + kernel.name;
+    const std::string name = kernel.name != nullptr ? kernel.name : "reference";
+    const bool is_base = name != "reference" && name != "decode";
+    return label(kernel.device) + (is_base ? "_" + name : "") + (kernel.decode ? "_decode" : "");
 }
 
 std::ostream &operator<<(std::ostream &stream, const DeviceId &id) { return stream << label(id); }
@@ -126,8 +128,8 @@ const std::vector<DeviceId> &all_devices() {
 std::vector<Kernel> all_kernels() {
     std::vector<Kernel> kernels;
     for (const DeviceId &id : all_devices()) {
-        for (const char *name : kernel_names(id.backend)) {
-            kernels.push_back({id, name});
+        for (const Kernel &kernel : kernels_of(id)) {
+            kernels.push_back(kernel);
         }
     }
     return kernels;

@@ -18,9 +18,10 @@ struct DeviceId {
 struct Kernel {
     DeviceId device;
     const char *name = nullptr;  // null lets the plan choose
+    bool decode = false;         // the decode pass alone, with `name` as its base or as "decode"
 };
 
-// "vulkan", "cuda1", "vulkan_matrix", "reference": the ends of test names.
+// "vulkan", "cuda1", "vulkan_matrix", "cuda_portable_decode", "reference": the ends of test names.
 std::string label(const DeviceId &id);
 std::string label(const Kernel &kernel);
 std::ostream &operator<<(std::ostream &stream, const DeviceId &id);

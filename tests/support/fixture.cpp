@@ -42,7 +42,7 @@ std::string KernelTest::context(const Problem &problem) const {
 }
 
 Plan KernelTest::plan_for(const Problem &problem) {
-    const oa_plan_desc desc = plan_desc_of(problem, kernel.name);
+    const oa_plan_desc desc = plan_desc_of(problem, kernel);
     oa_plan *plan = nullptr;
     oa_error error{};
     const oa_status status = oa_plan_create(device(), &desc, &plan, &error);
@@ -60,7 +60,8 @@ Plan KernelTest::plan_for(const Problem &problem) {
 }
 
 Results KernelTest::expected(const Problem &problem) const {
-    return kernel.device.backend == OA_BACKEND_REFERENCE ? formula(problem) : reference(problem);
+    const bool is_reference = kernel.device.backend == OA_BACKEND_REFERENCE;
+    return is_reference || has_cache_features(problem) ? formula(problem) : reference(problem);
 }
 
 std::optional<Results> KernelTest::check(const Problem &problem, const Results *wanted) {
@@ -71,13 +72,32 @@ std::optional<Results> KernelTest::check(const Problem &problem, const Results *
     return check_with(plan.get(), problem, wanted);
 }
 
+void KernelTest::check_split(Problem problem, std::initializer_list<int32_t> splits,
+                             const Results *wanted) {
+    const Plan plan = plan_for(problem);
+    if (!plan) {
+        return;
+    }
+    const Results results = wanted != nullptr ? *wanted : expected(problem);
+    if (kernel.name != nullptr && !kernel.decode) {
+        check_with(plan.get(), problem, &results);
+        return;
+    }
+    for (const int32_t count : splits) {
+        problem.kv_splits = count;
+        check_with(plan.get(), problem, &results);
+    }
+}
+
 Results KernelTest::check_with(const oa_plan *plan, const Problem &problem, const Results *wanted) {
     SCOPED_TRACE(context(problem));
     try {
         Call call(device(), plan, problem);
         SCOPED_TRACE(std::string(call.info.kernel) + " with " + call.info.kernel_settings);
+        SCOPED_TRACE(std::string("decode_base \"") + call.info.decode_base + "\" in " +
+                     std::to_string(call.info.kv_splits) + " splits");
         if (kernel.name != nullptr) {
-            EXPECT_STREQ(call.info.kernel, kernel.name);
+            EXPECT_STREQ(call.info.kernel, kernel.decode ? "decode" : kernel.name);
         }
         Results actual = call.run();
         EXPECT_TRUE(
@@ -90,9 +110,25 @@ Results KernelTest::check_with(const oa_plan *plan, const Problem &problem, cons
     }
 }
 
+oa_plan_desc plan_desc_of(const Problem &problem, const Kernel &kernel) {
+    oa_plan_desc desc = plan_desc_of(problem, kernel.name);
+    if (kernel.name != nullptr) {
+        desc.passes |= kernel.decode ? OA_PASS_DECODE : OA_PASS_PREFILL;
+    }
+    return desc;
+}
+
 std::vector<Kernel> kernels_named(const std::string &name) {
     std::vector<Kernel> kernels = all_kernels();
-    std::erase_if(kernels, [&](const Kernel &kernel) { return kernel.name != name; });
+    std::erase_if(kernels, [&](const Kernel &kernel) {
+        return kernel.name != name || kernel.decode != (name == "decode");
+    });
+    return kernels;
+}
+
+std::vector<Kernel> decode_kernels() {
+    std::vector<Kernel> kernels = all_kernels();
+    std::erase_if(kernels, [](const Kernel &kernel) { return !kernel.decode; });
     return kernels;
 }
 
@@ -100,6 +136,16 @@ std::vector<Kernel> one_per_device() {
     std::vector<Kernel> kernels;
     for (const DeviceId &id : all_devices()) {
         kernels.push_back({id});
+    }
+    return kernels;
+}
+
+std::vector<Kernel> kernels_and_devices() {
+    std::vector<Kernel> kernels = all_kernels();
+    for (const Kernel &chooser : one_per_device()) {
+        if (chooser.device.backend != OA_BACKEND_REFERENCE) {
+            kernels.push_back(chooser);
+        }
     }
     return kernels;
 }

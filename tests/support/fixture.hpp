@@ -24,13 +24,19 @@ protected:
     // Null if the kernel declines. That fails the test if it promises to take the problem.
     Plan plan_for(const Problem &problem);
 
-    // What the kernel must compute: by the reference backend, or for that one by the formula.
+    // What the kernel must compute: by the reference backend, but by the formula for that backend
+    // and for caches, whose lowering all backends share.
     [[nodiscard]] Results expected(const Problem &problem) const;
 
     // Runs the problem and compares it with `wanted`, or with expected(). Empty if declined.
     std::optional<Results> check(const Problem &problem, const Results *wanted = nullptr);
 
-    // The same, with a plan that the test already has.
+    // Like check, once for each number of splits unless the kernel is a prefill one. 0 is the
+    // default.
+    void check_split(Problem problem, std::initializer_list<int32_t> splits = {1, 3, 0},
+                     const Results *wanted = nullptr);
+
+    // Like check, with a plan that the test already has.
     Results check_with(const oa_plan *plan, const Problem &problem,
                        const Results *wanted = nullptr);
 
@@ -42,8 +48,14 @@ private:
     std::string declined_;
 };
 
+// Points into `problem`.
+oa_plan_desc plan_desc_of(const Problem &problem, const Kernel &kernel);
+
+// Those that oa_device_info lists by this name.
 std::vector<Kernel> kernels_named(const std::string &name);
+std::vector<Kernel> decode_kernels();
 std::vector<Kernel> one_per_device();
+std::vector<Kernel> kernels_and_devices();  // both of the kinds of parameter
 
 inline std::string name_of_test(const testing::TestParamInfo<Kernel> &info) {
     return label(info.param);
@@ -62,6 +74,7 @@ inline std::string name_of_test(const testing::TestParamInfo<Kernel> &info) {
     OA_INSTANTIATE(Suite, kernels)
 #define SUITE_ON_EVERY_KERNEL(Suite) OA_SUITE(Suite, oa_test::all_kernels())
 #define SUITE_ON_KERNEL(Suite, name) OA_SUITE(Suite, oa_test::kernels_named(name))
+#define SUITE_ON_DECODE(Suite) OA_SUITE(Suite, oa_test::decode_kernels())
 // Its plans choose their own kernel.
 #define SUITE_ON_EVERY_DEVICE(Suite) OA_SUITE(Suite, oa_test::one_per_device())
 

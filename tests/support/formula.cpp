@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "cache.hpp"
+
 namespace oa_test {
 namespace {
 
@@ -14,18 +16,49 @@ void round_to(Row &row, oa_dtype dtype) {
     MUST(oa_convert(row.data(), OA_F64, stored.data(), dtype, row.size(), &error));
 }
 
-Matrix rounded_head(const Problem &problem, Role role, int64_t batch, int64_t head,
-                    int64_t tokens) {
-    const oa_tensor tensor = tensor_of(problem, role);
-    const Values values = values_of(problem, role);
-    Matrix matrix(tokens, Row(tensor.shape[3]));
-    for (int64_t token = 0; token < tokens; token++) {
-        for (int64_t d = 0; d < tensor.shape[3]; d++) {
-            matrix[token][d] = values(batch, head, token, d);
+// From the formats' definitions, and not by oa_convert.
+Row dequantised(const std::vector<uint8_t> &bytes, oa_dtype dtype, int64_t dim, double row_scale) {
+    Row row(dim);
+    for (int64_t d = 0; d < dim; d++) {
+        if (dtype == OA_F8_E4M3) {
+            const int size = bytes[d] & 0x7f;
+            const double value = size < 8 ? size / 512.0 : std::ldexp(8 + size % 8, size / 8 - 10);
+            row[d] = (bytes[d] < 0x80 ? value : -value) * row_scale;
+            continue;
         }
-        round_to(matrix[token], tensor.dtype);
+        const uint8_t *block = &bytes[d / 32 * size_of(dtype)];
+        const int half = block[0] | (block[1] & 0x7f) << 8;
+        const double size =
+            half < 1024 ? half * 0x1p-24 : std::ldexp(1024 + half % 1024, half / 1024 - 25);
+        const int level = dtype == OA_Q8_0 ? (block[2 + d % 32] ^ 0x80) - 0x80
+                                           : (block[2 + d % 16] >> (d % 32 / 16 * 4) & 15) - 8;
+        row[d] = (block[1] < 0x80 ? size : -size) * level;
+    }
+    return row;
+}
+
+// The tokens from `first` up to `end` of Q, K or V, as the compute type holds them.
+Matrix rounded_head(const Problem &problem, Role role, int64_t batch, int64_t head, int64_t first,
+                    int64_t end) {
+    const oa_tensor tensor = tensor_of(problem, role);
+    const int64_t dim = tensor.shape[3];
+    const RowSource source(problem, role);
+    std::vector<uint8_t> stored(oa_dtype_bytes(tensor.dtype, dim));
+    Matrix matrix(end - first, Row(dim));
+    for (int64_t token = first; token < end; token++) {
+        if (role != Role::q && is_lost(problem, batch, token)) {
+            continue;
+        }
+        Row &row = matrix[token - first];
+        const RowIndex at{batch, head, token};
+        source.store(at, stored.data());
+        if (is_quantised(tensor.dtype)) {
+            row = dequantised(stored, tensor.dtype, dim, source.scale(at));
+        } else {
+            MUST(oa_convert(row.data(), OA_F64, stored.data(), tensor.dtype, dim, &error));
+        }
         if (problem.types.compute != tensor.dtype) {
-            round_to(matrix[token], problem.types.compute);
+            round_to(row, problem.types.compute);
         }
     }
     return matrix;
@@ -41,7 +74,7 @@ bool is_visible(const Problem &problem, const Sequence &sequence, const RowIndex
         return true;
     }
     const Mask &mask = *problem.mask;
-    const MaskLengths lengths = lengths_of(problem.shape, mask);
+    const MaskLengths lengths = lengths_of(largest_shape(problem), mask);
     const int64_t q = at.row + (mask.positions ? sequence.q_offset : 0);
     const int64_t kv = key + (mask.positions ? sequence.kv_offset : 0);
     return q >= 0 && q < lengths.q_len && kv >= 0 && kv < lengths.kv_len &&
@@ -85,7 +118,7 @@ void drop(Row &probabilities, const Problem &problem, const RowIndex &at) {
         high = mix(high + low);
     }
     for (int64_t key = 0; key < std::ssize(probabilities); key++) {
-        const auto position = static_cast<uint32_t>(key + sequence.kv_offset);
+        const auto position = static_cast<uint32_t>(sequence.oldest_key + key + sequence.kv_offset);
         const uint32_t draw = (half_mix(position * 0x9E3779B9U + low) ^ high) * 0xC2B2AE35U;
         probabilities[key] *=
             draw < std::floor(dropout.share * 0x1p32) ? 0 : 1 / (1.0 - dropout.share);
@@ -97,19 +130,21 @@ Row logits_of(const Problem &problem, const RowIndex &at, const Row &query, cons
     const double scale = problem.scale ? *problem.scale : 1 / std::sqrt(problem.shape.dim);
     const Sequence sequence = sequence_of(problem, at.batch);
     Row logits(keys.size(), -infinity);
-    for (int64_t key = 0; key < std::ssize(keys); key++) {
+    for (int64_t i = 0; i < std::ssize(keys); i++) {
+        const int64_t key = sequence.oldest_key + i;
         if (is_visible(problem, sequence, at, key)) {
             const double score =
-                scale * std::transform_reduce(query.begin(), query.end(), keys[key].begin(), 0.0);
+                scale * std::transform_reduce(query.begin(), query.end(), keys[i].begin(), 0.0);
             const double cap = problem.softcap.value_or(0);
             const double capped = problem.softcap ? cap * std::tanh(score / cap) : score;
             double value = modified(problem, sequence, at, key, capped);
             if (problem.score && value != -infinity) {
                 value = problem.score->formula(
-                    value, {at.batch, at.head, at.row, key, at.row + sequence.q_offset,
-                            key + sequence.kv_offset});
+                    value,
+                    {at.batch, at.head, at.row, key, at.row + sequence.q_offset,
+                     key + sequence.kv_offset, at.row + sequence.q_first, key + sequence.kv_first});
             }
-            logits[key] = log2_e * value;
+            logits[i] = log2_e * value;
         }
     }
     return logits;
@@ -155,25 +190,34 @@ Row weighted_sum(const Row &weights, const Matrix &values, int32_t dim) {
     return sum;
 }
 
+Softmax row_of(const Problem &problem, const RowIndex &at, const Row &query, const Matrix &keys) {
+    const double sink = problem.sinks.empty() ? -infinity : log2_e * problem.sinks[at.head];
+    Softmax result = softmax(logits_of(problem, at, query, keys), sink);
+    if (problem.dropout) {
+        drop(result.probabilities, problem, at);
+    }
+    return result;
+}
+
 void for_each_row(const Problem &problem,
                   const std::function<void(const Softmax &, const Matrix &)> &use) {
     const Shape &shape = problem.shape;
+    const int64_t group = shape.q_heads / shape.kv_heads;
+    Matrix keys;
+    Matrix values;
     for (int64_t batch = 0; batch < shape.batch; batch++) {
-        const int64_t length = sequence_of(problem, batch).kv_len;
+        const Sequence own = sequence_of(problem, batch);
         for (int64_t head = 0; head < shape.q_heads; head++) {
-            const int64_t kv_head = head * shape.kv_heads / shape.q_heads;
-            const Matrix queries = rounded_head(problem, Role::q, batch, head, shape.q_len);
-            const Matrix keys = rounded_head(problem, Role::k, batch, kv_head, length);
-            const Matrix values = rounded_head(problem, Role::v, batch, kv_head, length);
+            if (head % group == 0) {
+                const int64_t first = own.oldest_key;
+                keys = rounded_head(problem, Role::k, batch, head / group, first, own.kv_len);
+                values = rounded_head(problem, Role::v, batch, head / group, first, own.kv_len);
+            }
+            const Matrix queries = rounded_head(problem, Role::q, batch, head, 0, own.q_len);
             for (int64_t row = 0; row < shape.q_len; row++) {
-                const RowIndex at{batch, head, row};
-                const double sink =
-                    problem.sinks.empty() ? -infinity : log2_e * problem.sinks[head];
-                Softmax result = softmax(logits_of(problem, at, queries[row], keys), sink);
-                if (problem.dropout) {
-                    drop(result.probabilities, problem, at);
-                }
-                use(result, values);
+                use(row < own.q_len ? row_of(problem, {batch, head, row}, queries[row], keys)
+                                    : Softmax{},
+                    values);
             }
         }
     }
@@ -197,7 +241,7 @@ std::vector<float> f16_underflow_allowance(const Problem &problem) {
     for_each_row(problem, [&](const Softmax &row, const Matrix &values) {
         const double threshold = 0x1p-14 * std::exp2(row.row_max - row.lse);
         Row sum(problem.shape.v_dim);
-        for (size_t key = 0; key < values.size(); key++) {
+        for (size_t key = 0; key < row.probabilities.size(); key++) {
             const double probability = row.probabilities[key];
             for (size_t d = 0; probability < threshold && d < sum.size(); d++) {
                 sum[d] += probability * std::abs(values[key][d]);

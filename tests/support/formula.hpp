@@ -1,5 +1,6 @@
 // Attention written straight from a Problem. It shares no code with the reference backend, the
-// lowering of arguments or the mask builders, and so checks all three.
+// lowering of arguments or the mask builders, and so checks all three. It never sees where keys
+// lie.
 #ifndef OA_TESTS_FORMULA_HPP
 #define OA_TESTS_FORMULA_HPP
 

@@ -44,6 +44,13 @@ uint8_t *Memory::host(Region region) {
     return blocks_[place.block].sent.data() + place.offset;
 }
 
+void Memory::clear(Region region) {
+    const Place &place = places_.at(region);
+    std::vector<uint8_t> fresh;
+    grow_with_nan(fresh, place.bytes + 1);
+    std::copy_n(fresh.data() + place.offset % 2, place.bytes, host(region));
+}
+
 void Memory::upload() {
     for (Block &block : blocks_) {
         if (!block.buffer) {

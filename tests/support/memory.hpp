@@ -23,6 +23,9 @@ public:
     // What upload sends. Adding a region moves it.
     uint8_t *host(Region region);
 
+    // Puts the NaN back.
+    void clear(Region region);
+
     // The first upload allocates, so add every region before it.
     void upload();
     [[nodiscard]] oa_range range(Region region) const;

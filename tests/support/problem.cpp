@@ -10,25 +10,52 @@ namespace {
 
 int axis_named(char name) { return static_cast<int>(std::string_view("bht").find(name)); }
 
+oa_tensor cache_shaped(const Problem &problem, oa_dtype dtype, int32_t dim) {
+    const Shape &s = problem.shape;
+    if (problem.pages) {
+        const int64_t size = problem.pages->size;
+        const int64_t pool =
+            problem.pages->pool.value_or(s.batch * capacity_of(problem) / size + 3);
+        return oa_tensor_4d({}, dtype, pool, s.kv_heads, size, dim);
+    }
+    if (problem.kv_packing) {
+        return oa_tensor_4d({}, dtype, 1, s.kv_heads, problem.kv_packing->tokens, dim);
+    }
+    return oa_tensor_4d({}, dtype, s.batch, s.kv_heads, s.kv_len, dim);
+}
+
 oa_tensor shaped(const Problem &problem, Role role) {
     const Shape &s = problem.shape;
     const Types &types = problem.types;
+    const int64_t batch = problem.q_packing ? 1 : s.batch;
+    const int64_t rows = problem.q_packing ? problem.q_packing->tokens : s.q_len;
     switch (role) {
         case Role::q:
-            return oa_tensor_4d({}, types.q, s.batch, s.q_heads, s.q_len, s.dim);
+            return oa_tensor_4d({}, types.q, batch, s.q_heads, rows, s.dim);
         case Role::k:
-            return oa_tensor_4d({}, types.k, s.batch, s.kv_heads, s.kv_len, s.dim);
+            return cache_shaped(problem, types.k, s.dim);
         case Role::v:
-            return oa_tensor_4d({}, types.v, s.batch, s.kv_heads, s.kv_len, s.v_dim);
+            return cache_shaped(problem, types.v, s.v_dim);
         case Role::out:
-            return oa_tensor_4d({}, types.out, s.batch, s.q_heads, s.q_len, s.v_dim);
+            return oa_tensor_4d({}, types.out, batch, s.q_heads, rows, s.v_dim);
         default:
-            return oa_tensor_3d({}, OA_F32, s.batch, s.q_heads, s.q_len);
+            return oa_tensor_3d({}, OA_F32, batch, s.q_heads, rows);
     }
 }
 
 int64_t row_bytes(const oa_tensor &tensor) {
-    return size_of(tensor.dtype) * (tensor.rank == 4 ? tensor.shape[3] : 1);
+    return static_cast<int64_t>(
+        oa_dtype_bytes(tensor.dtype, tensor.rank == 4 ? tensor.shape[3] : 1));
+}
+
+struct Span {
+    int64_t first;
+    int64_t length;
+};
+
+Span span_of(const Packing &packing, int64_t batch) {
+    const int64_t first = std::clamp<int64_t>(packing.starts[batch], 0, packing.tokens);
+    return {first, std::clamp<int64_t>(packing.starts[batch + 1], first, packing.tokens) - first};
 }
 
 int64_t per_sequence(const std::vector<int32_t> &values, int64_t batch, int64_t otherwise) {
@@ -58,6 +85,31 @@ Values standard_normal(uint64_t seed, double factor, double mean) {
     };
 }
 
+Packing packed(const std::vector<int32_t> &lengths, int32_t before, int32_t after) {
+    std::vector<int32_t> starts{before};
+    for (const int32_t length : lengths) {
+        starts.push_back(starts.back() + length);
+    }
+    return {starts, starts.back() + after};
+}
+
+bool has_cache_features(const Problem &problem) {
+    return problem.q_packing || problem.pages || problem.ring || problem.max_kv_len ||
+           problem.v_in_k || is_quantised(problem.types.k) || is_quantised(problem.types.v);
+}
+
+int64_t capacity_of(const Problem &problem) {
+    return round_up(problem.shape.kv_len, problem.pages ? problem.pages->size : 1);
+}
+
+Shape largest_shape(const Problem &problem) {
+    Shape shape = problem.shape;
+    if (problem.max_kv_len || problem.ring) {
+        shape.kv_len = problem.max_kv_len.value_or(OA_MAX_LENGTH);
+    }
+    return shape;
+}
+
 const Layout &layout_of(const Problem &problem, Role role) {
     switch (role) {
         case Role::q:
@@ -65,7 +117,7 @@ const Layout &layout_of(const Problem &problem, Role role) {
         case Role::k:
             return problem.k_layout;
         case Role::v:
-            return problem.v_layout;
+            return problem.v_in_k ? problem.k_layout : problem.v_layout;
         case Role::out:
             return problem.out_layout;
         default:
@@ -75,7 +127,7 @@ const Layout &layout_of(const Problem &problem, Role role) {
 
 oa_tensor tensor_of(const Problem &problem, Role role) {
     const Layout &layout = layout_of(problem, role);
-    oa_tensor tensor = shaped(problem, role);
+    oa_tensor tensor = shaped(problem, role == Role::v && problem.v_in_k ? Role::k : role);
     int64_t stride = row_bytes(tensor) + layout.row_gap;
     int64_t span = row_bytes(tensor);
     for (auto name = layout.order.rbegin(); name != layout.order.rend(); ++name) {
@@ -90,11 +142,14 @@ oa_tensor tensor_of(const Problem &problem, Role role) {
     }
     const bool empty = tensor.shape[0] == 0 || tensor.shape[2] == 0;
     tensor.bytes = empty ? 0 : span;
+    if (role == Role::v) {
+        tensor.shape[3] = problem.shape.v_dim;
+    }
     return tensor;
 }
 
 oa_tensor bias_tensor_of(const Problem &problem) {
-    const Shape &s = problem.shape;
+    const Shape s = largest_shape(problem);
     const Bias &bias = *problem.bias;
     const auto size = [&](char axis, int64_t full) {
         return bias.single.find(axis) == std::string::npos ? full : 1;
@@ -113,8 +168,14 @@ oa_tensor bias_tensor_of(const Problem &problem) {
 
 Values values_of(const Problem &problem, Role role) {
     const Values *const inputs[] = {&problem.q, &problem.k, &problem.v};
-    const auto index = static_cast<int>(role);
+    const auto index = static_cast<int>(role == Role::v && problem.v_in_k ? Role::k : role);
     Values values = *inputs[index] ? *inputs[index] : standard_normal(hash(problem.seed, index));
+    if (role != Role::q && problem.pages && problem.pages->shared > 0) {
+        values = [values, shared = problem.pages->shared * problem.pages->size](
+                     int64_t batch, int64_t head, int64_t key, int64_t d) {
+            return values(key < shared ? 0 : batch, head, key, d);
+        };
+    }
     const std::string &repeat = layout_of(problem, role).repeat;
     if (repeat.empty()) {
         return values;
@@ -127,15 +188,27 @@ Values values_of(const Problem &problem, Role role) {
 }
 
 Sequence sequence_of(const Problem &problem, int64_t batch) {
-    const int64_t capacity = problem.shape.kv_len;
+    const Shape largest = largest_shape(problem);
+    const Span rows =
+        problem.q_packing ? span_of(*problem.q_packing, batch) : Span{0, largest.q_len};
+    const Span keys =
+        problem.kv_packing ? span_of(*problem.kv_packing, batch) : Span{0, largest.kv_len};
+    const int64_t q_len = std::min(rows.length, largest.q_len);
+    const int64_t most_keys = std::min(keys.length, largest.kv_len);
     const int64_t given_len =
-        per_sequence(problem.kv_lens, batch, problem.kv_len.value_or(capacity));
-    const int64_t kv_len = std::clamp<int64_t>(given_len, 0, capacity);
+        per_sequence(problem.kv_lens, batch, problem.kv_len.value_or(most_keys));
+    const int64_t kv_len = std::clamp<int64_t>(given_len, 0, most_keys);
     const int64_t kv_offset =
         per_sequence(problem.kv_offsets, batch, problem.kv_offset.value_or(0));
-    const int64_t bottom_right = kv_offset + kv_len - problem.shape.q_len;
+    const int64_t bottom_right = kv_offset + kv_len - q_len;
     const int64_t q_offset = problem.q_offset ? *problem.q_offset : bottom_right;
-    return {kv_len, per_sequence(problem.q_offsets, batch, q_offset), kv_offset};
+    return {.kv_len = kv_len,
+            .q_offset = per_sequence(problem.q_offsets, batch, q_offset),
+            .kv_offset = kv_offset,
+            .q_len = q_len,
+            .q_first = rows.first,
+            .kv_first = keys.first,
+            .oldest_key = problem.ring ? std::max<int64_t>(kv_len - capacity_of(problem), 0) : 0};
 }
 
 int32_t alignment_of(const Problem &problem) {
@@ -144,8 +217,12 @@ int32_t alignment_of(const Problem &problem) {
     }
     int64_t alignment = 16;
     for (const Role role : {Role::q, Role::k, Role::v, Role::out}) {
+        const oa_tensor tensor = shaped(problem, role);
+        if (is_block(tensor.dtype) || (role == Role::v && problem.v_in_k)) {
+            continue;
+        }
         const Layout &layout = layout_of(problem, role);
-        alignment = std::gcd(alignment, row_bytes(shaped(problem, role)) + layout.row_gap);
+        alignment = std::gcd(alignment, row_bytes(tensor) + layout.row_gap);
         alignment = std::gcd(alignment, layout.shift);
     }
     return static_cast<int32_t>(alignment);
@@ -184,6 +261,11 @@ oa_plan_desc plan_desc_of(const Problem &problem, const char *kernel) {
         desc.typical_q_len = shape.q_len;
         desc.typical_kv_len = shape.kv_len;
     }
+    desc.passes = problem.passes;
+    desc.page_size = problem.pages ? problem.pages->size : 0;
+    desc.packed = problem.q_packing.has_value();
+    desc.ring = problem.ring;
+    desc.batch_invariant = problem.batch_invariant;
     desc.kernel = kernel;
     if (!problem.settings.empty()) {
         desc.kernel_settings = problem.settings.c_str();
@@ -214,6 +296,15 @@ oa_forward_args args_of(const Problem &problem) {
         args.batch_base = problem.dropout->batch_base;
         args.head_base = problem.dropout->head_base;
     }
+    const Shape largest = largest_shape(problem);
+    if (largest.q_len != args.q.shape[2]) {
+        args.max_q_len = OA_GIVEN(static_cast<int32_t>(largest.q_len));
+    }
+    const int64_t room = problem.kv_packing ? problem.kv_packing->tokens : capacity_of(problem);
+    if (largest.kv_len != (problem.ring ? OA_MAX_LENGTH : room)) {
+        args.max_kv_len = OA_GIVEN(static_cast<int32_t>(largest.kv_len));
+    }
+    args.kv_splits = problem.kv_splits;
     return args;
 }
 

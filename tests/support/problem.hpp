@@ -10,8 +10,8 @@ struct Shape {
     int64_t batch;
     int32_t q_heads;
     int32_t kv_heads;
-    int64_t q_len;
-    int64_t kv_len;  // the capacity of K and V
+    int64_t q_len;   // in a packed batch, max_q_len
+    int64_t kv_len;  // the keys that a sequence has room for
     int32_t dim;
     int32_t v_dim = dim;
 };
@@ -25,7 +25,10 @@ struct Types {
     oa_dtype compute = q;
 };
 
-// Where a tensor's rows lie. Axes are named b, h and t.
+// Q and the output in `compute`, over a cache of other types.
+inline Types cache_of(oa_dtype k, oa_dtype v, oa_dtype compute = OA_F16) { return {compute, k, v}; }
+
+// Where a tensor's rows lie. Axes are named b, h and t; in a pool, b is the page.
 struct Layout {
     std::string order = "bht";  // outermost first
     std::string repeat{};       // axes with stride 0, for inputs
@@ -88,13 +91,45 @@ struct Dropout {
 
 // An element, with its positions before they wrap.
 struct Point {
-    int64_t b, h, q, kv, q_pos, kv_pos;
+    int64_t b, h, q, kv, q_pos, kv_pos, q_flat, kv_flat;
 };
 
 struct Score {
     std::string text;
     std::function<double(double score, const Point &)> formula;  // the same, written apart
     std::vector<oa_expr_input> inputs{};  // tensors are on the host, and must outlast the problem
+};
+
+// Sequences that lie along one token axis.
+struct Packing {
+    std::vector<int32_t> starts;  // as the device gets them, in range or not
+    int64_t tokens;
+};
+
+// End to end, with tokens that belong to no sequence before and after.
+Packing packed(const std::vector<int32_t> &lengths, int32_t before = 0, int32_t after = 0);
+
+// An entry of the page table that points outside the pool, though its keys are in use.
+struct LostPage {
+    int64_t batch;
+    int64_t entry;
+    int32_t id;
+};
+
+// Pages lie shuffled in their pool, and entries past a length are wild. The capacity is the shape's
+// kv_len, rounded up to whole pages.
+struct Pages {
+    int32_t size;
+    uint64_t seed = 0;
+    std::optional<int64_t> pool{};  // by default, a few more than full sequences need
+    int64_t shared = 0;  // the first entries of every sequence, which name the same pages
+    std::vector<LostPage> lost{};
+};
+
+// Of an e4m3 tensor. Problem's K and V are divided by them before they are stored.
+struct Scales {
+    std::string single{};  // axes of size 1, among b, h and t
+    Values values{};       // of (batch, head, key); by default they differ on every other axis
 };
 
 struct Problem {
@@ -118,6 +153,16 @@ struct Problem {
     std::vector<float> sinks{};
     std::optional<Dropout> dropout{};
 
+    std::optional<Packing> q_packing{};
+    std::optional<Packing> kv_packing{};
+    std::optional<Pages> pages{};
+    bool ring = false;
+    std::optional<int32_t> max_kv_len{};  // the shape's kv_len by default, but a ring has no limit
+    std::optional<Scales> k_scales{};
+    std::optional<Scales> v_scales{};
+    bool v_in_k = false;  // V is the start of each row of K
+    int32_t kv_splits = 0;
+
     Values q{};  // standard normal unless given
     Values k{};
     Values v{};
@@ -136,6 +181,8 @@ struct Problem {
     int32_t alignment = 0;   // by default, the most that the layouts allow
     bool hints = false;      // gives the shape to the plan as its typical one
     std::string settings{};  // kernel_settings; OMNIATTN_KERNEL_SETTINGS by default
+    uint32_t passes = 0;     // a forced kernel's own pass is added
+    bool batch_invariant = false;
 };
 
 Values constant(double value);
@@ -146,6 +193,15 @@ enum class Role : uint8_t { q, k, v, out, lse, row_max };
 // With its dtype, shape, strides and the bytes that it spans, but no address.
 oa_tensor tensor_of(const Problem &problem, Role role);
 const Layout &layout_of(const Problem &problem, Role role);
+
+// Whether it is packed, paged, a ring or quantised.
+bool has_cache_features(const Problem &problem);
+
+// The slots of a sequence, unless its keys are packed.
+int64_t capacity_of(const Problem &problem);
+
+// With max_kv_len as its kv_len: the shape that a mask or a bias covers.
+Shape largest_shape(const Problem &problem);
 
 // Like tensor_of, for a problem that has a bias.
 oa_tensor bias_tensor_of(const Problem &problem);
@@ -158,6 +214,10 @@ struct Sequence {
     int64_t kv_len;
     int64_t q_offset;
     int64_t kv_offset;
+    int64_t q_len;
+    int64_t q_first;  // on the token axis of a packed batch
+    int64_t kv_first;
+    int64_t oldest_key;  // that a ring still holds
 };
 Sequence sequence_of(const Problem &problem, int64_t batch);
 
@@ -166,8 +226,7 @@ int32_t alignment_of(const Problem &problem);
 // Points into `problem`.
 oa_plan_desc plan_desc_of(const Problem &problem, const char *kernel);
 
-// The scalars and the tensors of tensor_of, but no memory, mask, modifier tensors or per-sequence
-// tensors.
+// The scalars and the tensors of tensor_of, but no memory, mask or other tensors.
 oa_forward_args args_of(const Problem &problem);
 
 std::string describe(const Problem &problem);

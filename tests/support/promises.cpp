@@ -3,14 +3,28 @@
 namespace oa_test {
 namespace {
 
-bool tuned_kernels_take(const Problem &problem) {
+bool suits_matrix_units(const Problem &problem, int32_t largest_dim) {
+    const auto fits = [&](int32_t dim) { return dim % 8 == 0 && dim <= largest_dim; };
+    return problem.types.compute != OA_F32 && fits(problem.shape.dim) &&
+           fits(problem.shape.v_dim) && alignment_of(problem) == 16;
+}
+
+bool matrix_takes(const Problem &problem) {
     const Types &types = problem.types;
-    const auto fits = [](int32_t dim) { return dim % 8 == 0 && dim <= 256; };
+    const auto loads = [&](oa_dtype dtype) {
+        return dtype == types.compute || is_quantised(dtype);
+    };
     const bool blocks_fit =
         !problem.mask || (problem.mask->block_q % 64 == 0 && problem.mask->block_kv % 64 == 0);
-    return types.compute != OA_F32 && types.k == types.compute && types.v == types.compute &&
-           fits(problem.shape.dim) && fits(problem.shape.v_dim) && alignment_of(problem) == 16 &&
-           blocks_fit;
+    return suits_matrix_units(problem, 256) && loads(types.k) && loads(types.v) && blocks_fit;
+}
+
+// TMA neither dequantises, nor gathers small pages or tiles that straddle them.
+bool hopper_takes(const Problem &problem) {
+    const bool is_shifted = problem.mask && problem.mask->positions;
+    const bool pages_fit = !problem.pages || (problem.pages->size >= 16 && !is_shifted);
+    return matrix_takes(problem) && !is_quantised(problem.types.k) &&
+           !is_quantised(problem.types.v) && !problem.ring && pages_fit;
 }
 
 // The API does not tell, so a device that takes one bf16 problem is held to all of them.
@@ -33,14 +47,18 @@ bool has_bf16_matrices(const Kernel &kernel) {
 
 bool promises(const Kernel &kernel, const Problem &problem) {
     const std::string name = kernel.name != nullptr ? kernel.name : "";
-    if (name != "hopper" && name != "matrix") {
+    if (name != "hopper" && name != "mma" && name != "matrix") {
         return true;
     }
     const bool restricted = kernel.device.max_shared_bytes != 0 || kernel.device.no_matrix_units;
-    if (restricted || !tuned_kernels_take(problem)) {
+    if (restricted) {
         return false;
     }
-    return name == "hopper" || problem.types.compute == OA_F16 || has_bf16_matrices(kernel);
+    if (name == "matrix") {
+        return matrix_takes(problem) &&
+               (problem.types.compute == OA_F16 || has_bf16_matrices(kernel));
+    }
+    return name == "hopper" ? hopper_takes(problem) : suits_matrix_units(problem, OA_MAX_HEAD_DIM);
 }
 
 }  // namespace oa_test

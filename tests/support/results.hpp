@@ -6,7 +6,8 @@
 
 namespace oa_test {
 
-// Contiguous [batch, q_heads, q_len] rows. A result that was not asked for is empty.
+// Contiguous [batch, q_heads, q_len] rows. A result that was not asked for is empty. The sequences
+// of a packed batch are padded with rows that see no key.
 struct Results {
     std::vector<float> out;
     std::vector<float> lse;
