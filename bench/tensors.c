@@ -239,9 +239,8 @@ static void add_lengths(const bench_tensors *tensors, oa_forward_args *args) {
         args->page_table = oa_tensor_2d(oa_buffer_range(tensors->page_table), OA_I32,
                                         workload->batch, tensors->placement.table_width);
     }
-    args->max_q_len = (oa_optional_i32){workload->q_len, workload->packed};
-    args->max_kv_len =
-        (oa_optional_i32){workload->kv_len, tensors->page_table || tensors->kv_starts};
+    args->max_q_len = (oa_optional_i32)OA_GIVEN(workload->q_len);
+    args->max_kv_len = (oa_optional_i32)OA_GIVEN(workload->kv_len);
 }
 
 oa_forward_args bench_tensors_arguments(const bench_tensors *tensors, int cache) {
