@@ -11,7 +11,7 @@
 
 extern const oa_embedded_file oa_cuda_sources[];
 
-enum { MOST_SOURCES = 64, SOURCE_BYTES = 2048 };
+enum { MOST_SOURCES = 128, SOURCE_BYTES = 2048 };
 
 oa_status oa_nvrtc_open(oa_nvrtc *nvrtc, int driver_major, oa_error *error) {
     enum { NAMES_PER_VERSION = 3 };
@@ -95,7 +95,7 @@ static void write_instantiation(const oa_program *program, char *source) {
     for (int i = 0; kernel->base.own_settings[i] != NULL; i++) {
         define(source, kernel->base.own_settings[i], settings[OA_FIRST_OWN_SETTING + i]);
     }
-    oa_append(source, SOURCE_BYTES, "#include \"%s.cu\"\n", kernel->base.name);
+    oa_append(source, SOURCE_BYTES, "#include \"%s.cu\"\n", oa_cuda_source_name(program));
 }
 
 static oa_status compile_unit(const oa_nvrtc *nvrtc, void *unit, const char *target, bool may_fuse,

@@ -1,24 +1,16 @@
 /* What kernels/hopper.cu accepts, its settings, and its tensor maps. */
+#include "hopper.h"
+
 #include "device.h"
 #include "error.h"
-#include "kernel.h"
 #include "tensor.h"
 
 enum { STAGES = OA_FIRST_OWN_SETTING, Q_STAGES, TAKE_TURNS };
 static const char *const own_settings[] = {"stages", "q_stages", "take_turns", NULL};
 
-enum {
-    ARCHITECTURE = 90,
-    LARGEST_DIM = 256,
-    SMALLEST_PAGE = 16,
-    CONSUMER_ROWS = 64,
-    WARPGROUP = 128,
-    PANEL_COLUMNS = 64,
-    PANEL_ROW_BYTES = 128,
-    CONTROL_BYTES = 1024
-};
+enum { ARCHITECTURE = 90, LARGEST_DIM = 256, SMALLEST_PAGE = 16 };
 
-static oa_status available(const oa_device *device, oa_error *reason) {
+oa_status oa_hopper_available(const oa_device *device, oa_error *reason) {
     if (device->desc.no_matrix_units) {
         return OA_UNSUPPORTED(reason, "the device was opened with no_matrix_units");
     }
@@ -29,18 +21,14 @@ static oa_status available(const oa_device *device, oa_error *reason) {
     return OA_OK;
 }
 
-static int32_t row_bytes(int32_t dim) {
-    return (dim + PANEL_COLUMNS - 1) / PANEL_COLUMNS * PANEL_ROW_BYTES;
-}
-
 static oa_cuda_block block(const oa_structure *structure, const oa_settings *settings) {
     const int32_t *value = settings->value;
-    const int32_t query_bytes = value[OA_TILE_Q] * row_bytes(structure->qk_dim);
-    const int32_t stage_bytes =
-        value[OA_TILE_KV] * (row_bytes(structure->qk_dim) + row_bytes(structure->v_dim));
+    const int32_t query_bytes = value[OA_TILE_Q] * oa_panel_row_bytes(structure->qk_dim);
+    const int32_t stage_bytes = value[OA_TILE_KV] * (oa_panel_row_bytes(structure->qk_dim) +
+                                                     oa_panel_row_bytes(structure->v_dim));
     return (oa_cuda_block){
-        (uint32_t)(WARPGROUP * (1 + value[OA_TILE_Q] / CONSUMER_ROWS)),
-        (uint32_t)(value[Q_STAGES] * query_bytes + value[STAGES] * stage_bytes + CONTROL_BYTES),
+        (uint32_t)(OA_WARPGROUP * (1 + value[OA_TILE_Q] / OA_CONSUMER_ROWS)),
+        (uint32_t)(value[Q_STAGES] * query_bytes + value[STAGES] * stage_bytes + OA_CONTROL_BYTES),
     };
 }
 
@@ -58,7 +46,7 @@ static oa_status check_cache(const oa_structure *structure, oa_error *reason) {
     return OA_OK;
 }
 
-static oa_status check_structure(const oa_structure *structure, oa_error *reason) {
+oa_status oa_hopper_check_structure(const oa_structure *structure, oa_error *reason) {
     const oa_dtype compute = structure->compute_dtype;
     if (compute == OA_F32) {
         return OA_UNSUPPORTED(reason, "compute_dtype is f32; it must be f16 or bf16");
@@ -86,8 +74,8 @@ static oa_status check_structure(const oa_structure *structure, oa_error *reason
 static oa_status check_settings(const oa_device *device, const oa_structure *structure,
                                 const oa_settings *settings, oa_error *reason) {
     const int32_t *value = settings->value;
-    OA_TRY(oa_cuda_check_multiple(value[OA_TILE_Q], CONSUMER_ROWS, CONSUMER_ROWS, 3 * CONSUMER_ROWS,
-                                  "tile_q", reason));
+    OA_TRY(oa_cuda_check_multiple(value[OA_TILE_Q], OA_CONSUMER_ROWS, OA_CONSUMER_ROWS,
+                                  3 * OA_CONSUMER_ROWS, "tile_q", reason));
     OA_TRY(oa_cuda_check_multiple(value[OA_TILE_KV], 16, 32, 256, "tile_kv", reason));
     OA_TRY(oa_cuda_check_multiple(value[STAGES], 1, 2, 4, "stages", reason));
     OA_TRY(oa_cuda_check_multiple(value[Q_STAGES], 1, 1, 2, "q_stages", reason));
@@ -140,14 +128,14 @@ static bool suits(const tuning *row, const oa_problem *problem) {
     const oa_structure *structure = &problem->structure;
     const int64_t rows = problem->typical_q_len;
     const bool idles_a_consumer =
-        rows != 0 && rows + CONSUMER_ROWS <= row->settings.value[OA_TILE_Q];
+        rows != 0 && rows + OA_CONSUMER_ROWS <= row->settings.value[OA_TILE_Q];
     return structure->qk_dim <= row->most_qk_dim && structure->v_dim <= row->most_v_dim &&
            meets(problem, row->needs) && !idles_a_consumer;
 }
 
 static oa_status configure(const oa_device *device, const oa_problem *problem,
                            oa_settings *settings, oa_error *reason) {
-    OA_TRY(check_structure(&problem->structure, reason));
+    OA_TRY(oa_hopper_check_structure(&problem->structure, reason));
     for (size_t i = 0; i < sizeof tunings / sizeof *tunings; i++) {
         oa_settings candidate = *settings;
         for (int setting = 0; setting <= TAKE_TURNS; setting++) {
@@ -162,16 +150,8 @@ static oa_status configure(const oa_device *device, const oa_problem *problem,
     return OA_ERROR_UNSUPPORTED; /* the last row suits every problem, so it has given the reason */
 }
 
-typedef struct mapped_tensor {
-    uint64_t address;
-    int32_t dim;
-    int32_t box_tokens;
-    uint64_t sizes[3]; /* tokens, heads, and sequences or pages */
-    uint64_t strides[3];
-} mapped_tensor;
-
-static oa_status encode(const oa_cu_driver *driver, mapped_tensor tensor, oa_cu_tensor_map *map,
-                        oa_error *error) {
+oa_status oa_hopper_encode(const oa_cu_driver *driver, oa_mapped_tensor tensor,
+                           oa_cu_tensor_map *map, oa_error *error) {
     /* A map has no empty axis. With no keys, the kernel asks only for a tile far outside it. */
     const uint64_t sizes[] = {
         (uint64_t)tensor.dim,
@@ -179,7 +159,7 @@ static oa_status encode(const oa_cu_driver *driver, mapped_tensor tensor, oa_cu_
         tensor.strides[1] != 0 ? tensor.sizes[1] : 1,
         tensor.strides[2] != 0 ? tensor.sizes[2] : 1,
     };
-    const uint32_t box[] = {PANEL_COLUMNS, (uint32_t)tensor.box_tokens, 1, 1};
+    const uint32_t box[] = {OA_PANEL_COLUMNS, (uint32_t)tensor.box_tokens, 1, 1};
     const uint32_t steps[] = {1, 1, 1, 1};
     return OA_CU(driver, cuTensorMapEncodeTiled, map, OA_CU_MAP_UINT16, 4,
                  oa_host_pointer(tensor.address), sizes, tensor.strides, box, steps,
@@ -201,11 +181,11 @@ static oa_status map_tensors(const oa_cu_driver *driver, const oa_dispatch *disp
     /* Only the list knows a packed call's batch, and no entry of it is out of range. */
     const uint64_t batch = structure->packed ? INT32_MAX : args->lanes / args->q_heads;
     const uint64_t rows = (uint64_t)(structure->packed ? args->q_tokens : args->q_len);
-    const mapped_tensor q = {args->q_base,
-                             structure->qk_dim,
-                             settings[OA_TILE_Q],
-                             {rows, args->q_heads, batch},
-                             {args->q_token_stride, args->q_head_stride, args->q_batch_stride}};
+    const oa_mapped_tensor q = {args->q_base,
+                                structure->qk_dim,
+                                settings[OA_TILE_Q],
+                                {rows, args->q_heads, batch},
+                                {args->q_token_stride, args->q_head_stride, args->q_batch_stride}};
 
     const int32_t page_size = structure->page_size;
     const uint64_t kv_heads = args->q_heads / args->heads_per_kv_head;
@@ -215,25 +195,25 @@ static oa_status map_tensors(const oa_cu_driver *driver, const oa_dispatch *disp
                                                : args->kv_len;
     const bool has_keys = tokens != 0 && outer != 0;
     const int32_t box_keys = keys_in_box(settings[OA_TILE_KV], page_size);
-    const mapped_tensor k = {has_keys ? args->k_base : args->q_base,
-                             structure->qk_dim,
-                             box_keys,
-                             {(uint64_t)tokens, kv_heads, outer},
-                             {args->k_token_stride, args->k_head_stride, args->k_batch_stride}};
-    const mapped_tensor v = {has_keys ? args->v_base : args->q_base,
-                             structure->v_dim,
-                             box_keys,
-                             {(uint64_t)tokens, kv_heads, outer},
-                             {args->v_token_stride, args->v_head_stride, args->v_batch_stride}};
-    OA_TRY(encode(driver, q, &maps->q, error));
-    OA_TRY(encode(driver, k, &maps->k, error));
-    return encode(driver, v, &maps->v, error);
+    const oa_mapped_tensor k = {has_keys ? args->k_base : args->q_base,
+                                structure->qk_dim,
+                                box_keys,
+                                {(uint64_t)tokens, kv_heads, outer},
+                                {args->k_token_stride, args->k_head_stride, args->k_batch_stride}};
+    const oa_mapped_tensor v = {has_keys ? args->v_base : args->q_base,
+                                structure->v_dim,
+                                box_keys,
+                                {(uint64_t)tokens, kv_heads, outer},
+                                {args->v_token_stride, args->v_head_stride, args->v_batch_stride}};
+    OA_TRY(oa_hopper_encode(driver, q, &maps->q, error));
+    OA_TRY(oa_hopper_encode(driver, k, &maps->k, error));
+    return oa_hopper_encode(driver, v, &maps->v, error);
 }
 
 const oa_cuda_kernel oa_cuda_hopper = {
     .base = {.name = "hopper",
              .own_settings = own_settings,
-             .available = available,
+             .available = oa_hopper_available,
              .configure = configure,
              .compile = oa_cuda_compile_program},
     .architecture_suffix = "a",

@@ -44,7 +44,7 @@ static oa_status load(const oa_device *device, oa_program *program, const oa_cub
     const oa_cu_driver *driver = &oa_cuda(device)->driver;
     oa_cuda_program *native = program->native;
     char entry[64];
-    snprintf(entry, sizeof entry, "omniattn_%s", program->kernel->name);
+    snprintf(entry, sizeof entry, "omniattn_%s", oa_cuda_source_name(program));
     OA_TRY(OA_CU(driver, cuModuleLoadData, &native->module, cubin->code));
     OA_TRY(OA_CU(driver, cuModuleGetFunction, &native->function, native->module, entry));
     OA_TRY(OA_CU(driver, cuFuncSetAttribute, native->function,

@@ -14,10 +14,12 @@ typedef struct oa_cuda_tensor_maps {
     oa_cu_tensor_map q;
     oa_cu_tensor_map k;
     oa_cu_tensor_map v;
+    oa_cu_tensor_map dout; /* only in backward */
 } oa_cuda_tensor_maps;
 
 typedef struct oa_cuda_kernel {
     oa_kernel base;
+    const char *source_name;         /* NAME, where that is not base.name */
     const char *architecture_suffix; /* "a" if it uses instructions of one architecture alone */
     bool is_resident;                /* one block a multiprocessor loops over the items */
     bool starts_early;               /* it calls await_earlier_work, so its launch need not wait */
@@ -34,6 +36,11 @@ extern const oa_cuda_kernel oa_cuda_utility;
 
 static inline const oa_cuda_kernel *oa_cuda_kernel_of(const oa_program *program) {
     return (const oa_cuda_kernel *)program->kernel;
+}
+
+static inline const char *oa_cuda_source_name(const oa_program *program) {
+    const oa_cuda_kernel *kernel = oa_cuda_kernel_of(program);
+    return kernel->source_name != NULL ? kernel->source_name : kernel->base.name;
 }
 
 /* A program's `native`. */

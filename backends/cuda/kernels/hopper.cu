@@ -19,9 +19,9 @@ extern "C" __global__ __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1) void omn
         prefetch_map(maps.q);
         prefetch_map(maps.k);
         prefetch_map(maps.v);
-        pipeline.query_ring.init();
-        pipeline.key_ring.init();
-        pipeline.value_ring.init();
+        pipeline.query_ring.init(CONSUMER_WARPS);
+        pipeline.key_ring.init(CONSUMER_WARPS);
+        pipeline.value_ring.init(CONSUMER_WARPS);
         pipeline.tail_arrived.init(1);
         fence_async_proxy();
     }

@@ -4,26 +4,14 @@
 // overlap those of the previous item's last. Consumers learn what a tile is from its Step.
 #pragma once
 
-#include "hopper_instructions.cuh"
+#include "hopper_rings.cuh"
 #include "key_tiles.cuh"
-#include "wgmma.cuh"
 
-constexpr int CONSUMER_ROWS = 64;
 constexpr int CONSUMERS = TILE_Q / CONSUMER_ROWS;  // warpgroups
 constexpr int CONSUMER_WARPS = CONSUMERS * WARPGROUP / WARP;
 constexpr int STAGES = OA_STAGES;
 constexpr int Q_STAGES = OA_Q_STAGES;
 
-// Products run 16 deep, so head sizes are padded to that with zeros.
-constexpr int QK_PADDED = divide_up(QK_DIM, 16) * 16;
-constexpr int V_PADDED = divide_up(V_DIM, 16) * 16;
-
-template <int ROWS, int DIM>
-struct __align__(1024) Panels {
-    static constexpr int COUNT = divide_up(DIM, PANEL_COLUMNS);
-    static constexpr int PANEL_BYTES = ROWS * PANEL_ROW_BYTES;
-    char bytes[COUNT][PANEL_BYTES];
-};
 using QueryPanels = Panels<TILE_Q, QK_DIM>;
 using KeyPanels = Panels<TILE_KV, QK_DIM>;
 using ValuePanels = Panels<TILE_KV, V_DIM>;
@@ -39,39 +27,6 @@ struct __align__(16) Step {
 // Consumers read a step until the one after it is done, long after they have released its keys.
 constexpr int STEP_SLOTS = 8;
 static_assert(STEP_SLOTS >= STAGES + 2, "a step outlives its stage by two");
-
-// A place in a ring of buffers, and the parity of the barriers' phase for this lap.
-template <int SLOTS>
-struct Cursor {
-    u32 count = 0;
-
-    DEVICE u32 slot() const { return count % SLOTS; }
-    DEVICE u32 parity() const { return count / SLOTS % 2; }
-    DEVICE Cursor previous() const { return {count - 1}; }
-};
-
-template <int SLOTS>
-struct RingBarriers {
-    Barrier filled[SLOTS];
-    Barrier released[SLOTS];
-
-    DEVICE void init() {
-        for (int slot = 0; slot < SLOTS; slot++) {
-            filled[slot].init(1);
-            released[slot].init(CONSUMER_WARPS);
-        }
-    }
-
-    DEVICE void wait_empty(Cursor<SLOTS> at) { released[at.slot()].wait(at.parity() ^ 1); }
-    DEVICE void wait_filled(Cursor<SLOTS> at) { filled[at.slot()].wait(at.parity()); }
-
-    // Each consumer warp calls it.
-    DEVICE void release(Cursor<SLOTS> at) {
-        if (threadIdx.x % WARP == 0) {
-            released[at.slot()].arrive();
-        }
-    }
-};
 
 struct Pipeline {
     QueryPanels queries[Q_STAGES];

@@ -10,13 +10,6 @@ struct TensorMaps {
     TensorMap v;
 };
 
-// A tensor map has one entry on an axis that repeats, so the index there is 0.
-#define BOX_ORIGIN(args, name, sequence, head, token)               \
-    BoxOrigin {                                                     \
-        0, (token), (args).name##_head_stride != 0 ? i32(head) : 0, \
-            (args).name##_batch_stride != 0 ? i32(sequence) : 0     \
-    }
-
 // With pages a tile is several boxes, of the most keys that never cross a page's edge.
 constexpr int TILE_ALIGNMENT = TILE_KV & -TILE_KV;
 constexpr int BOX_KEYS = !PAGED ? TILE_KV : PAGE_SIZE < TILE_ALIGNMENT ? PAGE_SIZE : TILE_ALIGNMENT;
@@ -87,15 +80,6 @@ private:
         }
         start_item();
         return true;
-    }
-
-    template <typename Tile>
-    DEVICE static void copy_tile(Tile &to, const TensorMap &map, BoxOrigin origin, Barrier &done) {
-        done.arrive_expecting(sizeof to);
-        UNROLL for (int panel = 0; panel < Tile::COUNT; panel++) {
-            origin.dim = panel * PANEL_COLUMNS;
-            copy_box(shared_address(to.bytes[panel]), map, origin, done);
-        }
     }
 
     // The read completes while the producer waits for a free stage.
@@ -202,18 +186,6 @@ private:
                 filled.arrive();
             }
         }
-    }
-
-    // A weight of 0 does not cancel NaN.
-    DEVICE static void zero_tail(ValuePanels &values, int valid_rows) {
-        NO_UNROLL for (u32 offset = valid_rows * PANEL_ROW_BYTES + threadIdx.x * 16;
-                       offset < ValuePanels::PANEL_BYTES; offset += WARP * 16) {
-            UNROLL for (int panel = 0; panel < ValuePanels::COUNT; panel++) {
-                store_shared(shared_address(values.bytes[panel]) + offset, uint4{});
-            }
-        }
-        fence_async_proxy();
-        __syncwarp();
     }
 
     Pipeline &pipeline_;

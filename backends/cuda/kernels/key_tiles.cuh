@@ -96,6 +96,17 @@ struct KeyTile {
 #endif
 };
 
+// A stretch of one of the mask's lists.
+struct Entries {
+    u32 next;
+    u32 end;
+
+    DEVICE static Entries clipped(u32 first, u32 count, u32 available) {
+        first = min(first, available);
+        return {first, first + min(count, available - first)};
+    }
+};
+
 // Visits the item's key range; with a mask, where it meets the full runs and then the partial
 // blocks. The lists may come from an application's kernel, so every index in them is checked.
 class KeyWalk {
@@ -153,16 +164,6 @@ public:
     }
 
 private:
-    struct Entries {
-        u32 next;
-        u32 end;
-
-        DEVICE static Entries clipped(u32 first, u32 count, u32 available) {
-            first = min(first, available);
-            return {first, first + min(count, available - first)};
-        }
-    };
-
     DEVICE bool next_span(const Arguments &args, const WorkItem &item) {
         if (runs_.next < runs_.end) {
             const uint2 run = read_global<uint2>(args.mask_runs + u64(runs_.next++) * 8);

@@ -46,6 +46,9 @@ constexpr int V_DIM = OA_V_DIM;
 constexpr int TILE_Q = OA_TILE_Q;
 constexpr int TILE_KV = OA_TILE_KV;
 
+// OA_KEY_GRADIENTS: an item is a tile of keys.
+#define OWNS_KEYS (OA_BACKWARD == 2)
+
 constexpr int WARP = 32;
 constexpr u32 ALL_LANES = 0xffffffffu;
 constexpr f32 LOG2_E = 1.44269504088896341f;

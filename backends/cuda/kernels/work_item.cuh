@@ -90,7 +90,7 @@ DEVICE LaneTile in_order(const Arguments &args, u32 index, u32 lanes, u32 row_ti
     const u32 first_lane = index / (args.group_lanes * row_tiles) * args.group_lanes;
     const u32 width = min(args.group_lanes, lanes - first_lane);
     const u32 rest = index - first_lane * row_tiles;
-    return {first_lane + rest % width, row_tiles - 1 - rest / width};
+    return {first_lane + rest % width, OWNS_KEYS ? rest / width : row_tiles - 1 - rest / width};
 }
 
 DEVICE ItemPlace listed_place(const Arguments &args, u32 index) {
@@ -107,7 +107,7 @@ DEVICE ItemPlace regular_place(const Arguments &args, u32 index) {
     const u32 part_items = args.lanes * args.row_tiles;
     const u32 part = OA_DECODE ? index / part_items : 0;
     const LaneTile at = in_order(args, index - part * part_items, args.lanes, args.row_tiles);
-    const u32 head_tiles = OA_DECODE ? args.head_tiles : args.q_heads;
+    const u32 head_tiles = OA_DECODE || OWNS_KEYS ? args.head_tiles : args.q_heads;
     const u32 sequence = at.lane / head_tiles;
     const i32 length = per_sequence(args.kv_lens, args.kv_lens_stride, sequence, args.kv_len);
     return {sequence,
@@ -172,9 +172,11 @@ DEVICE void keep_own_part(WorkItem &item) {
     item.key_end = count != 0 ? min(item.key_end, begin + i32(count * TILE_KV)) : 0;
 }
 
-DEVICE WorkItem work_item(const Arguments &args, u32 index) {
-    const ItemPlace place =
-        is_listed(args) ? listed_place(args, index) : regular_place(args, index);
+DEVICE ItemPlace item_place(const Arguments &args, u32 index) {
+    return is_listed(args) ? listed_place(args, index) : regular_place(args, index);
+}
+
+DEVICE WorkItem work_item(const Arguments &args, const ItemPlace &place) {
     WorkItem item;
     item.rows = rows_at(args, place);
     item.kv_len = place.kv_len;
@@ -204,4 +206,8 @@ DEVICE WorkItem work_item(const Arguments &args, u32 index) {
         keep_own_part(item);
     }
     return item;
+}
+
+DEVICE WorkItem work_item(const Arguments &args, u32 index) {
+    return work_item(args, item_place(args, index));
 }
