@@ -18,12 +18,13 @@
 #include "matrix_loader.glsl"
 #include "matrix_softmax.glsl"
 #include "matrix_output.glsl"
+#include "matrix_join.glsl"
 // clang-format on
 
 const int QK_STEPS = QK_PADDED / MATRIX_K;
-const int KEY_STEPS = TILE_KV / MATRIX_K;
+const int KEY_STEPS = SUBGROUP_KEYS / MATRIX_K;
 const int STEP_VECTORS = MATRIX_K / 8;
-const int MASK_WORDS = (TILE_KV + 31) / 32;
+const int MASK_WORDS = (SUBGROUP_KEYS + 31) / 32;
 
 QueryOperand queries[QUERY_TILES][QK_STEPS];  // unused with SHARED_Q
 Product products[QUERY_TILES][KEY_TILES];
@@ -87,7 +88,7 @@ void add_key_step(int group, int step) {
     UNROLL for (int index = 0; index < GROUP_TILES; index++) {
         int tile = group * GROUP_TILES + index;
         KeyOperand keys;
-        int first = tile * KEYS * KEY_PITCH + step * STEP_VECTORS;
+        int first = (first_own_key() + tile * KEYS) * KEY_PITCH + step * STEP_VECTORS;
         coopMatLoad(keys, vectors, first, KEY_PITCH, BY_OUTER);
         UNROLL for (int q = 0; q < QUERY_TILES; q++) {
             products[q][tile] = MULTIPLY_ADD(rows[q], keys, products[q][tile]);
@@ -110,13 +111,17 @@ void multiply_keys() {
     }
 }
 
+// This lane's first key of the tile.
+int first_column() { return first_own_key() + key_of_lane(); }
+
 // Marks hidden keys with NO_PEAK.
 void hide_keys(WorkItem item, KeyTile tile, int q) {
     uint visible[SLOTS][MASK_WORDS];
     UNROLL for (int slot = 0; slot < SLOTS; slot++) {
         UNROLL for (int word = 0; word < MASK_WORDS; word++) {
             int row = first_row_of(q) + query_of(slot);
-            visible[slot][word] = visible_bits(item, tile, row, word * 32) >> key_of_lane();
+            uint bits = visible_bits(item, tile, row, (first_own_key() & ~31) + word * 32);
+            visible[slot][word] = bits >> (first_own_key() & 31) + key_of_lane();
         }
     }
     UNROLL for (int score = 0; score < LANE_SCORES; score++) {
@@ -145,7 +150,7 @@ void modify_in_loop(WorkItem item, KeyTile tile) {
         int q = own_row / SLOTS;
         int slot = own_row % SLOTS;
         RowModifier modifier =
-            start_row_modifier(item, tile, first_row_of(q) + query_of(slot), key_of_lane());
+            start_row_modifier(item, tile, first_row_of(q) + query_of(slot), first_column());
         ROLLED for (int first = 0; first < LANE_SCORES / TOGETHER; first++) {
             if (slot_of(first) == slot) {
                 UNROLL for (int i = 0; i < TOGETHER; i++) {
@@ -163,7 +168,7 @@ void modify_scores(WorkItem item, KeyTile tile) {
     bool is_quick = true;
     FOR_EACH_ROW(q, slot) {
         int row = first_row_of(q) + query_of(slot);
-        modifiers[q][slot] = start_row_modifier(item, tile, row, key_of_lane());
+        modifiers[q][slot] = start_row_modifier(item, tile, row, first_column());
         is_quick = may_be_quick(modifiers[q][slot]) && is_quick;
     }
     if (is_quick) {
@@ -179,7 +184,7 @@ void drop_weights(WorkItem item, KeyTile tile, int q) {
         dropouts[slot] = start_row_dropout(item, tile, first_row_of(q) + query_of(slot));
     }
     UNROLL for (int score = 0; score < LANE_SCORES; score++) {
-        int column = key_of_score(score) + int(key_of_lane());
+        int column = key_of_score(score) + first_column();
         scores[q][score] = after_dropout(dropouts[slot_of(score)], scores[q][score], column);
     }
 }
@@ -229,7 +234,7 @@ void weigh_tile(WorkItem item, KeyTile tile) {
 
 void add_value_step(int step, int tile) {
     KeyOperand values;
-    int key = step * MATRIX_K;
+    int key = first_own_key() + step * MATRIX_K;
     if (V_BY_DIM != 0) {
         int first = VALUE_START + (first_output_dim() + tile * KEYS) * VALUE_PITCH + key / 8;
         coopMatLoad(values, vectors, first, VALUE_PITCH, BY_OUTER);
@@ -320,6 +325,14 @@ void main() {
             next = after_next;
         }
     }
+    finish_softmax(scoring);
+    if (KEY_SPLITS > 1) {
+        join_softmax(scoring);
+    }
     finish_rows(item, scoring);
-    store_outputs(item);
+    if (KEY_SPLITS > 1) {
+        join_and_store_outputs(item);
+    } else {
+        store_outputs(item);
+    }
 }

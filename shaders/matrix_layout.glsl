@@ -43,7 +43,7 @@ layout(constant_id = 72) const uint SOURCE_ELEMENT_OF_ELEMENT = 0;
 layout(constant_id = 73) const uint MOVED_LANES = 0;
 
 const int QUERY_TILES = SUBGROUP_ROWS / QUERIES;
-const int KEY_TILES = TILE_KV / KEYS;
+const int KEY_TILES = SUBGROUP_KEYS / KEYS;
 const int OPERAND_SCORES = MATRIX_K / KEYS * ELEMENTS;  // that a lane gives to one operand
 
 // Whether each even element of a product and the next are neighbours in a row.
@@ -67,7 +67,7 @@ int query_of(int slot) {
     return apply(QUERY_OF_LANE, gl_SubgroupInvocationID) + apply(QUERY_OF_SLOT, slot);
 }
 
-// A score's key within the tile of keys is the sum of these two, which share no bit.
+// A score's key among the subgroup's is the sum of these two, which share no bit.
 int key_of_lane() { return apply(KEY_OF_LANE, gl_SubgroupInvocationID); }
 
 int key_of_score(int score) {

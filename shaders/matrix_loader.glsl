@@ -60,17 +60,27 @@ struct Cached {
 #define CACHED_VALUES \
     Cached(true, V_BY_DIM != 0, V_DTYPE, V_DIM, V_PADDED / 8, VALUE_START, VALUE_PITCH)
 
-// To store by dimension, an invocation takes the same octet of two adjacent keys, in two passes.
+// An invocation takes two octets in two passes: the same of two adjacent keys to store them by
+// dimension, or else in q4_0 the two that share their bytes.
+#define PASSES(padded, in_pairs)                                    \
+    (in_pairs ? (TILE_KV * padded / 16 + THREADS - 1) / THREADS * 2 \
+              : (TILE_KV * padded / 8 + THREADS - 1) / THREADS)
 const int KEY_PAIRS = TILE_KV / 2;
-const int KEY_PASSES = (TILE_KV * QK_PADDED / 8 + THREADS - 1) / THREADS;
-const int VALUE_PASSES = V_BY_DIM != 0 ? (KEY_PAIRS * V_PADDED / 8 + THREADS - 1) / THREADS * 2
-                                       : (TILE_KV * V_PADDED / 8 + THREADS - 1) / THREADS;
+const int KEY_PASSES = PASSES(QK_PADDED, K_DTYPE == Q4_0);
+const int VALUE_PASSES = PASSES(V_PADDED, (V_BY_DIM != 0 || V_DTYPE == Q4_0));
 const int CACHED_PASSES = KEY_PASSES > VALUE_PASSES ? KEY_PASSES : VALUE_PASSES;
+
+bool shares_bytes(Cached tensor) { return QUANTISED && tensor.dtype == Q4_0 && !tensor.by_dim; }
 
 // A tile waits here while the one before it is multiplied.
 Octet in_flight[CACHED_PASSES];
 
 ivec2 cached_place(Cached tensor, int pass) {
+    if (shares_bytes(tensor)) {
+        // Every other pair of blocks starts with the high nibbles, which spreads stores over banks.
+        ivec2 place = loader_place(pass / 2, tensor.octets / 2);
+        return ivec2(place.x, (place.y & ~1) * 2 + (place.y & 1) + ((pass ^ place.y >> 2) & 1) * 2);
+    }
     if (!tensor.by_dim) {
         return loader_place(pass, tensor.octets);
     }
@@ -79,7 +89,7 @@ ivec2 cached_place(Cached tensor, int pass) {
 }
 
 bool has_place(Cached tensor, int pass) {
-    return tensor.by_dim ? is_in_tile(pass / 2, tensor.octets, KEY_PAIRS)
+    return tensor.by_dim || shares_bytes(tensor) ? is_in_tile(pass / 2, tensor.octets, KEY_PAIRS)
                          : is_in_tile(pass, tensor.octets, TILE_KV);
 }
 
@@ -88,6 +98,9 @@ Octet fetch_octet(Cached tensor, WorkItem item, KeyTile tile, uint table, int pa
     bool is_padding = tensor.octets * 8 - 8 >= tensor.dim && place.y * 8 >= tensor.dim;
     if (is_padding || !has_place(tensor, pass)) {
         return ZERO_OCTET;
+    }
+    if (shares_bytes(tensor) && pass % 2 == 1) {
+        return with_other_nibbles(in_flight[pass & ~1]);
     }
     return load_cached(tensor.is_value, item, tile, table, place.x, place.y * 8);
 }

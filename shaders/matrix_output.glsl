@@ -6,10 +6,10 @@ const int OUTPUT_TILES = V_SLICE / KEYS;
 Product outputs[QUERY_TILES][OUTPUT_TILES];
 
 int first_row_of(int query_tile) {
-    return int(gl_SubgroupID / V_SPLITS) * SUBGROUP_ROWS + query_tile * QUERIES;
+    return row_group() * SUBGROUP_ROWS + query_tile * QUERIES;
 }
 
-int first_output_dim() { return int(gl_SubgroupID % V_SPLITS) * V_SLICE; }
+int first_output_dim() { return value_split() * V_SLICE; }
 
 void scale_elements(int q, int tile) {
     Product scaled = Product(0.0);
@@ -33,11 +33,10 @@ void apply_factors() {
 }
 
 void finish_rows(WorkItem item, Scoring scoring) {
-    finish_softmax(scoring);
     FOR_EACH_ROW(q, slot) {
         int row = first_row_of(q) + query_of(slot);
         factors[q][slot] *= row_total(item, scoring, row, bases[q][slot], sums[q][slot]).factor;
-        if (row < item.rows && key_of_lane() == 0 && first_output_dim() == 0) {
+        if (row < item.rows && key_of_lane() == 0 && key_split() == 0 && first_output_dim() == 0) {
             store_statistics(item, scoring, row, bases[q][slot], sums[q][slot]);
         }
     }

@@ -10,6 +10,7 @@ layout(constant_id = 43) const int LAZY = 0;
 layout(constant_id = 44) const int COMPACT = 0;
 layout(constant_id = 45) const int V_BY_DIM = 0;
 layout(constant_id = 46) const int NATIVE_NARROWING = 0;
+layout(constant_id = 47) const int KEY_SPLITS = 1;
 
 // oa_matrix_geometry, in its order, after LANES. Starts and pitches count vectors of 16 bytes.
 layout(local_size_x_id = 49) in;
@@ -28,6 +29,17 @@ layout(constant_id = 60) const int SHARED_VECTORS = 1152;
 
 shared uvec4 vectors[SHARED_VECTORS];
 const int ROW_TABLES = 2;  // for common/cache.glsl
+
+// Subgroups divide the tile's rows, then its keys, then the output's dimensions.
+const int SUBGROUP_KEYS = TILE_KV / KEY_SPLITS;
+
+int row_group() { return int(gl_SubgroupID / (KEY_SPLITS * V_SPLITS)); }
+
+int key_split() { return int(gl_SubgroupID / V_SPLITS % KEY_SPLITS); }
+
+int value_split() { return int(gl_SubgroupID % V_SPLITS); }
+
+int first_own_key() { return key_split() * SUBGROUP_KEYS; }
 
 // A loop along the head's dimensions. Matrices stay in a GPU's registers only if it is unrolled,
 // but a software driver then compiles for tens of seconds.

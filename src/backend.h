@@ -110,7 +110,7 @@ static inline int64_t oa_problem_decode_rows(const oa_problem *problem) {
 }
 
 /* Every kernel's settings start with its tile; its own follow from OA_FIRST_OWN_SETTING. */
-enum { OA_TILE_Q, OA_TILE_KV, OA_FIRST_OWN_SETTING, OA_MAX_SETTINGS = 15 };
+enum { OA_TILE_Q, OA_TILE_KV, OA_FIRST_OWN_SETTING, OA_MAX_SETTINGS = 16 };
 enum { OA_UNSET = -1 };
 
 typedef struct oa_settings {

@@ -93,6 +93,11 @@ TEST_P(MatrixKernel, SplitValuesAndSharedQueries) {
     check_accepted(varied("tile_q=64,v_splits=2,shared_q=1,shared_route=1,transposed=0"));
 }
 
+TEST_P(MatrixKernel, SubgroupsSplitKeys) {
+    check_accepted(varied("tile_q=16,tile_kv=64,key_splits=4,v_splits=2"));
+    check_accepted(varied("tile_q=32,tile_kv=32,key_splits=2,shared_route=1,v_by_dim=1"));
+}
+
 TEST_P(MatrixKernel, ValuesByDimension) {
     check_accepted(varied("tile_kv=16,v_by_dim=1,transposed=1,compact=0"));
     check_accepted(varied("tile_q=16,tile_kv=32,v_splits=2,v_by_dim=1,transposed=0,compact=1"));

@@ -5,7 +5,7 @@
 const char *const oa_matrix_setting_names[] = {
     "matrix_m",         "matrix_n", "matrix_k", "shared_route", "transposed", "subgroup_rows",
     "v_splits",         "shared_q", "prefetch", "lazy",         "compact",    "v_by_dim",
-    "native_narrowing", NULL};
+    "native_narrowing", "key_splits", NULL};
 
 enum {
     VECTOR_BYTES = 16,
@@ -156,8 +156,9 @@ oa_matrix_geometry oa_matrix_geometry_of(const oa_vk_capabilities *capabilities,
     const oa_matrix_method method = oa_matrix_method_of(settings);
     const bool v_by_dim = value[OA_MATRIX_V_BY_DIM] != 0;
     const bool shared_q = value[OA_MATRIX_SHARED_Q] != 0;
+    const int32_t key_splits = value[OA_MATRIX_KEY_SPLITS];
     const int32_t subgroups =
-        value[OA_TILE_Q] / value[OA_MATRIX_SUBGROUP_ROWS] * value[OA_MATRIX_V_SPLITS];
+        value[OA_TILE_Q] / value[OA_MATRIX_SUBGROUP_ROWS] * key_splits * value[OA_MATRIX_V_SPLITS];
     oa_matrix_geometry to = {
         .lanes = (int32_t)oa_matrix_lanes(capabilities, method.shape),
         .qk_padded = round_up(structure->qk_dim, DIM_STEP),
@@ -181,7 +182,9 @@ oa_matrix_geometry oa_matrix_geometry_of(const oa_vk_capabilities *capabilities,
     }
     const int32_t queries = (int32_t)oa_matrix_queries(method.shape, method.orientation);
     const int32_t scratch_end = to.scratch_start + subgroups * queries * to.scratch_pitch;
-    to.shared_vectors = larger(larger(value_end, query_end), scratch_end);
+    const int32_t join_end =
+        key_splits > 1 ? key_splits * value[OA_TILE_Q] * (to.v_padded / 4 + 1) : 0;
+    to.shared_vectors = larger(larger(value_end, query_end), larger(scratch_end, join_end));
     return to;
 }
 
@@ -190,7 +193,7 @@ oa_vk_footprint oa_matrix_footprint(const oa_vk_capabilities *capabilities,
     const int32_t *value = settings->value;
     const oa_matrix_geometry geometry = oa_matrix_geometry_of(capabilities, structure, settings);
     const int32_t row_words = (value[OA_MATRIX_SHARED_Q] != 0 ? 0 : geometry.qk_padded / 2) +
-                              value[OA_TILE_KV] + geometry.v_padded / value[OA_MATRIX_V_SPLITS];
+                              value[OA_TILE_KV] / value[OA_MATRIX_KEY_SPLITS] + geometry.v_padded / value[OA_MATRIX_V_SPLITS];
     const int32_t octets = value[OA_TILE_KV] * larger(geometry.qk_padded, geometry.v_padded) / 8;
     const int32_t passes = round_up(octets, geometry.threads) / geometry.threads;
     return (oa_vk_footprint){
@@ -298,11 +301,14 @@ static oa_status settle_tiles(const tuning *tuned, const oa_problem *problem, oa
     oa_setting_default(settings, OA_MATRIX_SUBGROUP_ROWS,
                        larger(queries, smaller(tuned->subgroup_rows, value[OA_TILE_Q] / 4)));
     oa_setting_default(settings, OA_MATRIX_V_SPLITS, tuned->v_splits);
+    oa_setting_default(settings, OA_MATRIX_KEY_SPLITS, 1);
 
     OA_TRY(check_setting(settings, OA_TILE_Q, queries, most_rows, reason));
     OA_TRY(check_setting(settings, OA_TILE_KV, (int32_t)method.shape.k, most_keys, reason));
     OA_TRY(check_setting(settings, OA_MATRIX_SUBGROUP_ROWS, queries,
                          smaller(value[OA_TILE_Q], MAX_SUBGROUP_ROWS), reason));
+    OA_TRY(check_setting(settings, OA_MATRIX_KEY_SPLITS, 1,
+                         value[OA_TILE_KV] / (int32_t)method.shape.k, reason));
     return check_setting(settings, OA_MATRIX_V_SPLITS, 1, MAX_V_SPLITS, reason);
 }
 
@@ -338,7 +344,7 @@ static bool shrink_memory(const oa_settings *given, const oa_matrix_geometry *ge
     const bool queries_take_most = geometry->query_start != 0 &&
                                    value[OA_TILE_Q] * geometry->query_pitch > geometry->query_start;
     return (queries_take_most && halve(given, OA_TILE_Q, rows, settings)) ||
-           halve(given, OA_TILE_KV, value[OA_MATRIX_K], settings) ||
+           halve(given, OA_TILE_KV, value[OA_MATRIX_K] * value[OA_MATRIX_KEY_SPLITS], settings) ||
            halve(given, OA_TILE_Q, rows, settings) ||
            halve(given, OA_MATRIX_V_BY_DIM, 0, settings) ||
            halve(given, OA_MATRIX_SHARED_Q, 0, settings) ||

@@ -21,7 +21,8 @@ enum {
     OA_MATRIX_LAZY,
     OA_MATRIX_COMPACT,
     OA_MATRIX_V_BY_DIM,
-    OA_MATRIX_NATIVE_NARROWING
+    OA_MATRIX_NATIVE_NARROWING,
+    OA_MATRIX_KEY_SPLITS
 };
 extern const char *const oa_matrix_setting_names[];
 

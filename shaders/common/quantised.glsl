@@ -25,6 +25,12 @@ Octet load_block_octet(int dtype, uvec2 row, uint first) {
                  uvec4(codes.x & 2u, first % BLOCK_ELEMENTS / code_bytes * 4, 0, 0));
 }
 
+// The octet of q4_0 that lies sixteen elements from this one, in the same block.
+Octet with_other_nibbles(Octet octet) {
+    octet.high.y ^= 4;
+    return octet;
+}
+
 // 8-bit storage is optional, so a byte comes with the other one of its aligned pair.
 uvec2 load_bytes(uvec2 address, int count) {
     uvec2 words = uvec2(0);
