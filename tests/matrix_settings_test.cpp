@@ -39,13 +39,28 @@ oa_vk_capabilities capabilities_of(const Chip &chip) {
     return capabilities;
 }
 
-// The refusal, or nothing.
-std::string check_defaults(const Chip &chip, int32_t dim, int32_t mask_block, bool shared_route) {
-    const oa_vk_capabilities capabilities = capabilities_of(chip);
+oa_problem prefill(int32_t dim, int32_t mask_block) {
     oa_problem problem{};
     problem.structure.compute_dtype = OA_F16;
     problem.structure.qk_dim = problem.structure.v_dim = dim;
     problem.structure.mask_block_q = problem.structure.mask_block_kv = mask_block;
+    problem.q_heads = problem.kv_heads = 1;
+    return problem;
+}
+
+// Over the cache that needs the most shared memory.
+oa_problem decode(int32_t dim, int32_t mask_block, int32_t heads) {
+    oa_problem problem = prefill(dim, mask_block);
+    problem.structure.decode = 1;
+    problem.structure.k_dtype = OA_F8_E4M3;
+    problem.q_heads = heads;
+    return problem;
+}
+
+// The refusal, or nothing.
+std::string check_defaults(const Chip &chip, const oa_problem &problem, bool shared_route) {
+    const oa_vk_capabilities capabilities = capabilities_of(chip);
+    const int32_t mask_block = problem.structure.mask_block_q;
     oa_matrix_method method{{}, shared_route, chip.orientation};
     MUST(oa_matrix_best_shape(&capabilities, OA_F16, &method.shape, &error));
     oa_settings settings;
@@ -57,7 +72,7 @@ std::string check_defaults(const Chip &chip, int32_t dim, int32_t mask_block, bo
     }
     const auto geometry = oa_matrix_geometry_of(&capabilities, &problem.structure, &settings);
     EXPECT_EQ(geometry.lanes, static_cast<int32_t>(matrix_driver_named(chip.driver)->lanes));
-    EXPECT_LE(geometry.shared_vectors * 16, static_cast<int32_t>(chip.shared_bytes));
+    EXPECT_LE(oa_matrix_footprint(&capabilities, &problem.structure, &settings).shared_bytes, chip.shared_bytes);
     EXPECT_LE(geometry.threads, 32 * geometry.lanes);
     EXPECT_EQ(mask_block % settings.value[OA_TILE_Q], 0);
     EXPECT_EQ(mask_block % settings.value[OA_TILE_KV], 0);
@@ -68,8 +83,11 @@ TEST(MatrixSettings, EveryHeadSizeAndMaskBlockFitsEveryChip) {
     for (const Chip &chip : chips) {
         for (int32_t dim = 1; dim <= OA_MAX_HEAD_DIM; dim++) {
             for (const int32_t block : {0, 16, 64, 1024}) {
-                ASSERT_EQ(check_defaults(chip, dim, block, false), "") << chip.driver;
-                ASSERT_EQ(check_defaults(chip, dim, block, true), "") << chip.driver;
+                for (const oa_problem &problem : {prefill(dim, block), decode(dim, block, 4),
+                                                  decode(dim, block, 24), decode(dim, block, 128)}) {
+                    ASSERT_EQ(check_defaults(chip, problem, false), "") << chip.driver;
+                    ASSERT_EQ(check_defaults(chip, problem, true), "") << chip.driver;
+                }
             }
         }
     }
@@ -78,8 +96,8 @@ TEST(MatrixSettings, EveryHeadSizeAndMaskBlockFitsEveryChip) {
 TEST(MatrixSettings, LittleSharedMemoryShrinksTilesAndThenDeclines) {
     Chip small = chips[0];
     small.shared_bytes = 16 << 10;
-    EXPECT_EQ(check_defaults(small, 128, 0, false), "");
-    const std::string reason = check_defaults(small, 256, 0, false);
+    EXPECT_EQ(check_defaults(small, prefill(128, 0), false), "");
+    const std::string reason = check_defaults(small, prefill(256, 0), false);
     EXPECT_TRUE(reason.starts_with("qk_dim 256 and v_dim 256 need 16912 bytes")) << reason;
     EXPECT_TRUE(reason.ends_with("the limit is 16384")) << reason;
 }

@@ -39,7 +39,9 @@ oa_problem problem_of(oa_dtype compute, int32_t dim, int32_t v_dim, int32_t bloc
                           .qk_dim = dim,
                           .v_dim = v_dim,
                           .mask_block_q = block_q,
-                          .mask_block_kv = block_kv}};
+                          .mask_block_kv = block_kv},
+            .q_heads = 1,
+            .kv_heads = 1};
 }
 
 std::string settings_on(const Chip &chip, const Problem &problem) {
@@ -63,10 +65,15 @@ void expect_tiles_for_every_head_size(const Chip &chip, int32_t block_q, int32_t
         for (const int32_t other : {1, dim, OA_MAX_HEAD_DIM}) {
             oa_problem problem = problem_of(OA_F16, other, dim, block_q, block_kv);
             problem.typical_q_len = dim % 3;
-            oa_settings settings{};
-            MUST(configure(chip, problem, settings, &error));
-            ASSERT_EQ(block_q % settings.value[OA_TILE_Q], 0) << dim;
-            ASSERT_EQ(block_kv % settings.value[OA_TILE_KV], 0) << dim;
+            problem.q_heads = 1 << dim % 8;
+            problem.structure.k_dtype = dim % 2 == 0 ? OA_F16 : OA_F8_E4M3;
+            for (const int32_t decode : {0, 1}) {
+                problem.structure.decode = decode;
+                oa_settings settings{};
+                MUST(configure(chip, problem, settings, &error));
+                ASSERT_EQ(block_q % settings.value[OA_TILE_Q], 0) << dim;
+                ASSERT_EQ(block_kv % settings.value[OA_TILE_KV], 0) << dim;
+            }
         }
     }
 }

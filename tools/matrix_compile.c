@@ -11,13 +11,21 @@
 
 static const char usage[] =
     "usage: matrix_compile rdna3|rdna4|xe-hpg|xe2 f16|bf16 CASE...\n"
-    "A case is HEAD_SIZE[+mask][+softcap][:SETTINGS], such as 128+mask:tile_kv=32.\n";
+    "A case is HEAD_SIZE[+mask][+softcap][+decode][+paged][+e4m3|+q8_0|+q4_0][:SETTINGS],\n"
+    "such as 128+mask:tile_kv=32.\n";
 
 static void print_log(void *user, oa_log_level level, const char *message) {
     if (level == OA_LOG_ERROR) {
         *(bool *)user = true;
     }
     (void)printf("  %s\n", message);
+}
+
+static oa_dtype cache_dtype(const char *text, oa_dtype fallback) {
+    return strstr(text, "+e4m3") != NULL   ? OA_F8_E4M3
+           : strstr(text, "+q8_0") != NULL ? OA_Q8_0
+           : strstr(text, "+q4_0") != NULL ? OA_Q4_0
+                                           : fallback;
 }
 
 static oa_status compile_case(oa_device *device, oa_dtype dtype, const char *text,
@@ -30,6 +38,9 @@ static oa_status compile_case(oa_device *device, oa_dtype dtype, const char *tex
     }
     const oa_plan_desc desc =
         OA_PLAN_DESC(.dtype = dtype, .q_heads = 1, .qk_dim = (int32_t)dim,
+ .k_dtype = cache_dtype(text, dtype), .v_dtype = cache_dtype(text, dtype),
+ .passes = strstr(text, "+decode") != NULL ? OA_PASS_DECODE : OA_PASS_PREFILL,
+ .page_size = strstr(text, "+paged") != NULL ? 16 : 0,
                      .softcap = strstr(text, "+softcap") != NULL,
                      .mask = strstr(text, "+mask") != NULL, .kernel = "matrix",
                      .kernel_settings = colon != NULL ? colon + 1 : NULL);
