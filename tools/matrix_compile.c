@@ -36,10 +36,11 @@ static oa_status compile_case(oa_device *device, oa_dtype dtype, const char *tex
         return OA_INVALID(error, "case \"%s\" must start with a head size of 1 to %d", text,
                           OA_MAX_HEAD_DIM);
     }
+    const bool decodes = strstr(text, "+decode") != NULL;
     const oa_plan_desc desc =
         OA_PLAN_DESC(.dtype = dtype, .q_heads = 1, .qk_dim = (int32_t)dim,
  .k_dtype = cache_dtype(text, dtype), .v_dtype = cache_dtype(text, dtype),
- .passes = strstr(text, "+decode") != NULL ? OA_PASS_DECODE : OA_PASS_PREFILL,
+ .passes = decodes ? OA_PASS_DECODE : OA_PASS_PREFILL,
  .page_size = strstr(text, "+paged") != NULL ? 16 : 0,
                      .softcap = strstr(text, "+softcap") != NULL,
                      .mask = strstr(text, "+mask") != NULL, .kernel = "matrix",
@@ -47,7 +48,7 @@ static oa_status compile_case(oa_device *device, oa_dtype dtype, const char *tex
     (void)printf("%s\n", text);
     oa_plan *plan = NULL;
     OA_TRY(oa_plan_create(device, &desc, &plan, error));
-    (void)printf("  %s\n", plan->settings_text);
+    (void)printf("  %s\n", (decodes ? &plan->decode : &plan->prefill)->settings_text);
     oa_plan_destroy(plan);
     return OA_OK;
 }

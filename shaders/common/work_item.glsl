@@ -41,7 +41,8 @@ struct WorkItem {
     int tokens_in_mask;  // by position only: from token 0 to the mask's end
 };
 
-// lavapipe loads from a constant address even in a branch not taken, so give it a valid one.
+// lavapipe loads from a constant address even in a branch not taken, so load from this, and
+// outside any branch on is_given, which would undo the choice.
 uvec2 given_or_harmless(uvec2 address) { return is_given(address) ? address : uvec2(pushed.stored); }
 
 int sequence_value(uvec2 tensor, uvec2 stride, uint sequence, int scalar) {
@@ -180,8 +181,9 @@ bool find_work_item(out WorkItem item) {
     uint index = ARG(first_item) + group;
     bool is_listed = (PACKED != 0 || DECODE != 0) && is_given(ARG(item_list));
     uint row_tiles = ARG(row_tiles);
-    if (is_listed) {
-        row_tiles = Bytes4(given_or_harmless(ARG(item_list))).value;
+    if (PACKED != 0 || DECODE != 0) {
+        uint count = Bytes4(given_or_harmless(ARG(item_list))).value;
+        row_tiles = is_listed ? count : row_tiles;
     }
     uint part_items = ARG(lanes) * row_tiles;
     if (group >= ARG(end_item) - ARG(first_item) || (is_listed && index >= part_items)) {
