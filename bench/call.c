@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "blocks.h"
 #include "clock.h"
 
 static int32_t alignment_of(const bench_workload *workload) {
@@ -14,11 +15,11 @@ static int32_t alignment_of(const bench_workload *workload) {
                 {bench_v_dtype(workload), workload->v_dim}};
     uint64_t sizes = 16;
     for (size_t i = 0; i < CLI_COUNT(rows); i++) {
-        if (rows[i].dtype != OA_Q8_0 && rows[i].dtype != OA_Q4_0) {
+        if (!cli_has_blocks(rows[i].dtype)) {
             sizes |= oa_dtype_bytes(rows[i].dtype, (uint64_t)rows[i].columns);
         }
     }
-    return (int32_t)(sizes & (~sizes + 1));
+    return (int32_t)(sizes & (~sizes + 1)); /* its lowest bit */
 }
 
 static uint32_t passes_of(const bench_workload *workload,

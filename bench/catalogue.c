@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "blocks.h"
 #include "options.h"
 
 typedef struct standard_workload {
@@ -43,7 +44,7 @@ static const standard_workload standard_workloads[] = {
 };
 /* clang-format on */
 
-enum { VARIANT_BYTES = 64, BLOCK_ELEMENTS = 32, MAX_PAGE_SIZE = 1 << 20 };
+enum { VARIANT_BYTES = 64 };
 
 /* More than any device holds, and small enough that no count of bytes overflows. */
 static const double max_elements = 0x1p40;
@@ -137,10 +138,7 @@ static oa_status apply_value(bench_workload *workload, const char *name, char *v
                                   error);
     }
     if (is(name, "page")) {
-        CLI_TRY(read_size(value, MAX_PAGE_SIZE, &workload->page_size, error));
-        return (workload->page_size & (workload->page_size - 1)) == 0
-                   ? OA_OK
-                   : CLI_BAD_INPUT(error, "the page size must be a power of two");
+        return cli_parse_page_size(value, &workload->page_size, error);
     }
     if (is(name, "latent")) {
         workload->latent = true;
@@ -198,9 +196,9 @@ static oa_status parse_name(const char *text, bench_workload *workload, oa_error
 }
 
 static oa_status check_blocks(oa_dtype dtype, int32_t dim, oa_error *error) {
-    if ((dtype == OA_Q8_0 || dtype == OA_Q4_0) && dim % BLOCK_ELEMENTS != 0) {
+    if (cli_has_blocks(dtype) && dim % CLI_BLOCK_ELEMENTS != 0) {
         return CLI_BAD_INPUT(error, "the head size %d is not a multiple of %d, as %s needs", dim,
-                             BLOCK_ELEMENTS, oa_dtype_name(dtype));
+                             CLI_BLOCK_ELEMENTS, oa_dtype_name(dtype));
     }
     return OA_OK;
 }

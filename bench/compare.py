@@ -111,7 +111,7 @@ def choose_pairings(options: argparse.Namespace) -> list[Pairing]:
     for kernel in options.kernel or DEFAULT_WORKLOADS:
         defaults = DEFAULT_WORKLOADS.get(device_and_kernel(kernel), DENSE_AND_CAUSAL)
         for workload in list_workloads(options.omniattn, options.workloads or defaults):
-            peers = options.peer or default_peers(kernel, workload)
+            peers = [] if options.no_peers else options.peer or default_peers(kernel, workload)
             pairings.append(Pairing(kernel, peers, workload))
     return pairings
 
@@ -278,7 +278,8 @@ def print_report(report: dict[str, Any]) -> None:
         versions = [f"{key} {device[key]}" for key in ("torch", "cudnn", "ggml") if key in device]
         print(f"{name}: {device['name']},", device.get("driver") or ", ".join(versions))
     print_table(
-        ["contender", "workload", "us", "TFLOP/s", "KV GB/s", ""], map(figure_row, report["figures"])
+        ["contender", "workload", "us", "TFLOP/s", "KV GB/s", ""],
+        map(figure_row, report["figures"]),
     )
     print_table(["kernel", "workload", "speed-up", "over", ""], map(ratio_row, report["ratios"]))
     print_table(["kernel", "workload", "time", "of that on"], map(cost_row, report["costs"]))
@@ -300,6 +301,7 @@ def make_parser() -> argparse.ArgumentParser:
         choices=[*TORCH_PEERS, *GGML_PEERS],
         help="repeatable; by default those that suit the kernel and the workload",
     )
+    add("--no-peers", action="store_true", help="time only omniattn's kernels")
     add("--rounds", type=int, default=3)
     add("--budget", type=float, default=float("inf"), help="seconds after which no round starts")
     add("--timeout", type=float, default=120, help="seconds to wait for one process")

@@ -4,7 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DRAWS_PER_WORD = 4, LEVELS = 1 << 16, BLOCK_ELEMENTS = 32 };
+#include "blocks.h"
+
+enum { DRAWS_PER_WORD = 4, LEVELS = 1 << 16 };
 
 /* SplitMix64, whose state is a counter. */
 uint64_t bench_random_bits(bench_stream stream, uint64_t index) {
@@ -25,7 +27,7 @@ static double standard_normal(uint64_t bits) {
 static oa_status make_levels(const bench_noise *noise, const double *offsets, double mean,
                              oa_error *error) {
     for (size_t level = 0; level < LEVELS; level++) {
-        double values[BLOCK_ELEMENTS];
+        double values[CLI_BLOCK_ELEMENTS];
         for (size_t i = 0; i < noise->level_elements; i++) {
             size_t pair = level / 2;
             if (i > 0) {
@@ -41,7 +43,7 @@ static oa_status make_levels(const bench_noise *noise, const double *offsets, do
 
 oa_status bench_noise_create(bench_noise *noise, bench_stream stream, oa_dtype dtype, double mean,
                              double deviation, oa_error *error) {
-    const size_t elements = dtype == OA_Q8_0 || dtype == OA_Q4_0 ? BLOCK_ELEMENTS : 1;
+    const size_t elements = cli_has_blocks(dtype) ? CLI_BLOCK_ELEMENTS : 1;
     *noise = (bench_noise){stream, dtype, elements, (size_t)oa_dtype_bytes(dtype, elements)};
     noise->levels = cli_allocate(LEVELS, noise->level_bytes, error);
     double *offsets = noise->levels ? cli_allocate(LEVELS / 2, sizeof *offsets, error) : NULL;

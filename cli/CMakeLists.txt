@@ -18,8 +18,11 @@ add_executable(omniattn_cli
   run_compute.c
   run_mask.c
   run_modifiers.c
+  run_operands.c
+  run_pages.c
   run_problem.c
   run_report.c
+  run_sequences.c
   svg.c)
 set_target_properties(omniattn_cli PROPERTIES OUTPUT_NAME omniattn)
 target_include_directories(omniattn_cli PRIVATE .)

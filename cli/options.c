@@ -79,7 +79,7 @@ void cli_print_options(const cli_option *table) {
             char usage[64];
             snprintf(usage, sizeof usage, "%s %s", option->name,
                      option->value_name ? option->value_name : "");
-            printf("  %-21s %s%s\n", usage, option->help,
+            printf("  %-22s %s%s\n", usage, option->help,
                    option->occurrence == CLI_REPEATED ? " (repeatable)" : "");
         }
     }
@@ -141,6 +141,15 @@ oa_status cli_parse_pass(const char *text, void *field, oa_error *error) {
     }
     *(uint32_t *)field = is_decode ? OA_PASS_DECODE : OA_PASS_PREFILL;
     return OA_OK;
+}
+
+oa_status cli_parse_page_size(const char *text, void *field, oa_error *error) {
+    enum { LARGEST_PAGE = 1 << 20 };
+    int32_t *size = field;
+    CLI_TRY(cli_read_integers(text, 1, 1, LARGEST_PAGE, size, NULL, error));
+    return (*size & (*size - 1)) == 0
+               ? OA_OK
+               : CLI_BAD_INPUT(error, "the page size must be a power of two");
 }
 
 oa_status cli_parse_f32(const char *text, void *field, oa_error *error) {

@@ -39,6 +39,7 @@ oa_status cli_parse_f32(const char *text, void *field, oa_error *error);       /
 oa_status cli_parse_i32(const char *text, void *field, oa_error *error);       /* oa_optional_i32 */
 oa_status cli_parse_kv_dtype(const char *text, void *field, oa_error *error);  /* oa_dtype */
 oa_status cli_parse_pass(const char *text, void *field, oa_error *error);      /* uint32_t */
+oa_status cli_parse_page_size(const char *text, void *field, oa_error *error); /* int32_t */
 
 /* Reads `count` integers from `least` to `most`, separated by commas. With `rest`, more may follow
  * another comma, and `*rest` gets that text. */

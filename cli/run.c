@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "commands.h"
 
@@ -48,6 +49,19 @@ static oa_status parse_seed(const char *text, void *field, oa_error *error) {
     return OA_OK;
 }
 
+static oa_status parse_kv_dtypes(const char *text, void *field, oa_error *error) {
+    run_kv_dtypes *dtypes = field;
+    const char *comma = strchr(text, ',');
+    char first[16];
+    snprintf(first, sizeof first, "%.*s", (int)strcspn(text, ","), text);
+    CLI_TRY(cli_parse_kv_dtype(first, &dtypes->k, error));
+    return cli_parse_kv_dtype(comma ? comma + 1 : first, &dtypes->v, error);
+}
+
+static oa_status parse_kv_splits(const char *text, void *field, oa_error *error) {
+    return cli_read_integers(text, 1, 1, OA_MAX_KV_SPLITS, field, NULL, error);
+}
+
 #define FIELD(name) offsetof(run_options, name)
 static const cli_option option_table[] = {
     {"--q", "F", cli_parse_text, FIELD(inputs[RUN_Q]), "queries [batch, heads, tokens, dim]",
@@ -63,9 +77,15 @@ static const cli_option option_table[] = {
      "also write max(score) * log2(e)"},
     {"--device", "DEVICE", cli_parse_device, FIELD(device), CLI_DEVICE_HELP},
     {"--kernel", "NAME", cli_parse_text, FIELD(kernel), "use this kernel or fail"},
+    {"--pass", "PASS", cli_parse_pass, FIELD(pass),
+     "prefill or decode; by default decode for up to 16 rows"},
     {"--dtype", "TYPE", cli_parse_dtype, FIELD(dtype),
      "f32, f16 or bf16; by default f16 for an f16 Q file, or else f32"},
-    {"--kv-dtype", "TYPE", cli_parse_dtype, FIELD(kv_dtype), "another type for K and V"},
+    {"--kv-dtype", "TYPE[,TYPE]", parse_kv_dtypes, FIELD(kv_dtypes),
+     "for K and V, or for each; also f8_e4m3, q8_0 or q4_0"},
+    {"--k-scale", "F", cli_parse_text, FIELD(inputs[RUN_K_SCALE]),
+     "of f8_e4m3 keys [batch, heads, tokens]; any axis may be 1"},
+    {"--v-scale", "F", cli_parse_text, FIELD(inputs[RUN_V_SCALE]), "likewise for values"},
     {"--scale", "X", cli_parse_f32, FIELD(scale), "by default 1 / sqrt(dim)"},
     {"--causal", NULL, cli_parse_switch, FIELD(causal), "hide keys after the row's position"},
     {"--q-offset", "N", cli_parse_i32, FIELD(q_offset),
@@ -73,6 +93,18 @@ static const cli_option option_table[] = {
     {"--window", "LEFT,RIGHT", parse_window, FIELD(window),
      "keys seen either side of the row's position; -1 is unbounded"},
     {"--kv-lens", "F", cli_parse_text, FIELD(inputs[RUN_KV_LENS]), "keys in use [batch]"},
+    {"--q-starts", "F", cli_parse_text, FIELD(inputs[RUN_Q_STARTS]),
+     "offsets [batch + 1] of sequences packed on the token axis"},
+    {"--kv-starts", "F", cli_parse_text, FIELD(inputs[RUN_KV_STARTS]),
+     "likewise for keys and values"},
+    {"--page-size", "N", cli_parse_page_size, FIELD(page_size),
+     "put keys and values in pages of N, a power of two"},
+    {"--ring", NULL, cli_parse_switch, FIELD(ring),
+     "key j is token j modulo the tokens of --k; needs --kv-lens"},
+    {"--kv-splits", "N", parse_kv_splits, FIELD(kv_splits),
+     "the parts into which decode divides the keys"},
+    {"--batch-invariant", NULL, cli_parse_switch, FIELD(batch_invariant),
+     "a sequence's bits do not depend on the others"},
     {"--softcap", "X", parse_softcap, FIELD(softcap), "score = X * tanh(score / X)"},
     {"--alibi", "F", cli_parse_text, FIELD(inputs[RUN_ALIBI]),
      "slopes [heads]: score -= slope * distance"},
@@ -104,7 +136,8 @@ static const cli_option option_table[] = {
 _Static_assert(CLI_COUNT(option_table) <= CLI_MAX_OPTIONS, "raise CLI_MAX_OPTIONS");
 
 static const char *const input_options[RUN_INPUTS] = {
-    "--q", "--k", "--v", "--alibi", "--bias", "--sinks", "--kv-lens", "--mask-file"};
+    "--q",       "--k",       "--v",       "--alibi",    "--bias",      "--sinks",
+    "--k-scale", "--v-scale", "--kv-lens", "--q-starts", "--kv-starts", "--mask-file"};
 static const char *const output_options[RUN_OUTPUTS] = {"--out", "--lse", "--row-max"};
 
 typedef struct run_state {
@@ -142,6 +175,27 @@ static void shape_outputs(run_state *state) {
             output->shape[axis + missing_dim] = q->shape[axis];
         }
     }
+}
+
+static oa_status check_cache_options(const run_options *options, oa_error *error) {
+    const char *const *inputs = options->inputs;
+    if (inputs[RUN_KV_STARTS] && !inputs[RUN_Q_STARTS]) {
+        return CLI_BAD_INPUT(error, "--kv-starts needs --q-starts");
+    }
+    if (inputs[RUN_KV_STARTS] && (inputs[RUN_KV_LENS] || options->page_size > 0 || options->ring)) {
+        return CLI_BAD_INPUT(error,
+                             "--kv-starts excludes --kv-lens, --page-size and --ring, which are "
+                             "for keys with a batch axis");
+    }
+    if (options->ring && !inputs[RUN_KV_LENS]) {
+        return CLI_BAD_INPUT(error, "--ring needs --kv-lens: the keys that each sequence has had");
+    }
+    if (options->batch_invariant && options->dropout.given) {
+        return CLI_BAD_INPUT(error,
+                             "--batch-invariant excludes --dropout, whose pattern depends on a "
+                             "sequence's place in the batch");
+    }
+    return OA_OK;
 }
 
 static oa_status check_combinations(const run_options *options, oa_error *error) {
@@ -188,6 +242,7 @@ static oa_status run_steps(run_state *state, char **arguments, oa_error *error) 
     run_options *options = &state->options;
     CLI_TRY(cli_parse_options(option_table, arguments, options, error));
     CLI_TRY(check_combinations(options, error));
+    CLI_TRY(check_cache_options(options, error));
     CLI_TRY(open_files(state, error));
     CLI_TRY(run_problem_load(&state->problem, options, state->inputs, error));
     shape_outputs(state);

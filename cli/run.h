@@ -7,10 +7,24 @@
 #include "mask_options.h"
 #include "output_files.h"
 
-enum { RUN_Q, RUN_K, RUN_V, RUN_ALIBI, RUN_BIAS, RUN_SINKS, RUN_KV_LENS, RUN_MASK, RUN_INPUTS };
+enum {
+    RUN_Q,
+    RUN_K,
+    RUN_V,
+    RUN_ALIBI,
+    RUN_BIAS,
+    RUN_SINKS,
+    RUN_K_SCALE,
+    RUN_V_SCALE,
+    RUN_KV_LENS,
+    RUN_Q_STARTS,
+    RUN_KV_STARTS,
+    RUN_MASK,
+    RUN_INPUTS
+};
 enum { RUN_FILES = RUN_INPUTS + CLI_MAX_REPEATS }; /* those of --tensor come last */
 enum { RUN_OUT, RUN_LSE, RUN_ROW_MAX, RUN_OUTPUTS };
-enum { RUN_OPERANDS = RUN_V + 1, RUN_CONVERTED = RUN_SINKS + 1 };
+enum { RUN_OPERANDS = RUN_V + 1, RUN_CONVERTED = RUN_V_SCALE + 1 };
 
 /* The axes of Q, K, V and the output. A mask has keys in place of dim. */
 enum { RUN_BATCH, RUN_HEADS, RUN_TOKENS, RUN_DIM };
@@ -26,13 +40,23 @@ typedef struct run_seed {
     uint64_t value;
 } run_seed;
 
+typedef struct run_kv_dtypes {
+    oa_dtype k;
+    oa_dtype v;
+} run_kv_dtypes;
+
 typedef struct run_options {
     const char *inputs[RUN_INPUTS];
     const char *outputs[RUN_OUTPUTS];
     cli_device_choice device;
     const char *kernel;
+    uint32_t pass; /* 0 for those that the rows need */
     oa_dtype dtype;
-    oa_dtype kv_dtype;
+    run_kv_dtypes kv_dtypes;
+    int32_t page_size;
+    int32_t kv_splits;
+    bool ring;
+    bool batch_invariant;
     oa_optional_f32 scale;
     oa_optional_f32 softcap;
     oa_optional_f32 dropout;
@@ -47,7 +71,7 @@ typedef struct run_options {
     bool json;
 } run_options;
 
-/* Q, K, V or a modifier, contiguous and rounded. An absent one has no dtype. */
+/* Q, K, V, a modifier or a column of scales, contiguous and rounded. An absent one has no dtype. */
 typedef struct run_operand {
     oa_dtype dtype;
     int64_t shape[NPY_MAX_RANK];
@@ -55,10 +79,20 @@ typedef struct run_operand {
     size_t bytes;
 } run_operand;
 
+typedef struct run_integers {
+    int32_t *values; /* NULL if not given */
+    int64_t count;
+} run_integers;
+
 typedef struct run_problem {
     run_operand operands[RUN_CONVERTED];
-    int32_t *kv_lens;     /* NULL if not given */
-    int64_t kv_len_count; /* the batch, or 1 for a length that all share */
+    /* The batch, the query heads, and the most rows and keys that a sequence may have. */
+    int64_t scores[NPY_MAX_RANK];
+    int64_t slots;        /* the tokens of K's file */
+    run_integers kv_lens; /* for each sequence, or one that all share */
+    run_integers q_starts;
+    run_integers kv_starts;
+    run_integers page_table; /* with which K, V and their scales are pools */
     cli_expr_inputs *named;
     oa_mask *mask; /* NULL if not given or empty */
 } run_problem;
@@ -69,14 +103,25 @@ oa_status run_problem_load(run_problem *problem, const run_options *options, cli
                            oa_error *error);
 void run_problem_destroy(run_problem *problem);
 
-/* Steps of loading, once the lengths are known. */
+/* Steps of loading, in their order. */
+oa_status run_load_sequences(run_problem *problem, const run_options *options,
+                             const cli_input_file *files, oa_error *error);
 oa_status run_load_modifiers(run_problem *problem, cli_input_file *files, oa_error *error);
 oa_status run_load_mask(run_problem *problem, const run_options *options,
                         const cli_input_file *files, oa_error *error);
+oa_status run_load_operands(run_problem *problem, const run_options *options, cli_input_file *files,
+                            oa_error *error);
+oa_status run_divide_into_pages(run_problem *problem, int32_t page_size, oa_error *error);
+
+/* The rows and keys of one sequence. */
+int32_t run_q_len(const run_problem *problem, int64_t sequence);
+int32_t run_kv_len(const run_problem *problem, int64_t sequence);
 
 /* What ran. It outlasts the plan. */
 typedef struct run_summary {
     char kernel[64];
+    char decode_base[64];
+    int32_t kv_splits;
     char settings[512];
     char passed_over[4096];
     cli_block plan_block;

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "blocks.h"
 #include "clock.h"
 #include "run.h"
 
@@ -15,6 +16,7 @@ typedef struct run_call {
     const run_problem *problem;
     oa_plan *plan;
     oa_buffer *inputs[RUN_INPUTS];
+    oa_buffer *page_table;
     oa_buffer *outputs[RUN_OUTPUTS];
     oa_expr_input score_inputs[OA_MAX_SCORE_INPUTS];
     oa_buffer *score_tensors[OA_MAX_SCORE_INPUTS];
@@ -37,32 +39,67 @@ static oa_tensor per_head(oa_range memory, int64_t heads) {
     return tensor;
 }
 
+static oa_tensor view_of(const run_problem *problem, int which, oa_range memory) {
+    const run_operand *operand = &problem->operands[which];
+    const int64_t *shape = operand->shape;
+    if (which == RUN_ALIBI || which == RUN_SINKS) {
+        return per_head(memory, problem->scores[RUN_HEADS]);
+    }
+    if (which == RUN_K_SCALE || which == RUN_V_SCALE) {
+        return oa_tensor_3d(memory, OA_F32, shape[0], shape[1], shape[2]);
+    }
+    return oa_tensor_4d(memory, operand->dtype, shape[0], shape[1], shape[2], shape[3]);
+}
+
 static oa_status upload_inputs(run_call *call, oa_error *error) {
     const run_problem *problem = call->problem;
     oa_forward_args *args = &call->args;
     oa_tensor *const tensors[RUN_CONVERTED] = {
-        &args->q, &args->k, &args->v, &args->alibi_slopes, &args->bias, &args->sinks};
+        &args->q,    &args->k,     &args->v,       &args->alibi_slopes,
+        &args->bias, &args->sinks, &args->k_scale, &args->v_scale};
     for (int i = 0; i < RUN_CONVERTED; i++) {
         const run_operand *operand = &problem->operands[i];
-        const int64_t *shape = operand->shape;
-        if (operand->dtype == OA_DTYPE_NONE) {
-            continue;
+        if (operand->dtype != OA_DTYPE_NONE) {
+            CLI_TRY(upload(call->device, operand->data, operand->bytes, &call->inputs[i], error));
+            *tensors[i] = view_of(problem, i, oa_buffer_range(call->inputs[i]));
         }
-        CLI_TRY(upload(call->device, operand->data, operand->bytes, &call->inputs[i], error));
-        const oa_range memory = oa_buffer_range(call->inputs[i]);
-        *tensors[i] =
-            i == RUN_ALIBI || i == RUN_SINKS
-                ? per_head(memory, args->q.shape[RUN_HEADS])
-                : oa_tensor_4d(memory, operand->dtype, shape[0], shape[1], shape[2], shape[3]);
     }
-    if (problem->kv_len_count == 1) {
-        call->args.kv_len = (oa_optional_i32)OA_GIVEN(problem->kv_lens[0]);
-    } else if (problem->kv_len_count > 1) {
-        oa_buffer **buffer = &call->inputs[RUN_KV_LENS];
-        const size_t bytes = (size_t)problem->kv_len_count * sizeof *problem->kv_lens;
-        CLI_TRY(upload(call->device, problem->kv_lens, bytes, buffer, error));
-        call->args.kv_lens = oa_tensor_1d(oa_buffer_range(*buffer), OA_I32, problem->kv_len_count);
+    return OA_OK;
+}
+
+static oa_status upload_integers(oa_device *device, const run_integers *integers,
+                                 oa_buffer **buffer, oa_tensor *tensor, oa_error *error) {
+    if (integers->values) {
+        const size_t bytes = (size_t)integers->count * sizeof *integers->values;
+        CLI_TRY(upload(device, integers->values, bytes, buffer, error));
+        *tensor = oa_tensor_1d(oa_buffer_range(*buffer), OA_I32, integers->count);
     }
+    return OA_OK;
+}
+
+static oa_status upload_sequences(run_call *call, oa_error *error) {
+    const run_problem *problem = call->problem;
+    const int64_t batch = problem->scores[RUN_BATCH];
+    oa_forward_args *args = &call->args;
+    if (problem->kv_lens.count == 1) {
+        args->kv_len = (oa_optional_i32)OA_GIVEN(problem->kv_lens.values[0]);
+    } else {
+        CLI_TRY(upload_integers(call->device, &problem->kv_lens, &call->inputs[RUN_KV_LENS],
+                                &args->kv_lens, error));
+    }
+    CLI_TRY(upload_integers(call->device, &problem->q_starts, &call->inputs[RUN_Q_STARTS],
+                            &args->q_starts, error));
+    CLI_TRY(upload_integers(call->device, &problem->kv_starts, &call->inputs[RUN_KV_STARTS],
+                            &args->kv_starts, error));
+    CLI_TRY(upload_integers(call->device, &problem->page_table, &call->page_table,
+                            &args->page_table, error));
+    if (call->page_table) {
+        const int64_t width =
+            (problem->slots + call->options->page_size - 1) / call->options->page_size;
+        args->page_table = oa_tensor_2d(oa_buffer_range(call->page_table), OA_I32, batch, width);
+    }
+    args->max_q_len = (oa_optional_i32)OA_GIVEN((int32_t)problem->scores[RUN_TOKENS]);
+    args->max_kv_len = (oa_optional_i32)OA_GIVEN((int32_t)problem->scores[RUN_DIM]);
     return OA_OK;
 }
 
@@ -122,11 +159,31 @@ static int32_t row_alignment(const run_problem *problem) {
     uint64_t alignment = 16;
     for (int i = 0; i < RUN_OPERANDS; i++) {
         const run_operand *operand = &problem->operands[i];
-        while (oa_dtype_bytes(operand->dtype, (uint64_t)operand->shape[RUN_DIM]) % alignment != 0) {
+        while (!cli_has_blocks(operand->dtype) &&
+               oa_dtype_bytes(operand->dtype, (uint64_t)operand->shape[RUN_DIM]) % alignment != 0) {
             alignment /= 2;
         }
     }
     return (int32_t)alignment;
+}
+
+/* Only those that some sequence takes, since each costs a compile. */
+static uint32_t choose_passes(const run_options *options, const run_problem *problem) {
+    if (options->pass != 0) {
+        return options->pass;
+    }
+    if (options->kernel) {
+        return strcmp(options->kernel, "decode") == 0 ? OA_PASS_DECODE : OA_PASS_PREFILL;
+    }
+    if (problem->scores[RUN_TOKENS] <= OA_MAX_DECODE_ROWS) {
+        return OA_PASS_DECODE;
+    }
+    for (int64_t i = 0; i + 1 < problem->q_starts.count; i++) {
+        if (run_q_len(problem, i) > 0 && run_q_len(problem, i) <= OA_MAX_DECODE_ROWS) {
+            return OA_PASS_FORWARD;
+        }
+    }
+    return OA_PASS_PREFILL;
 }
 
 static oa_plan_desc describe_plan(const run_options *options, const run_problem *problem) {
@@ -149,9 +206,17 @@ static oa_plan_desc describe_plan(const run_options *options, const run_problem 
     desc.mask = problem->mask != NULL;
     desc.mask_by_position = desc.mask && options->mask_by_position;
     desc.alignment = row_alignment(problem);
-    desc.typical_batch = q->shape[RUN_BATCH];
-    desc.typical_q_len = q->shape[RUN_TOKENS];
-    desc.typical_kv_len = k->shape[RUN_TOKENS];
+    desc.page_size = options->page_size;
+    desc.packed = problem->q_starts.values != NULL;
+    desc.ring = options->ring;
+    desc.batch_invariant = options->batch_invariant;
+    /* Hints choose tiles, and so they would let the other sequences change a sequence's bits. */
+    if (!options->batch_invariant) {
+        desc.typical_batch = problem->scores[RUN_BATCH];
+        desc.typical_q_len = problem->scores[RUN_TOKENS];
+        desc.typical_kv_len = problem->scores[RUN_DIM];
+    }
+    desc.passes = choose_passes(options, problem);
     desc.kernel = options->kernel;
     desc.score = options->score;
     return desc;
@@ -181,6 +246,8 @@ static oa_status make_plan(run_call *call, cli_block block, run_summary *summary
     snprintf(summary->kernel, sizeof summary->kernel, "%s", info.kernel);
     snprintf(summary->settings, sizeof summary->settings, "%s", info.kernel_settings);
     snprintf(summary->passed_over, sizeof summary->passed_over, "%s", info.passed_over);
+    snprintf(summary->decode_base, sizeof summary->decode_base, "%s", info.decode_base);
+    summary->kv_splits = info.kv_splits;
     summary->plan_block = block;
     return OA_OK;
 }
@@ -203,7 +270,8 @@ static oa_status choose_plan(run_call *call, run_summary *summary, oa_error *err
         return OA_OK;
     }
     CLI_TRY(make_plan(call, default_block, summary, error));
-    const bool same_kernel = usable && strcmp(own.kernel, summary->kernel) == 0;
+    const bool same_kernel = usable && strcmp(own.kernel, summary->kernel) == 0 &&
+                             strcmp(own.decode_base, summary->decode_base) == 0;
     return same_kernel ? make_plan(call, wanted, summary, error) : OA_OK;
 }
 
@@ -235,7 +303,14 @@ static oa_status download_output(const oa_buffer *buffer, cli_output_file *outpu
 
 static oa_status compute(run_call *call, cli_output_file *outputs, run_summary *summary,
                          oa_error *error) {
+    if (call->options->kv_splits > 1 &&
+        choose_passes(call->options, call->problem) == OA_PASS_PREFILL) {
+        return CLI_BAD_INPUT(
+            error,
+            "--kv-splits is for the decode pass, which no sequence takes; add --pass decode");
+    }
     CLI_TRY(upload_inputs(call, error));
+    CLI_TRY(upload_sequences(call, error));
     CLI_TRY(upload_score_inputs(call, error));
     CLI_TRY(create_outputs(call, outputs, error));
     const double start = cli_wall_seconds();
@@ -262,14 +337,15 @@ oa_status run_compute(oa_device *device, const run_options *options, const run_p
         .options = options,
         .problem = problem,
         .mask = OA_MASK_VIEW(),
-        .args =
-            OA_FORWARD_ARGS(.scale = options->scale, .softcap = options->softcap,
-                            .window_left = options->window.left,
-                            .window_right = options->window.right, .q_offset = options->q_offset,
-                            .dropout = options->dropout, .seed = options->seed.value),
+        .args = OA_FORWARD_ARGS(.scale = options->scale, .softcap = options->softcap,
+                                .window_left = options->window.left,
+                                .window_right = options->window.right,
+                                .q_offset = options->q_offset, .dropout = options->dropout,
+                                .seed = options->seed.value, .kv_splits = options->kv_splits),
     };
     const oa_status status = compute(&call, outputs, summary, error);
     oa_recording_destroy(call.recording);
+    oa_buffer_destroy(call.page_table);
     for (int i = 0; i < RUN_INPUTS; i++) {
         oa_buffer_destroy(call.inputs[i]);
     }

@@ -21,12 +21,8 @@ static oa_status check_per_head(const cli_input_file *file, int64_t heads, oa_er
     return OA_OK;
 }
 
-static oa_status check_bias(const cli_input_file *file, const cli_input_file *files,
-                            oa_error *error) {
+static oa_status check_bias(const cli_input_file *file, const int64_t *scores, oa_error *error) {
     const npy_array *array = &file->array;
-    const int64_t *q = files[RUN_Q].array.shape;
-    const int64_t scores[] = {q[RUN_BATCH], q[RUN_HEADS], q[RUN_TOKENS],
-                              files[RUN_K].array.shape[RUN_TOKENS]};
     if (array->kind == NPY_BOOL) {
         return CLI_BAD_FILE(error, file,
                             "a bias is added to the scores; give booleans to --mask-file");
@@ -44,14 +40,15 @@ static oa_status check_bias(const cli_input_file *file, const cli_input_file *fi
 /* How many of a bias row's keys some sequence reads. */
 static int64_t keys_in_use(const run_problem *problem, const npy_array *bias, uint64_t row) {
     const int64_t *shape = bias->shape;
-    if (!problem->kv_lens) {
+    if (!problem->kv_lens.values && !problem->kv_starts.values) {
         return shape[RUN_DIM];
     }
-    const int64_t batch = (int64_t)row / shape[RUN_TOKENS] / shape[RUN_HEADS];
+    const bool is_shared = shape[RUN_BATCH] == 1;
+    const int64_t first = (int64_t)row / shape[RUN_TOKENS] / shape[RUN_HEADS];
+    const int64_t end = is_shared ? problem->scores[RUN_BATCH] : first + 1;
     int64_t longest = 0;
-    for (int64_t i = 0; i < problem->kv_len_count; i++) {
-        const bool reads_row = shape[RUN_BATCH] == 1 || problem->kv_len_count == 1 || i == batch;
-        longest = reads_row && problem->kv_lens[i] > longest ? problem->kv_lens[i] : longest;
+    for (int64_t i = first; i < end; i++) {
+        longest = run_kv_len(problem, i) > longest ? run_kv_len(problem, i) : longest;
     }
     return longest < shape[RUN_DIM] ? longest : shape[RUN_DIM];
 }
@@ -96,11 +93,10 @@ static oa_status load_modifier(run_problem *problem, int which, const cli_input_
 }
 
 oa_status run_load_modifiers(run_problem *problem, cli_input_file *files, oa_error *error) {
-    for (int i = RUN_OPERANDS; i < RUN_CONVERTED; i++) {
+    for (int i = RUN_ALIBI; i <= RUN_SINKS; i++) {
         if (files[i].path) {
-            CLI_TRY(i == RUN_BIAS
-                        ? check_bias(&files[i], files, error)
-                        : check_per_head(&files[i], files[RUN_Q].array.shape[RUN_HEADS], error));
+            CLI_TRY(i == RUN_BIAS ? check_bias(&files[i], problem->scores, error)
+                                  : check_per_head(&files[i], problem->scores[RUN_HEADS], error));
             CLI_TRY(load_modifier(problem, i, &files[i], error));
             cli_input_release(&files[i]);
         }

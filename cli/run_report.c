@@ -20,19 +20,24 @@ static void write_mask(cli_json *json, const oa_mask *mask, const run_summary *s
 static void write_json(const cli_device *device, const run_problem *problem,
                        const run_summary *summary) {
     const run_operand *q = &problem->operands[RUN_Q];
+    const run_operand *k = &problem->operands[RUN_K];
     const run_operand *v = &problem->operands[RUN_V];
     cli_json json = cli_json_begin_report(JSON_FORMAT);
     cli_device_write_json(device, &json, "device");
     cli_json_text(&json, "kernel", summary->kernel);
     cli_json_text(&json, "settings", summary->settings);
+    cli_json_text(&json, "decode_base", summary->decode_base);
+    cli_json_integer(&json, "kv_splits", summary->kv_splits);
     cli_json_lines(&json, "passed_over", summary->passed_over);
     cli_json_text(&json, "dtype", oa_dtype_name(q->dtype));
-    cli_json_text(&json, "kv_dtype", oa_dtype_name(v->dtype));
-    cli_json_integer(&json, "batch", q->shape[RUN_BATCH]);
+    cli_json_text(&json, "kv_dtype", k->dtype == v->dtype ? oa_dtype_name(v->dtype) : NULL);
+    cli_json_text(&json, "k_dtype", oa_dtype_name(k->dtype));
+    cli_json_text(&json, "v_dtype", oa_dtype_name(v->dtype));
+    cli_json_integer(&json, "batch", problem->scores[RUN_BATCH]);
     cli_json_integer(&json, "q_heads", q->shape[RUN_HEADS]);
     cli_json_integer(&json, "kv_heads", v->shape[RUN_HEADS]);
-    cli_json_integer(&json, "q_len", q->shape[RUN_TOKENS]);
-    cli_json_integer(&json, "kv_len", v->shape[RUN_TOKENS]);
+    cli_json_integer(&json, "q_len", problem->scores[RUN_TOKENS]);
+    cli_json_integer(&json, "kv_len", problem->scores[RUN_DIM]);
     cli_json_integer(&json, "qk_dim", q->shape[RUN_DIM]);
     cli_json_integer(&json, "v_dim", v->shape[RUN_DIM]);
     if (problem->mask) {
@@ -47,6 +52,12 @@ static void print_text(const cli_device *device, const run_problem *problem,
                        const run_summary *summary) {
     printf("device:       %s, %s\n", device->id, device->info.name);
     printf("kernel:       %s (%s)\n", summary->kernel, summary->settings);
+    if (summary->decode_base[0] && summary->kv_splits > 0) {
+        printf("decode:       on %s, with kv_splits=%d\n", summary->decode_base,
+               summary->kv_splits);
+    } else if (summary->decode_base[0]) {
+        printf("decode:       on %s, with splits chosen for each sequence\n", summary->decode_base);
+    }
     for (const char *line = summary->passed_over; *line;) {
         const size_t length = strcspn(line, "\n");
         printf("passed over:  %.*s\n", (int)length, line);

@@ -35,7 +35,7 @@ RESERVED = "dout dlse dq dk dv grad"
         ("--block 0,16", "outside the range"),
         ("--block 16,1025", "1024"),
         ("--dtype f64", "f32, f16 and bf16"),
-        ("--kv-dtype int4", "f32, f16 and bf16"),
+        ("--kv-dtype int4", "f8_e4m3, q8_0 and q4_0"),
         ("--device metal", "vulkan[:N]"),
         ("--device vulkan:-1", "outside the range"),
         ("--q absent.npy", "absent.npy"),

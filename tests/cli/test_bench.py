@@ -1,5 +1,7 @@
 """`omniattn bench` and bench/compare.py, on tiny shapes."""
 
+import fcntl
+import importlib
 import os
 import subprocess
 import sys
@@ -67,7 +69,7 @@ def test_each_variant_is_checked_and_timed(device: str) -> None:
     variants = ["", ",causal", ",window=7", ",documents", ",softcap=2"]
     variants += [",alibi-expr"] + [",alibi", ",softcap-expr=2"] * (device == "reference")
     shapes = [f"2,2,1,70,90,32{variant}" for variant in variants]
-    shapes += ["2,4,2,1,50,32", "1,1,1,40,20,32,causal"]
+    shapes += ["2,4,2,2,50,32,rest=1x9,page=16,kv=q8_0", "1,1,1,40,20,32,causal"]
     flags = [f"--shape={shape}" for shape in shapes]
     report = strict_json(succeed("bench", "--json", "--device", device, *flags))
     assert (report["format"], report["dtype"]) == (1, "f16")
@@ -77,6 +79,38 @@ def test_each_variant_is_checked_and_timed(device: str) -> None:
         assert 0 < result["min_seconds"] <= result["seconds"] <= result["max_seconds"]
         assert result["plan_seconds"] > 0
         assert 0 < result["out_error"] <= BOUNDS["f16"]
+
+
+def test_each_form_of_cache_is_checked_and_timed() -> None:
+    forms = ["kv=q8_0", "k=q4_0,v=f8_e4m3,page=4", "latent=32,kv=f8_e4m3", "page=1,lens,invariant"]
+    forms += ["rest=1x9", "rest=1x9,packed", "rest=2x21,page=16,kv=q4_0", "window=7,page=8"]
+    shapes = [f"3,4,2,2,37,64,{form}" for form in forms]
+    shapes += [f"3,2,1,20,37,32,causal,rest=1x9{form}" for form in ("", ",page=8")]
+    results = strict_json(succeed("bench", "--json", "--device=reference", *shapes))["results"]
+    assert [result["workload"] for result in results] == shapes
+    for result in results:
+        assert 0 < result["out_error"] <= BOUNDS["f16"]
+
+
+def test_splits_are_swept_and_the_pass_can_be_chosen(gpu: str) -> None:
+    command = ["bench", "--json", "--device", gpu, "--dtype=f32", "2,2,1,1,500,32"]
+    results = strict_json(succeed(*command, "--kv-splits=1", "--kv-splits=3"))["results"]
+    assert [(each["kernel"], each["kv_splits"]) for each in results] == [
+        ("decode", 1),
+        ("decode", 3),
+    ]
+    (result,) = strict_json(succeed(*command, "--pass=prefill"))["results"]
+    assert result["kernel"] != "decode"
+
+
+def test_timing_waits_for_other_users_of_the_lock(tmp_path: Path) -> None:
+    command = ["omniattn", "bench", "--device=reference", "1,1,1,1,1,1", "--lock=lock"]
+    with (tmp_path / "lock").open("w+") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_SH)
+        process = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL)
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(timeout=0.3)
+    assert process.wait(timeout=60) == 0
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "f32"])
@@ -170,3 +204,22 @@ def test_compare_keeps_results_beside_failing_peers(tmp_path: Path) -> None:
     assert (timed["peer"], timed["peers_without_time"]) == ("ggml-coopmat2", ["ggml-khr"])
     assert timed["speedup"] == pytest.approx(0.002 / min(figures["reference"]["round_seconds"]))
     assert untimed["speedup"] is None
+
+
+def test_compare_gives_the_cost_over_a_baseline(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    compare = importlib.import_module("compare")
+    seconds = {"decode-b1-32k": 4, "decode-b1-32k-q8_0": 3, "decode-b1-32k,page=8": 5}
+    seconds |= {"decode-skewed": 7}
+    options = compare.make_parser().parse_args([*seconds, "--kernel=cuda"])
+    pairings = compare.choose_pairings(options)
+    assert [pairing.peers for pairing in pairings] == [["cudnn"], [], [], []]
+    entries = compare.empty_entries(pairings)
+    for name, entry in entries["cuda"].items():
+        entry.rounds.append({"status": "ok", "seconds": seconds[name]})
+    costs = compare.build_report(pairings, entries)["costs"]
+    assert {cost["workload"]: cost["time_ratio"] for cost in costs} == {
+        "decode-b1-32k-q8_0": 0.75,
+        "decode-b1-32k,page=8": 1.25,
+    }

@@ -33,6 +33,7 @@ def test_text_and_json_list_the_same_devices() -> None:
     assert devices()[-1]["id"] == "reference"
     for device in devices():
         assert device["kernels"]
+        assert ("decode" in device["kernels"]) == (device["id"] != "reference")
         for fact in (device["id"], device["name"], *device["kernels"]):
             assert fact in text
 
