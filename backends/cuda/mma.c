@@ -3,8 +3,9 @@
 #include "error.h"
 #include "kernel.h"
 
-enum { STAGES = OA_FIRST_OWN_SETTING, WARP_ROWS, COLUMN_WARPS, TEAMS };
-static const char *const own_settings[] = {"stages", "warp_rows", "column_warps", "teams", NULL};
+enum { STAGES = OA_FIRST_OWN_SETTING, WARP_ROWS, COLUMN_WARPS, TEAMS, BLOCKS };
+static const char *const own_settings[] = {"stages", "warp_rows", "column_warps",
+                                           "teams",  "blocks",    NULL};
 
 enum {
     LEAST_ARCHITECTURE = 80,
@@ -96,7 +97,8 @@ static oa_status check_settings(const oa_device *device, const oa_structure *str
     OA_TRY(oa_cuda_check_multiple(value[OA_TILE_KV], BAND, BAND, 128, "tile_kv", reason));
     OA_TRY(oa_cuda_check_multiple(value[STAGES], 1, 2, 6, "stages", reason));
     OA_TRY(oa_cuda_check_multiple(value[COLUMN_WARPS], 1, 1, 4, "column_warps", reason));
-    OA_TRY(oa_cuda_check_multiple(value[TEAMS], 1, 1, 8, "teams", reason));
+    OA_TRY(oa_cuda_check_multiple(value[TEAMS], 1, 1, 12, "teams", reason));
+    OA_TRY(oa_cuda_check_multiple(value[BLOCKS], 1, 1, 4, "blocks", reason));
     OA_TRY(oa_cuda_check_mask_blocks(structure, settings, reason));
     const oa_cuda_block shape = block(structure, settings);
     if (shape.threads > MOST_WARPS * WARP) {
@@ -132,7 +134,7 @@ static oa_settings prefill_wish(const oa_problem *problem, int32_t column_warps)
     const bool has_two_bands =
         rows == 128 && structure->v_dim <= 128 && !oa_cuda_works_on_scores(structure);
     return (oa_settings){{rows, structure->v_dim > 128 ? 32 : 64, 2,
-                          has_two_bands ? 2 * BAND : BAND, column_warps, 1}};
+                          has_two_bands ? 2 * BAND : BAND, column_warps, 1, 1}};
 }
 
 /* Four warps or more, each with a few kilobytes of keys to a stage. */
@@ -143,7 +145,8 @@ static oa_settings decode_wish(const oa_problem *problem, int32_t column_warps) 
     const int32_t team_warps = rows / BAND * column_warps;
     const bool has_short_keys = structure->qk_dim + structure->v_dim <= 128;
     const int32_t keys = has_short_keys || rows > BAND ? 2 * BAND : BAND;
-    return (oa_settings){{rows, keys, 3, BAND, column_warps, team_warps < 4 ? 4 / team_warps : 1}};
+    return (oa_settings){
+        {rows, keys, 3, BAND, column_warps, team_warps < 4 ? 4 / team_warps : 1, 1}};
 }
 
 /* What gives way to a lack of shared memory, in order, and how far. */
@@ -177,7 +180,7 @@ static oa_status configure(const oa_device *device, const oa_problem *problem,
     wish.value[OA_TILE_KV] = within_block(wish.value[OA_TILE_KV], structure->mask_block_kv);
     do {
         oa_settings candidate = *settings;
-        for (int setting = 0; setting <= TEAMS; setting++) {
+        for (int setting = 0; setting <= BLOCKS; setting++) {
             oa_setting_default(&candidate, setting, wish.value[setting]);
         }
         if (check_settings(device, structure, &candidate, reason) == OA_OK) {

@@ -74,6 +74,9 @@ template <int DTYPE>
 constexpr bool HAS_BLOCKS = DTYPE == Q8_0 || DTYPE == Q4_0;
 
 template <int DTYPE>
+constexpr bool IS_QUANTISED = HAS_BLOCKS<DTYPE> || DTYPE == E4M3;
+
+template <int DTYPE>
 constexpr int BLOCK_BYTES = DTYPE == Q8_0 ? 34 : 18;
 
 template <int DTYPE>

@@ -38,7 +38,7 @@ DEVICE void join_teams(Shared &shared, Warp &warp) {
     }
 }
 
-extern "C" __global__ __launch_bounds__(THREADS, 1) void omniattn_mma(
+extern "C" __global__ __launch_bounds__(THREADS, OA_BLOCKS) void omniattn_mma(
     const __grid_constant__ Arguments args) {
     extern __shared__ __align__(128) char memory[];
     __builtin_assume(threadIdx.x < THREADS);

@@ -1,5 +1,4 @@
-// Turns a tile as it was copied into the compute type. Neighbouring lanes take neighbouring keys,
-// whose rows start in different banks.
+// Turns a tile as it was copied into the compute type.
 #pragma once
 
 #include "mma_layout.cuh"
@@ -48,80 +47,119 @@ DEVICE u32 widen_e4m3_pair(u16 bytes) {
 #endif
 }
 
-template <typename Tensor, typename Operand>
-DEVICE void convert_block(const Operand &to, const RawTile<Tensor> &raw, u32 key, u32 block) {
-    constexpr int BYTES = BLOCK_BYTES<Tensor::DTYPE>;
-    const u32 start = raw.leads[key] + block * BYTES;
-    const u32 *words = reinterpret_cast<const u32 *>(raw.bytes[key]) + start / 4;
-    const u32 shift = start % 4 * 8;
-    const u16 scale = words[0] >> shift;
-    u32 integers[BYTES / 4];
-    UNROLL for (int i = 0; i < BYTES / 4; i++) {
-        integers[i] = __funnelshift_rc(words[i], words[i + 1], shift + 16);
-    }
-    const auto four_from = [&](int word) {
-        if constexpr (Tensor::DTYPE == Q8_0) {
-            return scale_bytes(integers[word] ^ 0x80808080u, 128, scale);
-        } else {
-            return scale_bytes(integers[word % 4] >> word / 4 * 4 & 0x0f0f0f0fu, 8, scale);
-        }
-    };
-    UNROLL for (int chunk = 0; chunk < 4; chunk++) {
-        const uint2 low = four_from(2 * chunk);
-        const uint2 high = four_from(2 * chunk + 1);
-        store_shared(to.address(key, 4 * block + chunk), {low.x, low.y, high.x, high.y});
-    }
-}
+// What a lane converts at a time is a block, or else 16 elements. Reading is a step of its own, so
+// that several reads can go ahead of the stores.
+template <typename Tensor>
+class BlockPiece {
+public:
+    static constexpr int ELEMENTS = BLOCK_ELEMENTS;
 
-template <typename Tensor, typename Operand>
-DEVICE void convert_sixteen(const Operand &to, const RawTile<Tensor> &raw, u32 key, u32 index,
-                            bool has_scales) {
-    constexpr int DTYPE = Tensor::DTYPE;
-    constexpr int CHUNKS = ELEMENT_BYTES<DTYPE>;
-    u32 words[4 * CHUNKS];
-    UNROLL for (int i = 0; i < CHUNKS; i++) {
-        const uint4 chunk = reinterpret_cast<const uint4 *>(raw.bytes[key])[index * CHUNKS + i];
-        words[4 * i] = chunk.x;
-        words[4 * i + 1] = chunk.y;
-        words[4 * i + 2] = chunk.z;
-        words[4 * i + 3] = chunk.w;
-    }
-    const f32 scale = has_scales ? raw.scales[key] : 1;
-    const auto pair = [&](int i) {
-        if constexpr (DTYPE == E4M3) {
-            return scale_and_round<F16>(widen_e4m3_pair(words[i / 2] >> i % 2 * 16), scale);
-        } else if constexpr (DTYPE == F32) {
-            return narrow_pair<OA_COMPUTE_DTYPE>(__uint_as_float(words[2 * i]),
-                                                 __uint_as_float(words[2 * i + 1]));
-        } else {
-            return scale_and_round<DTYPE>(words[i], 1);
+    DEVICE void read(const RawTile<Tensor> &raw, u32 key, u32 index, const Arguments &) {
+        const u32 start = raw.leads[key] + index * BYTES;
+        shift_ = start % 4 * 8;
+        UNROLL for (int i = 0; i < WORDS; i++) {
+            words_[i] = reinterpret_cast<const u32 *>(raw.bytes[key])[start / 4 + i];
         }
-    };
-    store_shared(to.address(key, 2 * index), {pair(0), pair(1), pair(2), pair(3)});
-    store_shared(to.address(key, 2 * index + 1), {pair(4), pair(5), pair(6), pair(7)});
+    }
+
+    DEVICE uint4 chunk(int index) const {
+        const uint2 low = four(2 * index);
+        const uint2 high = four(2 * index + 1);
+        return {low.x, low.y, high.x, high.y};
+    }
+
+private:
+    static constexpr int BYTES = BLOCK_BYTES<Tensor::DTYPE>;
+    static constexpr int WORDS = divide_up(BYTES, 4);
+
+    DEVICE uint2 four(int index) const {
+        const u16 scale = words_[0] >> shift_;
+        const int word = index % (WORDS - 1);
+        const u32 bytes = __funnelshift_rc(words_[word], words_[word + 1], shift_ + 16);
+        return Tensor::DTYPE == Q8_0 ? scale_bytes(bytes ^ 0x80808080u, 128, scale)
+                                     : scale_bytes(bytes >> index / 4 * 4 & 0x0f0f0f0fu, 8, scale);
+    }
+
+    u32 words_[WORDS];
+    u32 shift_;  // the bits in front of the block
+};
+
+template <typename Tensor>
+class PlainPiece {
+public:
+    static constexpr int ELEMENTS = 16;
+
+    DEVICE void read(const RawTile<Tensor> &raw, u32 key, u32 index, const Arguments &args) {
+        UNROLL for (int i = 0; i < CHUNKS; i++) {
+            const uint4 chunk = reinterpret_cast<const uint4 *>(raw.bytes[key])[index * CHUNKS + i];
+            words_[4 * i] = chunk.x;
+            words_[4 * i + 1] = chunk.y;
+            words_[4 * i + 2] = chunk.z;
+            words_[4 * i + 3] = chunk.w;
+        }
+        scale_ = Tensor::has_scales(args) ? raw.scales[key] : 1;
+    }
+
+    DEVICE uint4 chunk(int index) const {
+        return {pair(4 * index), pair(4 * index + 1), pair(4 * index + 2), pair(4 * index + 3)};
+    }
+
+private:
+    static constexpr int CHUNKS = ELEMENT_BYTES<Tensor::DTYPE>;
+
+    DEVICE u32 pair(int i) const {
+        if constexpr (Tensor::DTYPE == E4M3) {
+            return scale_and_round<F16>(widen_e4m3_pair(words_[i / 2] >> i % 2 * 16), scale_);
+        } else if constexpr (Tensor::DTYPE == F32) {
+            return narrow_pair<OA_COMPUTE_DTYPE>(__uint_as_float(words_[2 * i]),
+                                                 __uint_as_float(words_[2 * i + 1]));
+        } else {
+            return scale_and_round<Tensor::DTYPE>(words_[i], 1);
+        }
+    }
+
+    u32 words_[4 * CHUNKS];
+    f32 scale_;
+};
+
+// Eight neighbouring lanes take the same piece of eight keys, whose rows start in different banks.
+template <typename Piece, typename Tensor, typename Operand>
+DEVICE void convert_pieces(const Operand &to, const RawTile<Tensor> &raw, const Arguments &args) {
+    constexpr int IN_KEY = divide_up(Tensor::DIM, Piece::ELEMENTS);
+    constexpr int PIECES = TILE_KV * IN_KEY;
+    constexpr int PASSES = divide_up(PIECES, TEAM_THREADS);
+    constexpr int MOST_AT_ONCE = BANDS > 1 || OUTPUTS > 64 ? 1 : sizeof(Piece) <= 20 ? 4 : 2;
+    constexpr int AT_ONCE = PIECES % (MOST_AT_ONCE * TEAM_THREADS) == 0 ? MOST_AT_ONCE : 1;
+    constexpr int CHUNKS = Piece::ELEMENTS / 8;
+    const auto key_of = [](u32 piece) { return piece / (8 * IN_KEY) * 8 + piece % 8; };
+    const auto index_of = [](u32 piece) { return piece / 8 % IN_KEY; };
+    NO_UNROLL for (int pass = 0; pass < PASSES; pass += AT_ONCE) {
+        Piece pieces[AT_ONCE];
+        const u32 first = pass * TEAM_THREADS + thread_in_team();
+        if (PIECES % TEAM_THREADS != 0 && first >= PIECES) {
+            break;
+        }
+        UNROLL for (int i = 0; i < AT_ONCE; i++) {
+            const u32 piece = first + i * TEAM_THREADS;
+            pieces[i].read(raw, key_of(piece), index_of(piece), args);
+        }
+        UNROLL for (int i = 0; i < AT_ONCE; i++) {
+            const u32 piece = first + i * TEAM_THREADS;
+            UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {
+                store_shared(to.address(key_of(piece), CHUNKS * index_of(piece) + chunk),
+                             pieces[i].chunk(chunk));
+            }
+        }
+    }
 }
 
 // The whole team calls it.
 template <typename Tensor, int COLUMNS, bool IS_RAW>
 DEVICE void convert_tile(Buffers<Tensor, COLUMNS, IS_RAW> &buffers, u32 stage,
                          const Arguments &args) {
-    if constexpr (IS_RAW) {
-        constexpr bool BLOCKS = HAS_BLOCKS<Tensor::DTYPE>;
-        constexpr int PIECES = TILE_KV * divide_up(Tensor::DIM, BLOCKS ? BLOCK_ELEMENTS : 16);
-        constexpr int AT_ONCE = BANDS > 1 ? 1 : 2;  // for registers
-#pragma unroll AT_ONCE
-        for (int pass = 0; pass < divide_up(PIECES, TEAM_THREADS); pass++) {
-            const u32 piece = pass * TEAM_THREADS + thread_in_team();
-            if (PIECES % TEAM_THREADS != 0 && piece >= PIECES) {
-                break;
-            }
-            if constexpr (BLOCKS) {
-                convert_block(buffers.converted, buffers.stages[stage], piece % TILE_KV,
-                              piece / TILE_KV);
-            } else {
-                convert_sixteen(buffers.converted, buffers.stages[stage], piece % TILE_KV,
-                                piece / TILE_KV, Tensor::has_scales(args));
-            }
-        }
+    if constexpr (HAS_BLOCKS<Tensor::DTYPE>) {
+        convert_pieces<BlockPiece<Tensor>>(buffers.converted, buffers.stages[stage], args);
+    } else if constexpr (IS_RAW) {
+        convert_pieces<PlainPiece<Tensor>>(buffers.converted, buffers.stages[stage], args);
     }
 }

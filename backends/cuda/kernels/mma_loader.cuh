@@ -31,7 +31,6 @@ DEVICE void load_queries(QueryTile &to, const Arguments &args, const Rows &rows)
     }
 }
 
-// Eight lanes copy a key, a cache line at a time.
 class Loader {
 public:
     DEVICE Loader(Team &team, const Arguments &args, const WorkItem &item)
@@ -46,9 +45,11 @@ public:
     // Makes one group of copies, which is empty once the tiles have run out.
     DEVICE void start_tile() {
         if (columns_ > 0) {
-            copy_tile<Keys>(team_.cached.keys);
+            KeyPlace places[OWN_KEYS];
+            place_keys(places);
+            copy_tile<Keys>(team_.cached.keys, places);
             if (!values_are_keys(args_)) {
-                copy_tile<Values>(team_.cached.values);
+                copy_tile<Values>(team_.cached.values, places);
             }
             started_++;
             walk_.skip(args_, item_, TEAMS - 1);
@@ -58,7 +59,9 @@ public:
     }
 
 private:
-    static constexpr int KEY_LANES = 8;
+    // The lanes that copy a key: a cache line's worth, or fewer for short rows, since every lane
+    // computes the row's address.
+    static constexpr int KEY_LANES = IS_QUANTISED<OA_K_DTYPE> && IS_QUANTISED<OA_V_DTYPE> ? 4 : 8;
     static constexpr int KEYS_AT_ONCE = TEAM_THREADS / KEY_LANES;
     static constexpr int OWN_KEYS = divide_up(TILE_KV, KEYS_AT_ONCE);
 
@@ -90,44 +93,48 @@ private:
         return slot_of(args_, item_.rows, first_key_, own_key(index));
     }
 
-    DEVICE KeyPlace place(int index) const {
-        return PAGED ? KeyPlace::in_page(args_, pages_[index], slot(index))
-                     : locate_key(args_, item_.rows, first_key_, columns_, own_key(index));
+    DEVICE void place_keys(KeyPlace (&places)[OWN_KEYS]) const {
+        UNROLL for (int i = 0; i < OWN_KEYS; i++) {
+            places[i] = PAGED ? KeyPlace::in_page(args_, pages_[i], slot(i))
+                              : locate_key(args_, item_.rows, first_key_, columns_, own_key(i));
+        }
     }
 
     template <typename Tensor, typename To>
-    DEVICE void copy_tile(To &to) const {
+    DEVICE void copy_tile(To &to, const KeyPlace (&places)[OWN_KEYS]) const {
+        auto &stage = to.stages[started_ % STAGES];
+        u32 left_out = 0;  // a bit for each key whose first chunk starts before the tensor
         UNROLL for (int i = 0; i < OWN_KEYS; i++) {
             if (TILE_KV % KEYS_AT_ONCE == 0 || own_key(i) < TILE_KV) {
-                copy_key<Tensor, To::COPIED_CHUNKS>(to.stages[started_ % STAGES], own_key(i),
-                                                    place(i));
+                left_out |= !copy_key<Tensor, To::COPIED_CHUNKS>(stage, own_key(i), places[i]) << i;
+            }
+        }
+        if constexpr (HAS_BLOCKS<Tensor::DTYPE>) {
+            NO_UNROLL for (; RARELY(left_out != 0); left_out &= left_out - 1) {
+                copy_tensor_start(stage.bytes[own_key(__ffs(left_out) - 1)], Tensor::base(args_));
             }
         }
     }
 
-    // Copies must be aligned, so a row of blocks comes with the bytes that lead up to it.
+    // Copies must be aligned, so a row of blocks comes with the bytes that lead up to it. False if
+    // those are not the tensor's, and this lane has left its first chunk out.
     template <typename Tensor, int CHUNKS, typename Stage>
-    DEVICE void copy_key(Stage &stage, u32 key, const KeyPlace &place) const {
+    DEVICE bool copy_key(Stage &stage, u32 key, const KeyPlace &place) const {
         constexpr bool BLOCKS = HAS_BLOCKS<Tensor::DTYPE>;
         constexpr int ROW_BYTES = bytes_of<Tensor::DTYPE>(Tensor::DIM);
-        constexpr int LINE_BYTES = KEY_LANES * CHUNK_BYTES;
+        constexpr int PASS_BYTES = KEY_LANES * CHUNK_BYTES;
         const u32 lane = threadIdx.x % KEY_LANES;
         const u64 row = Tensor::row(args_, head_, place);
         const u32 lead = BLOCKS ? u32(row) % CHUNK_BYTES : 0;
         const u64 from = row - lead + lane * CHUNK_BYTES;
         const u32 to = stage.address(key, lane);
-        UNROLL for (int line = 0; line < divide_up(CHUNKS, KEY_LANES); line++) {
-            const i32 left = lead + ROW_BYTES - line * LINE_BYTES - lane * CHUNK_BYTES;
-            const bool is_whole = (line + 1) * LINE_BYTES <= ROW_BYTES;
+        const bool starts_outside = BLOCKS && place.exists && from < Tensor::base(args_);
+        UNROLL for (int pass = 0; pass < divide_up(CHUNKS, KEY_LANES); pass++) {
+            const i32 left = i32(lead - lane * CHUNK_BYTES) + ROW_BYTES - pass * PASS_BYTES;
+            const bool is_whole = (pass + 1) * PASS_BYTES <= ROW_BYTES;
             const u32 bytes = is_whole ? CHUNK_BYTES : max(min(left, CHUNK_BYTES), 0);
-            if (line * KEY_LANES + lane < CHUNKS) {
-                if constexpr (BLOCKS) {
-                    if (line == 0 && RARELY(from < Tensor::base(args_) && place.exists)) {
-                        copy_tensor_start(stage.bytes[key], from, lead);
-                        continue;
-                    }
-                }
-                copy_chunk(to + line * LINE_BYTES, from + line * LINE_BYTES,
+            if (pass * KEY_LANES + lane < CHUNKS && !(pass == 0 && starts_outside)) {
+                copy_chunk(to + pass * PASS_BYTES, from + pass * PASS_BYTES,
                            place.exists ? bytes : 0);
             }
         }
@@ -139,12 +146,12 @@ private:
                           place.exists ? sizeof(f32) : 0);
             }
         }
+        return !starts_outside;
     }
 
-    // The bytes in front of a tensor are not the caller's to give.
-    DEVICE static void copy_tensor_start(char *to, u64 from, u32 lead) {
-        NO_UNROLL for (u32 offset = lead; offset < CHUNK_BYTES; offset += 2) {
-            *reinterpret_cast<u16 *>(to + offset) = read_global<u16>(from + offset);
+    DEVICE static void copy_tensor_start(char *chunk, u64 base) {
+        NO_UNROLL for (u64 from = base; from % CHUNK_BYTES != 0; from += 2) {
+            *reinterpret_cast<u16 *>(chunk + from % CHUNK_BYTES) = read_global<u16>(from);
         }
     }
 

@@ -69,8 +69,11 @@ public:
 
 private:
     static constexpr int DEPTHS = QK_PADDED / 16;
+    static constexpr int REGISTERS = 65536 / (THREADS * OA_BLOCKS);
+    static constexpr int OTHER_REGISTERS = MODIFIED ? 96 : 56;
     static constexpr bool HOLDS_QUERIES =
-        BANDS * DEPTHS <= 8 && BANDS * (4 * DEPTHS + SCORES + OUTPUTS) <= (MODIFIED ? 128 : 160);
+        BANDS * DEPTHS <= 8 && BANDS * (4 * DEPTHS + SCORES + OUTPUTS) + OTHER_REGISTERS <=
+                                   (REGISTERS < 224 ? REGISTERS : 224);
 
     DEVICE static u32 lane() { return threadIdx.x % WARP; }
     DEVICE static u32 first_row() { return thread_in_team() / WARP % ROW_WARPS * OA_WARP_ROWS; }
