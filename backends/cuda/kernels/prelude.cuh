@@ -27,13 +27,14 @@ struct Arguments {
 #endif
 };
 
-// The values of oa_dtype. Macros, because instruction names are chosen by the preprocessor.
+// The values of oa_dtype. The first are macros, because instruction names are chosen by the
+// preprocessor.
 #define F32 1
 #define F16 2
 #define BF16 3
-#define E4M3 5
-#define Q8_0 6
-#define Q4_0 7
+constexpr int E4M3 = 5;
+constexpr int Q8_0 = 6;
+constexpr int Q4_0 = 7;
 
 #if OA_COMPUTE_DTYPE == F16
 #define PRODUCT_TYPES "f32.f16.f16"
