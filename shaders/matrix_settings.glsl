@@ -40,14 +40,3 @@ int key_split() { return int(gl_SubgroupID / V_SPLITS % KEY_SPLITS); }
 int value_split() { return int(gl_SubgroupID % V_SPLITS); }
 
 int first_own_key() { return key_split() * SUBGROUP_KEYS; }
-
-// A loop along the head's dimensions. Matrices stay in a GPU's registers only if it is unrolled,
-// but a software driver then compiles for tens of seconds.
-// clang-format off
-#define ALONG_HEAD(index, count, statement)                                 \
-    if (COMPACT != 0) {                                                     \
-        ROLLED for (int index = 0; index < (count); index++) { statement; } \
-    } else {                                                                \
-        UNROLL for (int index = 0; index < (count); index++) { statement; } \
-    }
-// clang-format on

@@ -69,6 +69,14 @@ static bool is_refusal(oa_status status) {
 
 /* ---- Pipelines ---- */
 
+oa_matrix_layout oa_matrix_layout_of(const oa_device *device, oa_dtype compute_dtype,
+                                     oa_matrix_method method) {
+    const uint32_t lanes = oa_matrix_lanes(oa_vk_capabilities_of(device), method.shape);
+    return method.shared_route
+               ? oa_matrix_shared_layout(method.shape, lanes, method.orientation)
+               : findings_of(device, compute_dtype, method.shape)->layouts[method.orientation];
+}
+
 /* The probe and the kernel take the same constants, and so the same subgroup size. */
 static oa_status create_pipeline(oa_device *device, const char *shader, const oa_program *program,
                                  oa_vk_pipeline **pipeline, oa_error *error) {
@@ -78,9 +86,7 @@ static oa_status create_pipeline(oa_device *device, const char *shader, const oa
     const oa_matrix_geometry geometry =
         oa_matrix_geometry_of(capabilities, &program->structure, &program->settings);
     const uint32_t lanes = (uint32_t)geometry.lanes;
-    const oa_matrix_layout layout =
-        method.shared_route ? oa_matrix_shared_layout(method.shape, lanes, method.orientation)
-                            : findings_of(device, dtype, method.shape)->layouts[method.orientation];
+    const oa_matrix_layout layout = oa_matrix_layout_of(device, dtype, method);
 
     int32_t derived[(sizeof geometry + sizeof layout) / sizeof(int32_t)];
     memcpy(derived, &geometry, sizeof geometry);
@@ -214,9 +220,8 @@ static const char *route_name(oa_matrix_method method) {
     return method.shared_route ? "shared" : "register";
 }
 
-/* OA_ERROR_UNSUPPORTED and the reason unless the method gives right answers on this device. */
-static oa_status confirm(oa_device *device, oa_dtype dtype, oa_matrix_method method,
-                         oa_error *error) {
+oa_status oa_matrix_confirm(oa_device *device, oa_dtype dtype, oa_matrix_method method,
+                            oa_error *error) {
     if (!method.shared_route) {
         OA_TRY(probe_once(device, dtype, method.shape, error));
     }
@@ -260,11 +265,11 @@ static oa_status choose_method(oa_device *device, oa_dtype dtype, oa_matrix_meth
     OA_TRY(probe_once(device, dtype, method->shape, error));
     method->orientation = better_orientation(findings_of(device, dtype, method->shape));
     oa_error failure = {0};
-    oa_status status = confirm(device, dtype, *method, &failure);
+    oa_status status = oa_matrix_confirm(device, dtype, *method, &failure);
     if (status == OA_ERROR_UNSUPPORTED) {
         oa_log(device, OA_LOG_WARNING, "matrix: %s; trying the shared route", failure.message);
         *method = (oa_matrix_method){.shape = method->shape, .shared_route = true};
-        status = confirm(device, dtype, *method, &failure);
+        status = oa_matrix_confirm(device, dtype, *method, &failure);
     }
     if (status == OA_ERROR_UNSUPPORTED) {
         oa_log(device, OA_LOG_WARNING, "matrix: %s; the kernel is off", failure.message);
@@ -277,6 +282,10 @@ static oa_status choose_method(oa_device *device, oa_dtype dtype, oa_matrix_meth
            oa_dtype_name(dtype), method->shape.m, method->shape.n, method->shape.k,
            route_name(*method), method->orientation == OA_MATRIX_DIRECT ? "direct" : "transposed");
     return OA_OK;
+}
+
+oa_matrix_method oa_matrix_default_method(const oa_device *device, oa_dtype compute_dtype) {
+    return state_of(device, compute_dtype)->method;
 }
 
 /* ---- The kernel ---- */
@@ -314,7 +323,7 @@ static oa_status prepare(oa_device *device, const oa_structure *structure, oa_er
         state->method = method;
         state->chosen = true;
     }
-    return confirm(device, dtype, state->method, error);
+    return oa_matrix_confirm(device, dtype, state->method, error);
 }
 
 static oa_status configure(const oa_device *device, const oa_problem *problem,
@@ -326,8 +335,8 @@ static oa_status configure(const oa_device *device, const oa_problem *problem,
 
 /* Settings may force another method than the default, which must then pass the same test. */
 static oa_status compile(oa_device *device, oa_program *program, oa_error *error) {
-    OA_TRY(confirm(device, program->structure.compute_dtype,
-                   oa_matrix_method_of(&program->settings), error));
+    OA_TRY(oa_matrix_confirm(device, program->structure.compute_dtype,
+                             oa_matrix_method_of(&program->settings), error));
     const oa_vk_capabilities *capabilities = oa_vk_capabilities_of(device);
     program->busy_groups = oa_vk_busy_groups(
         capabilities, oa_matrix_footprint(capabilities, &program->structure, &program->settings));

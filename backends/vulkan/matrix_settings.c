@@ -222,8 +222,9 @@ static oa_status check_setting(const oa_settings *settings, int index, int32_t l
     return OA_OK;
 }
 
-static oa_status settle_method(const oa_vk_capabilities *capabilities, oa_dtype dtype,
-                               oa_matrix_method method, oa_settings *settings, oa_error *reason) {
+oa_status oa_matrix_settle_method(const oa_vk_capabilities *capabilities, oa_dtype dtype,
+                                  oa_matrix_method method, oa_settings *settings,
+                                  oa_error *reason) {
     oa_setting_default(settings, OA_MATRIX_M, (int32_t)method.shape.m);
     oa_setting_default(settings, OA_MATRIX_N, (int32_t)method.shape.n);
     oa_setting_default(settings, OA_MATRIX_K, (int32_t)method.shape.k);
@@ -356,7 +357,8 @@ oa_status oa_matrix_configure(const oa_vk_capabilities *capabilities, uint32_t s
                               oa_settings *settings, oa_error *reason) {
     const oa_structure *structure = &problem->structure;
     const oa_settings given = *settings;
-    OA_TRY(settle_method(capabilities, structure->compute_dtype, method, settings, reason));
+    OA_TRY(
+        oa_matrix_settle_method(capabilities, structure->compute_dtype, method, settings, reason));
     const tuning tuned = structure->decode ? decode_tuning(capabilities, problem, settings)
                                            : *find_tuning(tunings, capabilities, structure);
     OA_TRY(settle_tiles(&tuned, problem, settings, reason));

@@ -42,6 +42,10 @@ uint32_t oa_matrix_lanes(const oa_vk_capabilities *capabilities, oa_matrix_shape
 oa_status oa_matrix_best_shape(const oa_vk_capabilities *capabilities, oa_dtype compute_dtype,
                                oa_matrix_shape *shape, oa_error *reason);
 
+/* Fills and checks the settings that make up a method, with `method` as their default. */
+oa_status oa_matrix_settle_method(const oa_vk_capabilities *capabilities, oa_dtype dtype,
+                                  oa_matrix_method method, oa_settings *settings, oa_error *reason);
+
 /* As oa_kernel's configure, with `method` as the default of its settings. */
 oa_status oa_matrix_configure(const oa_vk_capabilities *capabilities, uint32_t shared_bytes,
                               const oa_problem *problem, oa_matrix_method method,

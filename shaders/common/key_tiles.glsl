@@ -28,17 +28,17 @@ struct KeyWalk {
 void enter_span(WorkItem item, inout KeyWalk walk, int first_key, int end_key) {
     first_key = max(first_key, item.first_key);
     walk.end_key = min(end_key, item.end_key);
-    int aligned = item.mask_origin + (first_key - item.mask_origin) / TILE_KV * TILE_KV;
+    int aligned = item.mask_origin + (first_key - item.mask_origin) / WALKED_TILE * WALKED_TILE;
     walk.next_key = first_key < walk.end_key ? aligned : walk.end_key;
 }
 
 // A view may come from an application's kernel, so any column and any count are safe here.
 void enter_blocks(WorkItem item, inout KeyWalk walk, uint first_column, uint count) {
-    uint columns = uint(item.end_key - item.mask_origin + BLOCK_KV - 1) / BLOCK_KV;
+    uint columns = uint(item.end_key - item.mask_origin + WALKED_BLOCK - 1) / WALKED_BLOCK;
     uint first = min(first_column, columns);
     uint end = first + min(count, columns - first);
-    enter_span(item, walk, item.mask_origin + int(first) * BLOCK_KV,
-               item.mask_origin + int(end) * BLOCK_KV);
+    enter_span(item, walk, item.mask_origin + int(first) * WALKED_BLOCK,
+               item.mask_origin + int(end) * WALKED_BLOCK);
 }
 
 KeyWalk start_key_walk(WorkItem item) {
@@ -52,7 +52,7 @@ KeyWalk start_key_walk(WorkItem item) {
     }
     uint block_row = item.sequence * ARG(mask_batch_step) +
                      item.head / ARG(heads_per_mask_head) * ARG(mask_head_step) +
-                     item.mask_row / BLOCK_Q;
+                     item.mask_row / OWN_BLOCK;
     uvec4 lists = Bytes16(advance(ARG(mask_rows), block_row, 16u)).value;  // an oa_mask_row
     walk.next_run = min(lists.x, ARG(mask_run_count));
     walk.end_run = walk.next_run + min(lists.y, ARG(mask_run_count) - walk.next_run);
@@ -88,7 +88,7 @@ bool next_key_tile(WorkItem item, inout KeyWalk walk, out KeyTile tile) {
     }
     tile = KeyTile(walk.next_key, walk.bit_tile, item.end_key);
     bool exists = walk.next_key < walk.end_key;
-    walk.next_key += TILE_KV;
+    walk.next_key += WALKED_TILE;
     if (BY_POSITION) {
         tile.first_key = max(tile.first_key, 0);
         tile.end_key = min(walk.next_key, walk.end_key);
@@ -104,7 +104,7 @@ int first_key_of(WorkItem item, int token) {
 // Whether the rows from `first_row` to `last_row` see every key of the tile.
 bool sees_whole_tile(WorkItem item, KeyTile tile, int first_row, int last_row) {
     int last_token = token_of(item, last_row);
-    int end_key = tile.first_key + TILE_KV;
+    int end_key = tile.first_key + WALKED_TILE;
     return tile.bit_tile == NO_BIT_TILE && tile.first_key >= first_key_of(item, last_token) &&
            end_key <= min(tile.end_key, token_of(item, first_row) + item.band_end) &&
            (!BY_POSITION || last_token < item.tokens_in_mask);

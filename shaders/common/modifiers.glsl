@@ -84,9 +84,9 @@ bool bias_hides(uint bits) {
     return bits >= floatBitsToUint(-1e9) || (bits >> 31 == 0 && bits > 0x7f800000u);
 }
 
-// NO_PEAK if the key is hidden. `is_quick` is a constant.
-float modified_score(RowModifier modifier, float score, int column, bool is_quick) {
-    bool is_hidden = false;
+// After ALiBi and the bias.
+float biased_score(RowModifier modifier, float score, int column, out bool is_hidden) {
+    is_hidden = false;
     if (ALIBI != 0) {
         score = fma(-modifier.slope, abs(modifier.distance - float(column)), score);
     }
@@ -96,6 +96,13 @@ float modified_score(RowModifier modifier, float score, int column, bool is_quic
         is_hidden = bias_hides(bits);
         score += uintBitsToFloat(is_hidden ? 0u : bits);
     }
+    return score;
+}
+
+// NO_PEAK if the key is hidden. `is_quick` is a constant.
+float modified_score(RowModifier modifier, float score, int column, bool is_quick) {
+    bool is_hidden;
+    score = biased_score(modifier, score, column, is_hidden);
 #ifdef SCORE_WORD_COUNT
     // Rows past the end are hidden too, lest their scores sway a vote among rows. NaN stays.
     score = score_element(modifier.expression, score, column, is_quick, false).score;

@@ -10,6 +10,17 @@
 #define UNROLL [[unroll]]
 #define ROLLED [[dont_unroll]]
 
+// A loop along the head's dimensions, in a kernel with the setting COMPACT. Arrays stay in a GPU's
+// registers only if it is unrolled, but a software driver then compiles for tens of seconds.
+// clang-format off
+#define ALONG_HEAD(index, count, statement)                                 \
+    if (COMPACT != 0) {                                                     \
+        ROLLED for (int index = 0; index < (count); index++) { statement; } \
+    } else {                                                                \
+        UNROLL for (int index = 0; index < (count); index++) { statement; } \
+    }
+// clang-format on
+
 // clang-format off
 #include "common/structure.glsl"
 #include "common/arguments.glsl"

@@ -47,3 +47,9 @@ const bool SCALES_LEVELS = ALIBI != 0 || BIAS_DTYPE != 0;
 // Safe to divide by, even in code that a kernel without a mask never reaches.
 const int BLOCK_Q = MASKED ? MASK_BLOCK_Q : TILE_Q;
 const int BLOCK_KV = MASKED ? MASK_BLOCK_KV : TILE_KV;
+
+// The kernel for dK and dV owns keys and walks rows: see backward_item.glsl.
+const bool WALKS_ROWS = BACKWARD == 2;  // OA_KEY_GRADIENTS
+const int WALKED_TILE = WALKS_ROWS ? TILE_Q : TILE_KV;
+const int WALKED_BLOCK = WALKS_ROWS ? BLOCK_Q : BLOCK_KV;
+const int OWN_BLOCK = WALKS_ROWS ? BLOCK_KV : BLOCK_Q;

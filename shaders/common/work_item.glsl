@@ -195,13 +195,18 @@ bool find_work_item(out WorkItem item) {
     uint width = min(ARG(group_lanes), ARG(lanes) - first_lane);
     uint rest = index - first_lane * row_tiles;
     uint lane = first_lane + rest % width;
-    uint row_tile = row_tiles - 1 - rest / width;
+    uint row_tile = WALKS_ROWS ? rest / width : row_tiles - 1 - rest / width;
 
-    uint head_tiles = DECODE != 0 ? ARG(head_tiles) : ARG(q_heads);
+    uint head_tiles = DECODE != 0 || WALKS_ROWS ? ARG(head_tiles) : ARG(q_heads);
     if (is_listed) {
         row_tile = take_list_entry(item, row_tile);
     } else {
         take_sequence(item, lane / head_tiles, part);
+    }
+    if (WALKS_ROWS) {  // backward_item.glsl finds the rest
+        item.kv_head = lane % head_tiles;
+        item.first_token = int(row_tile) * TILE_KV;
+        return true;
     }
     find_heads(item, lane % head_tiles);
     find_tokens(item, row_tile);
