@@ -4,7 +4,14 @@
 // clang-format off
 #define REFERENCE(Name, Type, bytes) \
     layout(buffer_reference, std430, buffer_reference_align = bytes) buffer Name { Type value; }
+// For what no invocation writes, so that loads of it may be merged and hoisted.
+#define INPUT_REFERENCE(Name, Type, bytes) \
+    layout(buffer_reference, std430, buffer_reference_align = bytes) restrict readonly buffer Name { Type value; }
 // clang-format on
+INPUT_REFERENCE(InputHalf, uint16_t, 2);
+INPUT_REFERENCE(InputWord, uint, 4);
+INPUT_REFERENCE(InputPair, uvec2, 8);
+INPUT_REFERENCE(InputVector, uvec4, 16);
 REFERENCE(Bytes2, uint16_t, 2);
 REFERENCE(Bytes4, uint, 4);
 REFERENCE(Bytes8, uvec2, 8);

@@ -33,18 +33,14 @@ uvec4 load_elements(int dtype, uvec2 address, int count) {
     return words;
 }
 
-// clang-format off
-layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Vector { uvec4 words; };
-// clang-format on
-
 // Elements `first` to `first + 7`, at `address`, of a row of `dim` elements. `first` is a multiple
 // of 8 and below `dim`. Elements past the row are zero.
 Octet load_octet_at(int dtype, uvec2 address, int first, int dim) {
     Octet octet = ZERO_OCTET;
     if (ALIGNMENT >= 16 && ((dim & 7) == 0 || first + 8 <= dim)) {
-        octet.low = Vector(address).words;
+        octet.low = InputVector(address).value;
         if (dtype == F32) {
-            octet.high = Vector(add_bytes(address, 16)).words;
+            octet.high = InputVector(add_bytes(address, 16)).value;
         }
         return octet;
     }

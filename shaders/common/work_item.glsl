@@ -46,7 +46,9 @@ struct WorkItem {
 uvec2 given_or_harmless(uvec2 address) { return is_given(address) ? address : uvec2(pushed.stored); }
 
 int sequence_value(uvec2 tensor, uvec2 stride, uint sequence, int scalar) {
-    return is_given(tensor) ? int(Bytes4(advance(tensor, sequence, stride)).value) : scalar;
+    uvec2 address = is_given(tensor) ? advance(tensor, sequence, stride) : uvec2(pushed.stored);
+    int loaded = int(InputWord(address).value);
+    return is_given(tensor) ? loaded : scalar;
 }
 
 uvec2 head_address(uvec2 base, uint sequence, uvec2 batch_stride, uint head, uvec2 head_stride) {
@@ -160,8 +162,8 @@ void take_sequence(inout WorkItem item, uint sequence, uint part) {
 // Reads an oa_listed_tile, and returns its tile of rows.
 uint take_list_entry(inout WorkItem item, uint entry) {
     uvec2 address = advance(ARG(item_list), entry + 1, 32u);
-    uvec4 front = Bytes16(address).value;
-    uvec4 back = Bytes16(add_bytes(address, 16)).value;
+    uvec4 front = InputVector(address).value;
+    uvec4 back = InputVector(add_bytes(address, 16)).value;
     item.sequence = front.x;
     item.q_first = PACKED != 0 ? int(front.z) : 0;
     item.q_len = int(front.w);
@@ -182,7 +184,7 @@ bool find_work_item(out WorkItem item) {
     bool is_listed = (PACKED != 0 || DECODE != 0) && is_given(ARG(item_list));
     uint row_tiles = ARG(row_tiles);
     if (PACKED != 0 || DECODE != 0) {
-        uint count = Bytes4(given_or_harmless(ARG(item_list))).value;
+        uint count = InputWord(given_or_harmless(ARG(item_list))).value;
         row_tiles = is_listed ? count : row_tiles;
     }
     uint part_items = ARG(lanes) * row_tiles;
