@@ -1,16 +1,19 @@
 target_sources(omniattn_objects PRIVATE
+  backward.c
+  backward_check.c
+  backward_lower.c
   buffer.c
   choice.c
   crc32.c
   descriptor.c
   device.c
+  division.c
   dtype.c
   error.c
   floats.c
   forward.c
   forward_check.c
   forward_arguments.c
-  forward_division.c
   forward_lower.c
   known_answer.c
   kv_append.c
@@ -18,6 +21,7 @@ target_sources(omniattn_objects PRIVATE
   merge.c
   operands.c
   overlap.c
+  passes.c
   plan.c
   platform.c
   problem.c

@@ -52,6 +52,18 @@ typedef struct oa_kv_append_arguments {
 typedef struct oa_merge_arguments {
 #include "utilities/merge_arguments.def"
 } oa_merge_arguments;
+typedef struct oa_row_terms_arguments {
+#include "utilities/row_terms_arguments.def"
+} oa_row_terms_arguments;
+typedef struct oa_sink_gradients_arguments {
+#include "utilities/sink_gradients_arguments.def"
+} oa_sink_gradients_arguments;
+typedef struct oa_zero_arguments {
+#include "utilities/zero_arguments.def"
+} oa_zero_arguments;
+typedef struct oa_mask_columns_arguments {
+#include "utilities/mask_columns_arguments.def"
+} oa_mask_columns_arguments;
 #undef BEGIN_STRUCT
 #undef END_STRUCT
 #undef OA_ARGUMENT
@@ -133,6 +145,10 @@ typedef enum oa_utility {
     OA_MERGE_SPLITS = 4,
     OA_KV_APPEND = 5,
     OA_MERGE = 6,
+    OA_ROW_TERMS = 7,
+    OA_SINK_GRADIENTS = 8,
+    OA_ZERO = 9,
+    OA_MASK_COLUMNS = 10,
     OA_UTILITY_COUNT
 } oa_utility;
 enum { OA_UTILITY = OA_FIRST_OWN_SETTING, OA_UTILITY_DTYPE };
@@ -171,7 +187,7 @@ struct oa_kernel {
     oa_status (*compile)(oa_device *device, oa_program *program, oa_error *error);
 };
 
-enum { OA_MAX_DISPATCHES = 4 }; /* of one call */
+enum { OA_MAX_DISPATCHES = 6, OA_MAX_ATTENTION_DISPATCHES = 2 }; /* of one call */
 
 typedef struct oa_dispatch {
     const oa_program *program;
@@ -186,6 +202,10 @@ typedef struct oa_dispatch {
         oa_merge_splits_arguments merge_splits_arguments;
         oa_kv_append_arguments kv_append_arguments;
         oa_merge_arguments merge_arguments;
+        oa_row_terms_arguments row_terms_arguments;
+        oa_sink_gradients_arguments sink_gradients_arguments;
+        oa_zero_arguments zero_arguments;
+        oa_mask_columns_arguments mask_columns_arguments;
     };
 } oa_dispatch;
 

@@ -10,7 +10,9 @@ typedef struct search {
     oa_device *device;
     oa_problem problem;
     oa_score *score;
-    const char *settings; /* may be NULL */
+    const oa_kernel *const *kernels;
+    const char *name; /* NULL for the fastest */
+    const char *settings;
     oa_choice *choice;
 } search;
 
@@ -49,12 +51,13 @@ static void pass_over(const search *s, const oa_kernel *kernel, const char *reas
     }
 }
 
-static oa_status choose_named(const search *s, const char *name, oa_error *error) {
+static oa_status choose_named(const search *s, oa_error *error) {
+    const char *name = s->name;
     const oa_backend_table *backend = s->device->backend;
     char known[256] = "";
     char forced[96] = "";
     oa_append(forced, sizeof forced, "the plan's kernel is %s", name);
-    for (const oa_kernel *const *kernel = backend->kernels; *kernel != NULL; kernel++) {
+    for (const oa_kernel *const *kernel = s->kernels; *kernel != NULL; kernel++) {
         if (strcmp((*kernel)->name, name) == 0) {
             oa_error reason = {0};
             const oa_status status = try_kernel(s, *kernel, &reason);
@@ -67,14 +70,15 @@ static oa_status choose_named(const search *s, const char *name, oa_error *error
         oa_append(known, sizeof known, "%s%s", known[0] == '\0' ? "" : ", ", (*kernel)->name);
         pass_over(s, *kernel, forced);
     }
-    return OA_UNSUPPORTED(error, "kernel is \"%s\", but the %s kernels are: %s%s", name,
-                          oa_backend_name(backend->id), known,
-                          oa_backend_decodes(backend) ? ", " OA_DECODE_KERNEL : "");
+    const bool is_forward = s->kernels == backend->kernels;
+    return OA_UNSUPPORTED(error, "kernel is \"%s\", but the %s kernels%s are: %s%s", name,
+                          oa_backend_name(backend->id), is_forward ? "" : " for backward", known,
+                          is_forward && oa_backend_decodes(backend) ? ", " OA_DECODE_KERNEL : "");
 }
 
 static oa_status choose_fastest(const search *s, oa_error *error) {
     oa_status status = OA_ERROR_UNSUPPORTED;
-    for (const oa_kernel *const *kernel = s->device->backend->kernels; *kernel != NULL; kernel++) {
+    for (const oa_kernel *const *kernel = s->kernels; *kernel != NULL; kernel++) {
         oa_error reason = {0};
         status = try_kernel(s, *kernel, &reason);
         if (status == OA_OK) {
@@ -89,8 +93,10 @@ static oa_status choose_fastest(const search *s, oa_error *error) {
         }
         pass_over(s, *kernel, reason.message);
     }
+    const oa_structure *structure = &s->problem.structure;
+    const char *pass = structure->backward != OA_NO_GRADIENTS ? "'s backward pass" : "";
     return OA_FAIL(error, status, "no kernel can run this plan%s:\n%s",
-                   s->problem.structure.decode ? "'s decode pass" : "", s->choice->passed_over);
+                   structure->decode ? "'s decode pass" : pass, s->choice->passed_over);
 }
 
 static oa_problem problem_of_pass(const oa_plan *plan, bool decode) {
@@ -103,21 +109,61 @@ static oa_problem problem_of_pass(const oa_plan *plan, bool decode) {
     return problem;
 }
 
-oa_status oa_choose_kernel(oa_plan *plan, const oa_plan_desc *desc, bool decode, oa_error *error) {
-    search s = {.device = plan->device,
-                .problem = problem_of_pass(plan, decode),
-                .settings = desc->kernel_settings,
-                .choice = decode ? &plan->decode : &plan->prefill};
-    OA_TRY(oa_score_from_desc(desc, &s.score, &plan->score_names, error));
-    const bool is_named =
-        desc->kernel != NULL && !(decode && strcmp(desc->kernel, OA_DECODE_KERNEL) == 0);
-
+static oa_status choose(oa_plan *plan, const oa_plan_desc *desc, search s, const char *prefix,
+                        oa_error *error) {
+    char settings[512];
+    OA_TRY(oa_settings_select(desc->kernel_settings, prefix, settings, sizeof settings, error));
+    s.settings = settings;
+    s.device = plan->device;
+    OA_TRY(oa_score_for_backward(desc, s.problem.structure.backward, &s.score, &plan->score_names,
+                                 error));
     oa_mutex_lock(&s.device->compile_lock);
-    const oa_status status =
-        is_named ? choose_named(&s, desc->kernel, error) : choose_fastest(&s, error);
+    const oa_status status = s.name != NULL ? choose_named(&s, error) : choose_fastest(&s, error);
     oa_mutex_unlock(&s.device->compile_lock);
     if (status != OA_OK || s.choice->program->score != s.score) { /* a new program has taken it */
         oa_score_destroy(s.score);
     }
     return status;
+}
+
+oa_status oa_choose_forward(oa_plan *plan, const oa_plan_desc *desc, bool decode, oa_error *error) {
+    const bool is_any =
+        decode && desc->kernel != NULL && strcmp(desc->kernel, OA_DECODE_KERNEL) == 0;
+    const search s = {.problem = problem_of_pass(plan, decode),
+                      .kernels = plan->device->backend->kernels,
+                      .name = is_any ? NULL : desc->kernel,
+                      .choice = decode ? &plan->decode : &plan->prefill};
+    return choose(plan, desc, s, (plan->passes & OA_PASS_BACKWARD) != 0 ? "" : NULL, error);
+}
+
+static void report_settings(oa_plan *plan, const char *prefix, const char *text) {
+    while (*text != '\0') {
+        const int length = (int)strcspn(text, ",");
+        oa_append(plan->backward_settings, sizeof plan->backward_settings, "%s%s%.*s",
+                  plan->backward_settings[0] != '\0' ? "," : "", prefix, length, text);
+        text += length + (text[length] == ',');
+    }
+}
+
+oa_status oa_choose_backward(oa_plan *plan, const oa_plan_desc *desc, oa_error *error) {
+    search s = {.problem = plan->problem,
+                .kernels = plan->device->backend->backward_kernels,
+                .name = desc->kernel,
+                .choice = &plan->queries};
+    if (s.kernels == NULL) {
+        return OA_UNSUPPORTED(error, "passes has OA_PASS_BACKWARD, for which %s has no kernel",
+                              oa_backend_name(plan->device->backend->id));
+    }
+    oa_structure *structure = &s.problem.structure;
+    structure->backward = OA_QUERY_GRADIENTS;
+    structure->grad_dtype = desc->grad_dtype;
+    structure->bias_gradient = desc->bias_gradient;
+    OA_TRY(choose(plan, desc, s, "dq.", error));
+    structure->backward = OA_KEY_GRADIENTS;
+    structure->bias_gradient = false;
+    s.choice = &plan->keys;
+    OA_TRY(choose(plan, desc, s, "dkv.", error));
+    report_settings(plan, "dq.", plan->queries.settings_text);
+    report_settings(plan, "dkv.", plan->keys.settings_text);
+    return OA_OK;
 }

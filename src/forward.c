@@ -42,7 +42,7 @@ oa_status oa_forward_query(const oa_plan *plan, const oa_forward_args *args, oa_
     OA_TRY(oa_forward_divide(plan, &own, &extents, &division, error));
     own.mask = NULL;
     oa_call call;
-    oa_forward_lower(plan, &own, &extents, &division, NULL, &call);
+    oa_forward_lower(&(oa_lowering){plan, &own, &extents, &division, NULL, &call});
     const oa_call_info result = describe(plan, &division, &call);
     return oa_descriptor_write(info, &result, sizeof result, "info", error);
 }
@@ -62,8 +62,11 @@ oa_status oa_forward(const oa_plan *plan, const oa_forward_args *args, const oa_
     const oa_choice *either = plan->prefill.program != NULL ? &plan->prefill : &plan->decode;
     oa_score_values values;
     OA_TRY(oa_score_bind(either->program->score, &plan->score_names, &own, &values, error));
-    OA_TRY(oa_forward_check_contents(plan, &own, &extents, &values, error));
+    OA_TRY(oa_forward_check_options(plan, &own, &extents, error));
+    oa_operand operands[OA_FORWARD_OPERANDS];
+    oa_forward_list_operands(&own, OA_WRITTEN, operands);
+    OA_TRY(oa_forward_check_operands(plan, operands, OA_FORWARD_OPERANDS, &values, error));
     oa_call call;
-    oa_forward_lower(plan, &own, &extents, &division, &values, &call);
+    oa_forward_lower(&(oa_lowering){plan, &own, &extents, &division, &values, &call});
     return oa_target_send(plan->device, target, &call, &own.workspace, error);
 }

@@ -3,6 +3,7 @@
 #define OA_FORWARD_H
 
 #include "kv_cache.h"
+#include "operands.h"
 #include "plan.h"
 #include "target.h"
 
@@ -24,10 +25,17 @@ static inline int32_t oa_value_or(oa_optional_i32 optional, int32_t fallback) {
 oa_status oa_forward_check_shapes(const oa_plan *plan, const oa_forward_args *args,
                                   oa_extents *extents, oa_error *error);
 
-/* After the shapes: the parameters, and every byte that the call may touch. */
-oa_status oa_forward_check_contents(const oa_plan *plan, const oa_forward_args *args,
-                                    const oa_extents *extents, const oa_score_values *values,
-                                    oa_error *error);
+/* After the shapes: the parameters, the modifiers and the mask. */
+oa_status oa_forward_check_options(const oa_plan *plan, const oa_forward_args *args,
+                                   const oa_extents *extents, oa_error *error);
+
+/* Lists the call's memory. `results` is OA_WRITTEN, or 0 where backward reads them. */
+enum { OA_FORWARD_OPERANDS = 23 };
+void oa_forward_list_operands(const oa_forward_args *args, unsigned results, oa_operand *to);
+
+/* Every byte that the call may touch. */
+oa_status oa_forward_check_operands(const oa_plan *plan, oa_operand *operands, size_t count,
+                                    const oa_score_values *values, oa_error *error);
 
 /* How one pass tiles the rows of a sequence, as in arguments.def. */
 typedef struct oa_tiling {
@@ -39,7 +47,8 @@ typedef struct oa_tiling {
     uint32_t lead;      /* tokens by which a mask addressed by position may shift the tiles */
     uint32_t row_tiles; /* of a sequence, or with lists the most entries */
     uint32_t items;
-    uint64_t list; /* an offset in the workspace, or OA_NOWHERE */
+    uint64_t list; /* offsets in the workspace, or OA_NOWHERE */
+    uint64_t item_counter;
 } oa_tiling;
 
 /* Keys of the smallest part that pays for its merge, and of a part in batch-invariant mode. */
@@ -49,6 +58,7 @@ enum { OA_LEAST_PART_KEYS = 128, OA_INVARIANT_PART_KEYS = 512 };
 typedef struct oa_division {
     oa_tiling prefill;
     oa_tiling decode;
+    oa_tiling keys; /* of backward, like row_terms */
     bool is_listed;
     int32_t decode_rows;    /* a sequence with no more than these decodes */
     int32_t band;           /* keys that a window lets a sequence see, beyond one for each row */
@@ -58,7 +68,7 @@ typedef struct oa_division {
     uint32_t merged_tokens; /* the most that have several parts */
     uint64_t merge_list;    /* offsets, or OA_NOWHERE */
     uint64_t part_rows;
-    uint64_t item_counter;
+    uint64_t row_terms;
     uint64_t workspace_bytes;
 } oa_division;
 
@@ -68,12 +78,32 @@ static inline uint32_t oa_part_row_bytes(int32_t v_dim) { return (uint32_t)(v_di
 oa_status oa_forward_divide(const oa_plan *plan, const oa_forward_args *args,
                             const oa_extents *extents, oa_division *division, oa_error *error);
 
+#define OA_LOWER_ROWS(to, name, tensor)                               \
+    do {                                                              \
+        (to)->name##_base = (tensor)->address;                        \
+        (to)->name##_batch_stride = oa_tensor_step(tensor, OA_BATCH); \
+        (to)->name##_head_stride = oa_tensor_step(tensor, OA_HEAD);   \
+        (to)->name##_token_stride = oa_tensor_step(tensor, OA_TOKEN); \
+    } while (0)
+
 /* All but the order of items. `to` starts as zeros. */
 void oa_forward_arguments(const oa_problem *problem, const oa_forward_args *args,
-                          const oa_extents *extents, oa_arguments *to);
+                          const oa_extents *extents, bool mask_by_column, oa_arguments *to);
 
-/* `values` may be NULL, for a call that will not be sent. */
-void oa_forward_lower(const oa_plan *plan, const oa_forward_args *args, const oa_extents *extents,
-                      const oa_division *division, const oa_score_values *values, oa_call *call);
+/* A call on its way to dispatches. */
+typedef struct oa_lowering {
+    const oa_plan *plan;
+    const oa_forward_args *args;
+    const oa_extents *extents;
+    const oa_division *division;
+    const oa_score_values *values; /* NULL for a call that will not be sent */
+    oa_call *call;
+} oa_lowering;
+
+void oa_forward_lower(const oa_lowering *l);
+
+/* The dispatches that backward has too. The second is of one of the division's tilings. */
+void oa_add_schedule(const oa_lowering *l);
+oa_arguments *oa_add_tiles(const oa_lowering *l, const oa_tiling *tiling);
 
 #endif

@@ -7,23 +7,15 @@ static uint64_t divide_up(uint64_t value, uint64_t divisor) {
     return (value + divisor - 1) / divisor;
 }
 
-#define LOWER_ROWS(to, name, tensor)                           \
-    do {                                                       \
-        (to)->name##_base = (tensor)->address;                 \
-        (to)->name##_batch_stride = oa_tensor_step(tensor, 0); \
-        (to)->name##_head_stride = oa_tensor_step(tensor, 1);  \
-        (to)->name##_token_stride = oa_tensor_step(tensor, 2); \
-    } while (0)
-
 static void lower_tensors(const oa_forward_args *args, oa_arguments *to) {
-    LOWER_ROWS(to, q, &args->q);
-    LOWER_ROWS(to, k, &args->k);
-    LOWER_ROWS(to, v, &args->v);
-    LOWER_ROWS(to, out, &args->out);
-    LOWER_ROWS(to, lse, &args->lse);
-    LOWER_ROWS(to, row_max, &args->row_max);
-    LOWER_ROWS(to, k_scale, &args->k_scale);
-    LOWER_ROWS(to, v_scale, &args->v_scale);
+    OA_LOWER_ROWS(to, q, &args->q);
+    OA_LOWER_ROWS(to, k, &args->k);
+    OA_LOWER_ROWS(to, v, &args->v);
+    OA_LOWER_ROWS(to, out, &args->out);
+    OA_LOWER_ROWS(to, lse, &args->lse);
+    OA_LOWER_ROWS(to, row_max, &args->row_max);
+    OA_LOWER_ROWS(to, k_scale, &args->k_scale);
+    OA_LOWER_ROWS(to, v_scale, &args->v_scale);
     to->page_table = args->page_table.address;
     to->page_table_stride = oa_tensor_step(&args->page_table, 0);
     to->page_count = (uint32_t)args->k.shape[OA_BATCH];
@@ -58,7 +50,7 @@ static void lower_modifiers(const oa_forward_args *args, oa_arguments *to) {
     to->alibi_slopes_stride = oa_tensor_step(&args->alibi_slopes, 0);
     to->sinks = args->sinks.address;
     to->sinks_stride = oa_tensor_step(&args->sinks, 0);
-    LOWER_ROWS(to, bias, &args->bias);
+    OA_LOWER_ROWS(to, bias, &args->bias);
     to->bias_key_stride = oa_tensor_step(&args->bias, 3);
     to->seed = args->seed;
     to->seed_address = args->device_seed.address;
@@ -76,17 +68,21 @@ static uint32_t entry_count(oa_range range, uint64_t entry_bytes) {
     return count < UINT32_MAX ? (uint32_t)count : UINT32_MAX;
 }
 
-static void lower_mask(const oa_mask_view *mask, oa_arguments *to) {
-    const uint64_t block_rows = divide_up((uint64_t)mask->q_len, (uint64_t)mask->block_q);
+static void lower_mask(const oa_mask_view *mask, bool by_column, oa_arguments *to) {
+    const uint64_t block_rows = by_column
+                                    ? divide_up((uint64_t)mask->kv_len, (uint64_t)mask->block_kv)
+                                    : divide_up((uint64_t)mask->q_len, (uint64_t)mask->block_q);
+    const oa_range runs = by_column ? mask->column_runs : mask->full_runs;
+    const oa_range partials = by_column ? mask->column_partials : mask->partial_blocks;
     const uint64_t tile_words = (uint64_t)mask->block_q * divide_up((uint64_t)mask->block_kv, 32);
     to->mask_q_len = (int32_t)mask->q_len;
     to->mask_kv_len = (int32_t)mask->kv_len;
-    to->mask_rows = mask->rows.address;
-    to->mask_runs = mask->full_runs.address;
-    to->mask_partials = mask->partial_blocks.address;
+    to->mask_rows = by_column ? mask->columns.address : mask->rows.address;
+    to->mask_runs = runs.address;
+    to->mask_partials = partials.address;
     to->mask_tiles = mask->tiles.address;
-    to->mask_run_count = entry_count(mask->full_runs, sizeof(oa_mask_run));
-    to->mask_partial_count = entry_count(mask->partial_blocks, sizeof(oa_mask_partial));
+    to->mask_run_count = entry_count(runs, sizeof(oa_mask_run));
+    to->mask_partial_count = entry_count(partials, sizeof(oa_mask_partial));
     to->mask_tile_count = entry_count(mask->tiles, tile_words * sizeof(uint32_t));
     to->heads_per_mask_head = to->q_heads / (uint32_t)mask->heads;
     to->mask_head_step = (uint32_t)block_rows;
@@ -94,11 +90,11 @@ static void lower_mask(const oa_mask_view *mask, oa_arguments *to) {
 }
 
 void oa_forward_arguments(const oa_problem *problem, const oa_forward_args *args,
-                          const oa_extents *extents, oa_arguments *to) {
+                          const oa_extents *extents, bool mask_by_column, oa_arguments *to) {
     lower_tensors(args, to);
     lower_parameters(problem, args, extents, to);
     lower_modifiers(args, to);
     if (args->mask != NULL) {
-        lower_mask(args->mask, to);
+        lower_mask(args->mask, mask_by_column, to);
     }
 }

@@ -1,10 +1,10 @@
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "error.h"
 #include "forward.h"
 #include "mask/mask.h"
-#include "operands.h"
 
 static oa_status check_bound(oa_optional_i32 bound, const char *name, oa_error *error) {
     if (bound.value < 0 || bound.value > OA_MAX_LENGTH) {
@@ -253,18 +253,30 @@ static oa_status check_mask(const oa_problem *problem, const oa_mask_view *mask,
     return OA_OK;
 }
 
+oa_status oa_forward_check_options(const oa_plan *plan, const oa_forward_args *args,
+                                   const oa_extents *extents, oa_error *error) {
+    const oa_problem *problem = &plan->problem;
+    OA_TRY(check_parameters(problem, args, extents, error));
+    OA_TRY(check_modifiers(problem, args, extents, error));
+    OA_TRY(oa_check_feature(args->mask != NULL, problem->structure.mask_block_q != 0, "mask",
+                            "mask", error));
+    if (args->mask != NULL) {
+        OA_TRY(check_mask(problem, args->mask, extents, error));
+    }
+    return OA_OK;
+}
+
 /* ---- Memory ---- */
 
-static oa_status check_memory(const oa_plan *plan, const oa_forward_args *args,
-                              const oa_score_values *values, oa_error *error) {
+void oa_forward_list_operands(const oa_forward_args *args, unsigned results, oa_operand *to) {
     const oa_mask_view mask = args->mask != NULL ? *args->mask : (oa_mask_view){0};
-    oa_operand all[] = {
+    const oa_operand all[] = {
         {"q", args->q, OA_HEAD_ROWS},
         {"k", args->k, OA_HEAD_ROWS},
         {"v", args->v, OA_HEAD_ROWS},
-        {"out", args->out, OA_HEAD_ROWS | OA_WRITTEN},
-        {"lse", args->lse, OA_WRITTEN},
-        {"row_max", args->row_max, OA_WRITTEN},
+        {"out", args->out, OA_HEAD_ROWS | results},
+        {"lse", args->lse, results},
+        {"row_max", args->row_max, results},
         {"kv_lens", args->kv_lens, 0},
         {"q_offsets", args->q_offsets, 0},
         {"kv_offsets", args->kv_offsets, 0},
@@ -284,25 +296,16 @@ static oa_status check_memory(const oa_plan *plan, const oa_forward_args *args,
         oa_range_operand("mask.tiles", mask.tiles.address, mask.tiles.bytes, 0),
         oa_range_operand("workspace", args->workspace.address, args->workspace.bytes, OA_WRITTEN),
     };
-    size_t count = sizeof all / sizeof *all;
-    OA_TRY(oa_operands_check(all, &count, plan->problem.structure.alignment, error));
-    for (uint32_t slot = 0; slot < values->count; slot++) {
-        const oa_operand input = {values->of_slot[slot]->name, values->of_slot[slot]->tensor, 0};
-        OA_TRY(oa_operands_check_apart(all, count, &input, error));
-    }
-    return OA_OK;
+    _Static_assert(sizeof all / sizeof *all == OA_FORWARD_OPERANDS, "callers make room for these");
+    memcpy(to, all, sizeof all);
 }
 
-oa_status oa_forward_check_contents(const oa_plan *plan, const oa_forward_args *args,
-                                    const oa_extents *extents, const oa_score_values *values,
-                                    oa_error *error) {
-    const oa_problem *problem = &plan->problem;
-    OA_TRY(check_parameters(problem, args, extents, error));
-    OA_TRY(check_modifiers(problem, args, extents, error));
-    OA_TRY(oa_check_feature(args->mask != NULL, problem->structure.mask_block_q != 0, "mask",
-                            "mask", error));
-    if (args->mask != NULL) {
-        OA_TRY(check_mask(problem, args->mask, extents, error));
+oa_status oa_forward_check_operands(const oa_plan *plan, oa_operand *operands, size_t count,
+                                    const oa_score_values *values, oa_error *error) {
+    OA_TRY(oa_operands_check(operands, &count, plan->problem.structure.alignment, error));
+    for (uint32_t slot = 0; slot < values->count; slot++) {
+        const oa_operand input = {values->of_slot[slot]->name, values->of_slot[slot]->tensor, 0};
+        OA_TRY(oa_operands_check_apart(operands, count, &input, error));
     }
-    return check_memory(plan, args, values, error);
+    return OA_OK;
 }

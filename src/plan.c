@@ -10,7 +10,7 @@
 #include "problem.h"
 #include "program.h"
 
-enum { KNOWN_PASSES = OA_PASS_FORWARD | OA_PASS_KV_APPEND | OA_PASS_MERGE };
+enum { KNOWN_PASSES = OA_PASS_FORWARD | OA_PASS_KV_APPEND | OA_PASS_MERGE | OA_PASS_BACKWARD };
 
 static oa_status resolve_passes(const oa_plan_desc *desc, uint32_t *passes, oa_error *error) {
     if ((desc->passes & ~(uint32_t)KNOWN_PASSES) != 0) {
@@ -24,10 +24,10 @@ static oa_status resolve_passes(const oa_plan_desc *desc, uint32_t *passes, oa_e
     const uint32_t own_pass = is_decode ? OA_PASS_DECODE : OA_PASS_PREFILL;
     *passes = desc->passes != 0 ? desc->passes : desc->kernel != NULL ? own_pass : OA_PASS_FORWARD;
     const uint32_t forward = *passes & OA_PASS_FORWARD;
-    if (forward == 0 && desc->kernel != NULL) {
-        return OA_INVALID(error, "kernel is given, but passes has no forward pass");
+    if (forward == 0 && (*passes & OA_PASS_BACKWARD) == 0 && desc->kernel != NULL) {
+        return OA_INVALID(error, "kernel is given, but passes has no forward pass, nor backward");
     }
-    if (is_decode && forward != OA_PASS_DECODE) {
+    if (is_decode && (forward & OA_PASS_PREFILL) != 0) {
         return OA_INVALID(error, "kernel is \"decode\", but passes has OA_PASS_PREFILL");
     }
     if (desc->kernel_settings != NULL && forward == OA_PASS_FORWARD) {
@@ -36,14 +36,18 @@ static oa_status resolve_passes(const oa_plan_desc *desc, uint32_t *passes, oa_e
     return OA_OK;
 }
 
-static oa_status compile_utilities(oa_plan *plan, oa_error *error) {
+static oa_status compile_utilities(oa_plan *plan, const oa_plan_desc *desc, oa_error *error) {
     const bool decodes = plan->decode.program != NULL;
+    const oa_program *queries = plan->queries.program;
+    const bool has_tiles = plan->prefill.program != NULL || queries != NULL;
     const bool needed[OA_UTILITY_COUNT] = {
-        [OA_SCHEDULE] =
-            decodes || (plan->prefill.program != NULL && plan->problem.structure.packed),
+        [OA_SCHEDULE] = decodes || (has_tiles && plan->problem.structure.packed),
         [OA_MERGE_SPLITS] = decodes,
         [OA_KV_APPEND] = (plan->passes & OA_PASS_KV_APPEND) != 0,
         [OA_MERGE] = (plan->passes & OA_PASS_MERGE) != 0,
+        [OA_ROW_TERMS] = queries != NULL,
+        [OA_SINK_GRADIENTS] = queries != NULL && desc->sinks,
+        [OA_ZERO] = desc->bias_gradient || desc->score_gradient_count != 0,
     };
     for (int32_t utility = 0; utility < OA_UTILITY_COUNT; utility++) {
         if (needed[utility]) {
@@ -58,12 +62,15 @@ static oa_status compile_passes(oa_plan *plan, const oa_plan_desc *desc, oa_erro
     const bool decodes =
         (plan->passes & OA_PASS_DECODE) != 0 && oa_backend_decodes(plan->device->backend);
     if ((plan->passes & (decodes ? OA_PASS_PREFILL : OA_PASS_FORWARD)) != 0) {
-        OA_TRY(oa_choose_kernel(plan, desc, false, error));
+        OA_TRY(oa_choose_forward(plan, desc, false, error));
     }
     if (decodes) {
-        OA_TRY(oa_choose_kernel(plan, desc, true, error));
+        OA_TRY(oa_choose_forward(plan, desc, true, error));
     }
-    return compile_utilities(plan, error);
+    if ((plan->passes & OA_PASS_BACKWARD) != 0) {
+        OA_TRY(oa_choose_backward(plan, desc, error));
+    }
+    return compile_utilities(plan, desc, error);
 }
 
 oa_status oa_plan_create(oa_device *device, const oa_plan_desc *desc, oa_plan **plan,
@@ -76,6 +83,7 @@ oa_status oa_plan_create(oa_device *device, const oa_plan_desc *desc, oa_plan **
     oa_plan made = {.device = device};
     OA_TRY(resolve_passes(&own, &made.passes, error));
     OA_TRY(oa_problem_from_desc(&own, &made.problem, error));
+    OA_TRY(oa_problem_check_backward(&own, &made.problem, made.passes, error));
     OA_TRY(compile_passes(&made, &own, error));
 
     *plan = malloc(sizeof **plan);

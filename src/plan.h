@@ -19,6 +19,9 @@ struct oa_plan {
     /* On a backend with no kernel that decodes, prefill serves both passes. */
     oa_choice prefill;
     oa_choice decode;
+    oa_choice queries; /* the two kernels of backward */
+    oa_choice keys;
+    char backward_settings[640];
     const oa_program *utilities[OA_UTILITY_COUNT]; /* those that the passes need */
     oa_score_names score_names;
 };

@@ -4,6 +4,7 @@
 
 #include "error.h"
 #include "quantise.h"
+#include "settings.h"
 #include "tensor.h"
 
 enum { DEFAULT_MASK_BLOCK = 128, DEFAULT_ALIGNMENT = 16 };
@@ -122,6 +123,8 @@ oa_status oa_problem_from_desc(const oa_plan_desc *desc, oa_problem *problem, oa
         .causal = desc->causal,
         .window = desc->window,
         .batch_invariant = desc->batch_invariant,
+        .atomics = desc->atomics,
+        .broadcast_atomics = desc->broadcast_atomics,
         .typical_batch = desc->typical_batch,
         .typical_q_len = desc->typical_q_len,
         .typical_kv_len = desc->typical_kv_len,
@@ -143,4 +146,66 @@ oa_status oa_problem_from_desc(const oa_plan_desc *desc, oa_problem *problem, oa
     OA_TRY(check_hint(desc->typical_batch, "typical_batch", error));
     OA_TRY(check_hint(desc->typical_q_len, "typical_q_len", error));
     return check_hint(desc->typical_kv_len, "typical_kv_len", error);
+}
+
+static oa_status check_gradients(const oa_plan_desc *desc, oa_error *error) {
+    oa_dtype dtype = OA_DTYPE_NONE;
+    OA_TRY(resolve_dtype(desc->grad_dtype, desc->dtype, "grad_dtype", &dtype, error));
+    if (desc->bias_gradient && desc->bias_dtype == OA_DTYPE_NONE) {
+        return OA_INVALID(error, "bias_gradient is set, but bias_dtype is not");
+    }
+    if (desc->atomics && desc->batch_invariant) {
+        return OA_INVALID(error,
+                          "atomics and batch_invariant are both set, but atomics vary the bits");
+    }
+    if (desc->score_gradient_count == 0) {
+        return OA_OK;
+    }
+    OA_REQUIRE(desc->score_gradients);
+    if (desc->score == NULL) {
+        return OA_INVALID(error, "score_gradients is given, but score is not");
+    }
+    if (desc->score_gradient_count > OA_MAX_SCORE_GRADIENTS) {
+        return OA_INVALID(error,
+                          "score_gradient_count is %zu; the limit, OA_MAX_SCORE_GRADIENTS, is %d",
+                          desc->score_gradient_count, OA_MAX_SCORE_GRADIENTS);
+    }
+    if (!desc->broadcast_atomics) {
+        return OA_INVALID(error,
+                          "score_gradients are summed in no fixed order: set broadcast_atomics");
+    }
+    return OA_OK;
+}
+
+oa_status oa_problem_check_backward(const oa_plan_desc *desc, const oa_problem *problem,
+                                    uint32_t passes, oa_error *error) {
+    const oa_structure *structure = &problem->structure;
+    if ((passes & OA_PASS_BACKWARD) == 0) {
+        if (desc->grad_dtype != OA_DTYPE_NONE || desc->bias_gradient ||
+            desc->score_gradient_count != 0) {
+            return OA_INVALID(error,
+                              "grad_dtype, bias_gradient or score_gradients is given, but "
+                              "passes lacks OA_PASS_BACKWARD");
+        }
+        return OA_OK;
+    }
+    if (desc->page_size != 0 || desc->ring) {
+        return OA_UNSUPPORTED(error,
+                              "passes has OA_PASS_BACKWARD, which takes no cache with %s set",
+                              desc->ring ? "ring" : "page_size");
+    }
+    if (!oa_dtype_is_computable(structure->k_dtype) ||
+        !oa_dtype_is_computable(structure->v_dtype)) {
+        return OA_UNSUPPORTED(error,
+                              "passes has OA_PASS_BACKWARD, which takes no quantised cache, but "
+                              "k_dtype and v_dtype are %s and %s",
+                              oa_dtype_name(structure->k_dtype), oa_dtype_name(structure->v_dtype));
+    }
+    char others[512];
+    OA_TRY(oa_settings_select(desc->kernel_settings, "", others, sizeof others, error));
+    if (others[0] != '\0' && (passes & OA_PASS_FORWARD) == 0) {
+        return OA_INVALID(
+            error, "kernel_settings has \"%s\", but backward's start with dq. or dkv.", others);
+    }
+    return check_gradients(desc, error);
 }

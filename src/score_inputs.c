@@ -21,8 +21,50 @@ static oa_status copy_names(const oa_plan_desc *desc, oa_score_names *names, oa_
     return OA_OK;
 }
 
+static size_t find_name(const oa_score_names *names, const char *name) {
+    size_t index = 0;
+    while (index < names->count && strcmp(names->names[index], name) != 0) {
+        index++;
+    }
+    return index;
+}
+
+static oa_status find_gradient_slots(const oa_plan_desc *desc, const oa_score_names *names,
+                                     uint32_t *slots, oa_error *error) {
+    for (size_t i = 0; i < desc->score_gradient_count; i++) {
+        OA_REQUIRE(desc->score_gradients[i]);
+        const char *name = desc->score_gradients[i];
+        const size_t index = find_name(names, name);
+        if (index == names->count || names->slots[index] == OA_UNUSED_INPUT) {
+            return OA_INVALID(
+                error, "score_gradients has '%.64s', which the expression does not use", name);
+        }
+        const oa_expr_input *input = &desc->score_inputs[index];
+        if (oa_expr_input_is_scalar(input) || oa_expr_input_type(input) != OA_EXPR_FLOAT) {
+            return OA_INVALID(error,
+                              "score_gradients has '%s', which is not a tensor of floats; a "
+                              "tensor of rank 0 stands for a scalar",
+                              name);
+        }
+        *slots |= 1U << names->slots[index];
+    }
+    return OA_OK;
+}
+
+static oa_status differentiate(const oa_plan_desc *desc, oa_gradients kernel, oa_score *score,
+                               const oa_score_names *names, oa_error *error) {
+    uint32_t slots = 0;
+    OA_TRY(find_gradient_slots(desc, names, &slots, error));
+    return oa_score_differentiate(score, kernel == OA_QUERY_GRADIENTS ? slots : 0, error);
+}
+
 oa_status oa_score_from_desc(const oa_plan_desc *desc, oa_score **score, oa_score_names *names,
                              oa_error *error) {
+    return oa_score_for_backward(desc, OA_NO_GRADIENTS, score, names, error);
+}
+
+oa_status oa_score_for_backward(const oa_plan_desc *desc, oa_gradients kernel, oa_score **score,
+                                oa_score_names *names, oa_error *error) {
     *score = NULL;
     names->count = 0;
     if (desc->score == NULL) {
@@ -30,12 +72,16 @@ oa_status oa_score_from_desc(const oa_plan_desc *desc, oa_score **score, oa_scor
                    ? OA_OK
                    : OA_INVALID(error, "score_inputs is given, but score is not");
     }
-    const bool comes_first = !desc->softcap && !desc->alibi && desc->bias_dtype == OA_DTYPE_NONE;
+    const bool comes_first = kernel == OA_NO_GRADIENTS && !desc->softcap && !desc->alibi &&
+                             desc->bias_dtype == OA_DTYPE_NONE;
     oa_error reason = {0};
     oa_status status = oa_score_create(desc->score, desc->score_inputs, desc->score_input_count,
                                        comes_first, score, names->slots, &reason);
     if (status == OA_OK) {
         status = copy_names(desc, names, &reason);
+    }
+    if (status == OA_OK && kernel != OA_NO_GRADIENTS) {
+        status = differentiate(desc, kernel, *score, names, &reason);
     }
     if (status != OA_OK) {
         oa_score_destroy(*score);
@@ -75,14 +121,6 @@ static oa_status check_value(const oa_score_slot *slot, const oa_expr_input *inp
     return OA_OK;
 }
 
-static size_t find_name(const oa_score_names *names, const char *name) {
-    size_t index = 0;
-    while (index < names->count && strcmp(names->names[index], name) != 0) {
-        index++;
-    }
-    return index;
-}
-
 static oa_status bind(const oa_score *score, const oa_score_names *names,
                       const oa_forward_args *args, oa_score_values *values, oa_error *error) {
     if (args->score_input_count > names->count) {
@@ -114,6 +152,7 @@ static oa_status bind(const oa_score *score, const oa_score_names *names,
         }
         OA_TRY(check_value(&score->slots[slot], given[i], has_scores, error));
         values->of_slot[slot] = given[i];
+        values->gradients[slot] = NULL;
     }
     values->count = score->slot_count;
     return OA_OK;

@@ -14,9 +14,14 @@ typedef struct oa_score_names {
 oa_status oa_score_from_desc(const oa_plan_desc *desc, oa_score **score, oa_score_names *names,
                              oa_error *error);
 
-/* A call's input for each slot. */
+/* The same for a backward kernel: see oa_score_differentiate. */
+oa_status oa_score_for_backward(const oa_plan_desc *desc, oa_gradients kernel, oa_score **score,
+                                oa_score_names *names, oa_error *error);
+
+/* A call's input for each slot, and in backward its gradient or NULL. */
 typedef struct oa_score_values {
     const oa_expr_input *of_slot[OA_MAX_SCORE_INPUTS];
+    const oa_tensor *gradients[OA_MAX_SCORE_INPUTS];
     uint32_t count;
 } oa_score_values;
 

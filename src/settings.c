@@ -64,3 +64,26 @@ void oa_settings_format(const oa_kernel *kernel, const oa_settings *settings, ch
         }
     }
 }
+
+static bool starts_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+oa_status oa_settings_select(const char *text, const char *prefix, char *selected, size_t capacity,
+                             oa_error *error) {
+    selected[0] = '\0';
+    if (text != NULL && strlen(text) + 1 >= capacity) {
+        return OA_INVALID(error, "kernel_settings has %zu characters; the limit is %zu",
+                          strlen(text), capacity - 2);
+    }
+    while (text != NULL && *text != '\0') {
+        const size_t length = strcspn(text, ",");
+        const bool is_backward = starts_with(text, "dq.") || starts_with(text, "dkv.");
+        if (prefix == NULL || (prefix[0] == '\0' ? !is_backward : starts_with(text, prefix))) {
+            const size_t skipped = prefix != NULL ? strlen(prefix) : 0;
+            oa_append(selected, capacity, "%.*s,", (int)(length - skipped), text + skipped);
+        }
+        text += length + (text[length] == ',');
+    }
+    return OA_OK;
+}

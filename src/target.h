@@ -5,7 +5,7 @@
 #include "backend.h"
 #include "tensor.h"
 
-enum { OA_MAX_WORKSPACE_FIELDS = 12 };
+enum { OA_MAX_WORKSPACE_FIELDS = 16 };
 
 /* A call as dispatches, before it has a workspace. */
 typedef struct oa_call {

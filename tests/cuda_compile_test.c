@@ -119,6 +119,10 @@ static const test_case cases[] = {
     UTILITY("merge-splits", 90, 0, 0, OA_MERGE_SPLITS),
     UTILITY("kv-append", 75, 0, 0, OA_KV_APPEND),
     UTILITY("merge", 120, 0, 0, OA_MERGE),
+    UTILITY("row-terms", 90, 0, 0, OA_ROW_TERMS),
+    UTILITY("sink-gradients", 90, 0, 0, OA_SINK_GRADIENTS),
+    UTILITY("zero", 90, 0, 0, OA_ZERO),
+    UTILITY("columns", 90, 0, 0, OA_MASK_COLUMNS),
 };
 
 static oa_status choose_program(const test_case *test, oa_program *program, oa_error *error) {

@@ -4,12 +4,13 @@
 #include <string.h>
 
 #include "backend.h"
+#include "backward.h"
 #include "error.h"
 #include "forward.h"
 #include "tensor.h"
 #include "utility.h"
 
-enum { BUFFER_ALIGNMENT = 16, MOST_ROWS = 256, FEWEST_KEYS = 16 };
+enum { BUFFER_ALIGNMENT = 16, MOST_ROWS = 256, FEWEST_KEYS = 16, MOST_KEYS = 1 << 14 };
 
 /* The tile's rows share one conversion of K and V. Its width has no effect. */
 static oa_status configure(const oa_device *device, const oa_problem *problem,
@@ -18,7 +19,8 @@ static oa_status configure(const oa_device *device, const oa_problem *problem,
     const int32_t block_q = problem->structure.mask_block_q;
     const bool small_block = block_q != 0 && block_q < MOST_ROWS;
     oa_setting_default(settings, OA_TILE_Q, small_block ? block_q : MOST_ROWS);
-    oa_setting_default(settings, OA_TILE_KV, FEWEST_KEYS);
+    oa_setting_default(settings, OA_TILE_KV,
+                       problem->structure.backward == OA_KEY_GRADIENTS ? MOST_KEYS : FEWEST_KEYS);
     if (settings->value[OA_TILE_Q] < 1 || settings->value[OA_TILE_KV] < 1) {
         return OA_UNSUPPORTED(reason, "tile_q is %d and tile_kv is %d, but both must be at least 1",
                               settings->value[OA_TILE_Q], settings->value[OA_TILE_KV]);
@@ -92,6 +94,18 @@ static void run_utility(const oa_dispatch *dispatch) {
         case OA_MERGE:
             oa_reference_merge(&dispatch->merge_arguments);
             break;
+        case OA_ROW_TERMS:
+            oa_reference_row_terms(&dispatch->row_terms_arguments);
+            break;
+        case OA_SINK_GRADIENTS:
+            oa_reference_sink_gradients(&dispatch->sink_gradients_arguments);
+            break;
+        case OA_ZERO:
+            oa_reference_zero(&dispatch->zero_arguments);
+            break;
+        case OA_MASK_COLUMNS:
+            oa_reference_mask_columns(&dispatch->mask_columns_arguments);
+            break;
         default:
             oa_reference_make_mask(dispatch);
     }
@@ -104,6 +118,8 @@ static oa_status submit(oa_device *device, const oa_dispatch *dispatches, size_t
     for (size_t i = 0; i < count; i++) {
         if (dispatches[i].utility_bytes != 0) {
             run_utility(&dispatches[i]);
+        } else if (dispatches[i].program->structure.backward != OA_NO_GRADIENTS) {
+            OA_TRY(oa_reference_backward(&dispatches[i], error));
         } else {
             OA_TRY(oa_reference_forward(&dispatches[i], error));
         }
@@ -131,6 +147,7 @@ const oa_backend_table oa_reference_backend = {
     .id = OA_BACKEND_REFERENCE,
     .native_target = OA_TARGET_OWN_QUEUE,
     .kernels = kernels,
+    .backward_kernels = kernels,
     .utility = &utility_kernel,
     .open = open_device,
     .close = close_device,

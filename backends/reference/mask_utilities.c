@@ -146,3 +146,40 @@ void oa_reference_make_mask(const oa_dispatch *dispatch) {
         }
     }
 }
+
+static void list_column(const oa_mask_columns_arguments *args, uint32_t index) {
+    const oa_mask_row *rows = oa_host_pointer(args->source_rows);
+    const oa_mask_run *row_runs = oa_host_pointer(args->source_runs);
+    const oa_mask_partial *row_partials = oa_host_pointer(args->source_partials);
+    oa_mask_run *runs = oa_host_pointer(args->runs);
+    oa_mask_partial *partials = oa_host_pointer(args->partials);
+    const uint32_t column = index % args->block_columns;
+    oa_mask_row own = {index * args->run_capacity, 0, index * args->partial_capacity, 0};
+    bool is_in_run = false;
+    for (uint32_t row = 0; row < args->block_rows; row++) {
+        const oa_mask_row lists = rows[index / args->block_columns * args->block_rows + row];
+        bool is_full = false;
+        for (uint32_t i = lists.first_run; i < lists.first_run + lists.run_count; i++) {
+            is_full = is_full || column - row_runs[i].first_column < row_runs[i].column_count;
+        }
+        if (is_full && is_in_run) {
+            runs[own.first_run + own.run_count - 1].column_count++;
+        } else if (is_full) {
+            runs[own.first_run + own.run_count++] = (oa_mask_run){row, 1};
+        }
+        is_in_run = is_full;
+        for (uint32_t i = lists.first_partial; i < lists.first_partial + lists.partial_count; i++) {
+            if (row_partials[i].column == column) {
+                partials[own.first_partial + own.partial_count++] =
+                    (oa_mask_partial){row, row_partials[i].tile};
+            }
+        }
+    }
+    ((oa_mask_row *)oa_host_pointer(args->rows))[index] = own;
+}
+
+void oa_reference_mask_columns(const oa_mask_columns_arguments *args) {
+    for (uint32_t index = 0; index < args->groups; index++) {
+        list_column(args, index);
+    }
+}

@@ -6,6 +6,7 @@
 
 #include "expr/arithmetic.h"
 #include "expr/host_tensor.h"
+#include "tensor.h"
 
 /* A double holds every bool, int32 and f32 exactly. */
 static double value_of(int32_t word, oa_expr_type type) {
@@ -79,21 +80,26 @@ static double apply(const oa_expr *expr, const oa_expr_node *node, const double 
     return value_of(oa_expr_apply(node->op, words[0], words[1], words[2]), node->type);
 }
 
-static int32_t load(const oa_score *score, const uint32_t *words, const oa_expr_node *node,
-                    const double *values) {
-    const oa_tensor tensor = oa_score_read_tensor(&score->slots[node->payload], words);
+static int64_t offset_in(oa_tensor tensor, const oa_expr_node *node, const double *values) {
     int64_t offset = 0;
     for (uint32_t axis = 0; axis < node->operand_count; axis++) {
         const int32_t index = (int32_t)values[node->operands[axis]];
         offset += oa_expr_clamp_index(&tensor, axis, index) * tensor.strides[axis];
     }
+    return offset;
+}
+
+static int32_t load(const oa_score *score, const uint32_t *words, const oa_expr_node *node,
+                    const double *values) {
+    const oa_tensor tensor = oa_score_read_tensor(&score->slots[node->payload], words);
+    const int64_t offset = offset_in(tensor, node, values);
     int32_t word = 0;
     oa_expr_gather(&tensor, &offset, 1, &word);
     return word;
 }
 
 double oa_reference_score(const oa_score *expression, const oa_reference_lane *lane, int64_t row,
-                          int64_t key, double score) {
+                          int64_t key, double score, double *values) {
     const double variables[OA_VARIABLE_COUNT] = {
         [OA_VARIABLE_B] = (double)lane->sequence,
         [OA_VARIABLE_H] = (double)lane->head,
@@ -107,7 +113,6 @@ double oa_reference_score(const oa_score *expression, const oa_reference_lane *l
     };
     const oa_expr *expr = &expression->written;
     const uint32_t *words = lane->arguments->score_words;
-    double values[OA_MAX_SCORE_TERMS];
     double value = 0;
     for (uint32_t at = 0; at < expr->count; at++) {
         const oa_expr_node *node = &expr->nodes[at];
@@ -125,10 +130,29 @@ double oa_reference_score(const oa_score *expression, const oa_reference_lane *l
             case OA_OP_LOAD:
                 value = value_of(load(expression, words, node, values), node->type);
                 break;
+            case OA_OP_GRADIENT:
+            case OA_OP_SLOPES:
+                value = values[node->operands[0]];
+                break;
             default:
                 value = apply(expr, node, values);
         }
         values[at] = value;
     }
     return value;
+}
+
+double oa_reference_score_slope(const oa_score *expression, const uint32_t *words,
+                                const double *values, double ds) {
+    const oa_expr_node *nodes = expression->written.nodes;
+    const oa_expr_node *result = oa_expr_result(&expression->written);
+    for (const oa_expr_node *node = &nodes[result->operands[2]]; node->op == OA_OP_GRADIENT;
+         node = &nodes[node->operands[2]]) {
+        const oa_score_slot slot = oa_score_gradient_slot(&expression->slots[node->payload]);
+        const oa_tensor gradient = oa_score_read_tensor(&slot, words);
+        const int64_t offset = offset_in(gradient, &nodes[node->operands[0]], values);
+        float *sum = oa_host_pointer(gradient.address + (uint64_t)offset);
+        *sum = (float)(*sum + ds * values[node->operands[1]]);
+    }
+    return values[result->operands[1]];
 }

@@ -29,8 +29,7 @@ oa_reference_sequence oa_reference_find_sequence(const oa_sequences *all, uint32
                                    .kv_len = within(kv_len, 0, all->kv_len)};
 }
 
-void oa_reference_schedule(const oa_schedule_arguments *args) {
-    const oa_pass_list *list = &args->prefill;
+static void list_tiles(const oa_schedule_arguments *args, const oa_pass_list *list, bool of_keys) {
     oa_listed_tile *entries = oa_host_pointer(list->entries);
     uint32_t count = 0;
     for (uint32_t index = 0; index < args->sequences.count; index++) {
@@ -42,11 +41,20 @@ void oa_reference_schedule(const oa_schedule_arguments *args) {
             .kv_first = own.kv_first,
             .kv_len = args->sequences.kv_starts != 0 ? within(own.kv_len, 0, own.room) : own.kv_len,
             .part_and_parts = 1 << 16,
+            .first_slot = (uint32_t)own.room,
         };
-        for (; tile.row_tile * list->tile_tokens < (uint32_t)tile.q_len && count < list->capacity;
+        const uint32_t tokens = (uint32_t)(of_keys ? own.room : tile.q_len);
+        for (; tile.row_tile * list->tile_tokens < tokens && count < list->capacity;
              tile.row_tile++) {
             entries[++count] = tile;
         }
     }
-    *(uint32_t *)entries = count;
+    if (list->capacity != 0) {
+        *(uint32_t *)entries = count;
+    }
+}
+
+void oa_reference_schedule(const oa_schedule_arguments *args) {
+    list_tiles(args, &args->prefill, false);
+    list_tiles(args, &args->keys, true);
 }

@@ -81,24 +81,53 @@ static void mark_partial(const oa_reference_lane *lane, oa_mask_partial partial,
     }
 }
 
-static void mark_mask(const oa_reference_lane *lane, int64_t row, bool *visible) {
+static oa_mask_row lists_of(const oa_reference_lane *lane, uint64_t index) {
     const oa_arguments *args = lane->arguments;
     const oa_mask_row *rows = oa_host_pointer(args->mask_rows);
+    return rows[lane->sequence * args->mask_batch_step +
+                lane->head / args->heads_per_mask_head * args->mask_head_step + index];
+}
+
+static int64_t end_of_runs(const oa_arguments *args, oa_mask_row lists) {
+    return smaller((int64_t)lists.first_run + lists.run_count, args->mask_run_count);
+}
+
+static int64_t end_of_partials(const oa_arguments *args, oa_mask_row lists) {
+    return smaller((int64_t)lists.first_partial + lists.partial_count, args->mask_partial_count);
+}
+
+static void mark_mask(const oa_reference_lane *lane, int64_t row, bool *visible) {
+    const oa_arguments *args = lane->arguments;
     const oa_mask_run *runs = oa_host_pointer(args->mask_runs);
     const oa_mask_partial *partials = oa_host_pointer(args->mask_partials);
-    const oa_mask_row lists = rows[lane->sequence * args->mask_batch_step +
-                                   lane->head / args->heads_per_mask_head * args->mask_head_step +
-                                   (uint64_t)(row / lane->structure->mask_block_q)];
-
-    const int64_t end_run =
-        smaller((int64_t)lists.first_run + lists.run_count, args->mask_run_count);
-    for (int64_t i = lists.first_run; i < end_run; i++) {
+    const oa_mask_row lists = lists_of(lane, (uint64_t)(row / lane->structure->mask_block_q));
+    for (int64_t i = lists.first_run; i < end_of_runs(args, lists); i++) {
         mark_run(lane, runs[i], visible);
     }
-    const int64_t end_partial =
-        smaller((int64_t)lists.first_partial + lists.partial_count, args->mask_partial_count);
-    for (int64_t i = lists.first_partial; i < end_partial; i++) {
+    for (int64_t i = lists.first_partial; i < end_of_partials(args, lists); i++) {
         mark_partial(lane, partials[i], row, visible);
+    }
+}
+
+/* Backward's key kernel has the lists by column, and finds a row in each. */
+static void mark_mask_by_column(const oa_reference_lane *lane, int64_t row, bool *visible) {
+    const oa_arguments *args = lane->arguments;
+    const oa_mask_run *runs = oa_host_pointer(args->mask_runs);
+    const oa_mask_partial *partials = oa_host_pointer(args->mask_partials);
+    const int64_t block_row = row / lane->structure->mask_block_q;
+    for (uint32_t column = 0; column < args->mask_head_step; column++) {
+        const oa_mask_row lists = lists_of(lane, column);
+        for (int64_t i = lists.first_run; i < end_of_runs(args, lists); i++) {
+            if (block_row >= runs[i].first_column &&
+                block_row - runs[i].first_column < runs[i].column_count) {
+                mark_run(lane, (oa_mask_run){column, 1}, visible);
+            }
+        }
+        for (int64_t i = lists.first_partial; i < end_of_partials(args, lists); i++) {
+            if (partials[i].column == block_row) {
+                mark_partial(lane, (oa_mask_partial){column, partials[i].tile}, row, visible);
+            }
+        }
     }
 }
 
@@ -114,7 +143,8 @@ void oa_reference_mark_visible(const oa_reference_lane *lane, int64_t row, bool 
     }
     const int64_t mask_row = lane->structure->mask_by_position ? row + lane->q_offset : row;
     if (masked && mask_row >= 0 && mask_row < lane->arguments->mask_q_len) {
-        mark_mask(lane, mask_row, visible);
+        (lane->structure->backward == OA_KEY_GRADIENTS ? mark_mask_by_column : mark_mask)(
+            lane, mask_row, visible);
     }
     for (int64_t key = lane->oldest_key; key < lane->kv_len; key++) {
         if (!in_window(lane->arguments, row + lane->q_offset, key + lane->kv_offset)) {

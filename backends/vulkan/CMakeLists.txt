@@ -5,7 +5,7 @@ include(Volk.cmake)
 omniattn_split_arguments(pushed_bytes)
 omniattn_shader(portable portable.comp)
 include(matrix.cmake)
-foreach(utility RANGE 6) # each oa_utility
+foreach(utility RANGE 10) # each oa_utility
   omniattn_shader(utility_${utility} utility.comp DEFINES OA_UTILITY=${utility})
 endforeach()
 omniattn_embed(oa_vk_shaders ${spirv_files})

@@ -8,8 +8,12 @@
  * workspace. */
 enum {
     OA_VK_STORED_ARGUMENT_BYTES = sizeof(oa_arguments) - OA_VK_PUSHED_ARGUMENT_BYTES,
-    OA_VK_RESERVED_BYTES = OA_MAX_DISPATCHES * ((OA_VK_STORED_ARGUMENT_BYTES + 15) / 16 * 16)
+    OA_VK_MOST_UTILITY_BYTES = 1024,
+    OA_VK_RESERVED_BYTES =
+        OA_MAX_ATTENTION_DISPATCHES * ((OA_VK_STORED_ARGUMENT_BYTES + 15) / 16 * 16) +
+        (OA_MAX_DISPATCHES - OA_MAX_ATTENTION_DISPATCHES) * OA_VK_MOST_UTILITY_BYTES
 };
+_Static_assert(sizeof(oa_merge_arguments) <= OA_VK_MOST_UTILITY_BYTES, "they are the largest");
 _Static_assert(OA_VK_RESERVED_BYTES <= OA_MIN_WORKSPACE_BYTES, "the header promises it");
 
 /* Orders all earlier compute shaders and transfers before all later ones. */

@@ -6,7 +6,8 @@
 
 _Static_assert(sizeof(oa_mask_arguments) <= OA_VK_PUSHED_ARGUMENT_BYTES,
                "BEGIN_ARGUMENTS reads push constants");
-_Static_assert(sizeof(oa_schedule_arguments) > OA_VK_PUSHED_ARGUMENT_BYTES &&
+_Static_assert(sizeof(oa_sink_gradients_arguments) > OA_VK_PUSHED_ARGUMENT_BYTES &&
+                   sizeof(oa_zero_arguments) > OA_VK_PUSHED_ARGUMENT_BYTES &&
                    sizeof(oa_merge_splits_arguments) > OA_VK_PUSHED_ARGUMENT_BYTES,
                "BEGIN_STORED_ARGUMENTS reads the workspace");
 

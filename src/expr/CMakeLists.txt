@@ -1,6 +1,7 @@
 target_sources(omniattn_objects PRIVATE
   arithmetic.c
   bounds.c
+  derive.c
   diagonal.c
   emit.c
   evaluate.c

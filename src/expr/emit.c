@@ -107,9 +107,9 @@ static const char *const READ_FORMS[] = {
 };
 
 static const char *const PLACE_FORMS[OA_VARIABLE_COUNT] = {
-    [OA_VARIABLE_B] = "place.b",         [OA_VARIABLE_H] = "place.h",
-    [OA_VARIABLE_Q] = "place.q",         [OA_VARIABLE_KV] = "place.kv",
-    [OA_VARIABLE_Q_POS] = "place.q_pos", [OA_VARIABLE_KV_POS] = "place.kv_pos",
+    [OA_VARIABLE_B] = "place.b",           [OA_VARIABLE_H] = "place.h",
+    [OA_VARIABLE_Q] = "place.q",           [OA_VARIABLE_KV] = "place.kv",
+    [OA_VARIABLE_Q_POS] = "place.q_pos",   [OA_VARIABLE_KV_POS] = "place.kv_pos",
     [OA_VARIABLE_Q_FLAT] = "place.q_flat", [OA_VARIABLE_KV_FLAT] = "place.kv_flat",
 };
 
@@ -229,16 +229,44 @@ static void put_element(writer *w) {
         "bool is_small) {\n    ScoreValue result;\n    result.tanh_bits = 0u;\n");
     for (uint32_t at = 0; at + 1 < steps->count; at++) {
         const oa_expr_node *step = &steps->nodes[at];
-        if (oa_step_stage(step) == OA_STAGE_ELEMENT) {
+        if (oa_step_stage(step) == OA_STAGE_ELEMENT && step->op != OA_OP_GRADIENT) {
             put_step(w, at);
         }
         if (step->op == OA_OP_QUARTER_TANH) {
             put(w, "    result.tanh_bits |= bits_of(v%" PRIu32 ");\n", step->operands[0]);
         }
     }
+    const oa_expr_node *result = oa_expr_result(steps);
     put(w, "    result.score = ");
-    put_operand(w, oa_expr_result(steps)->operands[0], OA_STAGE_ELEMENT);
+    put_operand(w, result->operands[0], OA_STAGE_ELEMENT);
+    put(w, ";\n    result.slope = ");
+    if (result->operand_count > 2) {
+        put_operand(w, result->operands[2], OA_STAGE_ELEMENT);
+    } else {
+        put(w, "1.0f");
+    }
     put(w, ";\n    return result;\n}\n");
+}
+
+/* Compilers drop the steps that no gradient needs. */
+static void put_gradients(writer *w, bool has_any) {
+    const oa_expr *steps = w->steps;
+    put(w,
+        "OA_FUNCTION void add_score_gradients(ScoreRow row, f32 score, i32 column, f32 ds) {\n"
+        "    const bool is_quick = false;\n    const bool is_small = false;\n");
+    for (uint32_t at = 0; has_any && at + 1 < steps->count; at++) {
+        const oa_expr_node *step = &steps->nodes[at];
+        if (step->op == OA_OP_GRADIENT) {
+            put(w, "    add_to_gradient(");
+            put_operand(w, step->operands[0], OA_STAGE_ELEMENT);
+            put(w, ", ds * ");
+            put_operand(w, step->operands[1], OA_STAGE_ELEMENT);
+            put(w, ");\n");
+        } else if (oa_step_stage(step) == OA_STAGE_ELEMENT) {
+            put_step(w, at);
+        }
+    }
+    put(w, "}\n");
 }
 
 static bool has_step(const oa_expr *steps, oa_expr_op op) {
@@ -267,8 +295,13 @@ static void put_all(writer *w) {
     put(w, "#define SCORE_HAS_NEAR_FORM %s\n#define SCORE_HAS_SMALL_FORM %s\n",
         has_step(w->steps, OA_OP_IS_QUICK) ? "true" : "false",
         has_step(w->steps, OA_OP_QUARTER_TANH) ? "true" : "false");
+    const bool has_gradients = has_step(w->steps, OA_OP_GRADIENT);
+    put(w, "#define SCORE_HAS_GRADIENTS %d\n", has_gradients);
     put_row(w);
     put_element(w);
+    if (oa_expr_result(w->steps)->operand_count > 2) {
+        put_gradients(w, has_gradients);
+    }
 }
 
 oa_status oa_score_emit(const oa_score *score, char **text, oa_error *error) {

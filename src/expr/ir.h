@@ -20,6 +20,11 @@ typedef enum oa_expr_op {
     OA_OP_LOAD,     /* likewise, with an operand for each axis, which the load clamps */
 #define OA_EXPR_OP(name, result) OA_OP_##name,
 #include "expr/ops.def"
+    /* Only from derive.h. Of the operands of a gradient, the first is a load from the slot that the
+     * payload names, the second the result's derivative in it, and the third the gradient before.
+     */
+    OA_OP_GRADIENT,
+    OA_OP_SLOPES, /* the result, its derivative in `score`, and the last gradient */
     /* Only in the steps of lower.h. */
     OA_OP_WORD,  /* the payload is its index among a call's words */
     OA_OP_PLACE, /* the payload is an oa_expr_variable, here at column 0 */
@@ -31,7 +36,8 @@ typedef enum oa_expr_op {
     OA_OP_ROUGH_DIVIDE,
     OA_OP_ROUGH_SQRT,
     OA_OP_QUARTER_TANH, /* tanh(x / 4) * y */
-    OA_OP_RESULT,       /* the score, and whether the row may take the quick form */
+    OA_OP_RESULT,       /* the score, and whether the row may take the quick form; then the rest of
+                           OA_OP_SLOPES */
     OA_OP_COUNT
 } oa_expr_op;
 

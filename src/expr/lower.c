@@ -61,6 +61,8 @@ static bool keeps_errors_small(const oa_expr_node *node) {
         case OA_OP_TANH:
         case OA_OP_SIGMOID:
         case OA_OP_ERF:
+        case OA_OP_GRADIENT:
+        case OA_OP_SLOPES:
             return true;
         default:
             return false;
@@ -147,8 +149,7 @@ static uint32_t as_written(lowering *l, const oa_expr_node *node) {
 /* ---- Loads ---- */
 
 /* The axes that a row shares come first, so that its elements start from one address. */
-static uint32_t lower_load(lowering *l, const oa_expr_node *node) {
-    const oa_score_slot *slot = &l->score->slots[node->payload];
+static uint32_t address_of(lowering *l, const oa_expr_node *node, const oa_score_slot *slot) {
     uint32_t address = word(l, OA_EXPR_ADDRESS, slot->first_word);
     for (int per_element = 0; per_element < 2; per_element++) {
         for (uint32_t axis = 0; axis < node->operand_count; axis++) {
@@ -163,8 +164,23 @@ static uint32_t lower_load(lowering *l, const oa_expr_node *node) {
             }
         }
     }
+    return address;
+}
+
+static uint32_t lower_load(lowering *l, const oa_expr_node *node) {
+    const oa_score_slot *slot = &l->score->slots[node->payload];
     return add(l, (oa_expr_node){OA_OP_READ, node->type, (int32_t)slot->dtype, .operand_count = 1,
-                                 .operands = {address}});
+                                 .operands = {address_of(l, node, slot)}});
+}
+
+/* As a step, its first operand is the address to add to. */
+static uint32_t lower_gradient(lowering *l, const oa_expr_node *node) {
+    const oa_score_slot slot = oa_score_gradient_slot(&l->score->slots[node->payload]);
+    const uint32_t address = address_of(l, &l->score->written.nodes[node->operands[0]], &slot);
+    return add(
+        l, (oa_expr_node){OA_OP_GRADIENT, OA_EXPR_FLOAT, .uses = OA_USES_KEY, .operand_count = 3,
+                          .operands = {address, l->notes[node->operands[1]].step,
+                                       l->notes[node->operands[2]].step}});
 }
 
 /* ---- Integers ---- */
@@ -318,8 +334,11 @@ static uint32_t lower_loosely(lowering *l, const oa_expr_node *node) {
 
 static uint32_t lower_power(lowering *l, const oa_expr_node *node) {
     const uint32_t x = l->notes[node->operands[0]].step;
-    const bool is_square = l->notes[node->operands[1]].step == real(l, 2);
-    return is_square ? product(l, x, x) : as_written(l, node);
+    const uint32_t y = l->notes[node->operands[1]].step;
+    if (y == real(l, 1)) { /* as in a square's derivative */
+        return x;
+    }
+    return y == real(l, 2) ? product(l, x, x) : as_written(l, node);
 }
 
 /* ---- The pass ---- */
@@ -346,6 +365,10 @@ static uint32_t lower_value(lowering *l, const oa_expr_node *node, bool is_stric
             return word(l, node->type, l->score->slots[node->payload].first_word);
         case OA_OP_LOAD:
             return lower_load(l, node);
+        case OA_OP_GRADIENT:
+            return lower_gradient(l, node);
+        case OA_OP_SLOPES:
+            return l->notes[node->operands[0]].step;
         case OA_OP_INT_TO_FLOAT:
             return lower_conversion(l, node);
         case OA_OP_FLOOR_DIVIDE:
@@ -385,9 +408,12 @@ static oa_expr lower_all(lowering *l) {
     for (uint32_t at = 0; at < written->count; at++) {
         lower_node(l, &written->nodes[at], &l->notes[at]);
     }
-    const oa_expr_node result = {OA_OP_RESULT, OA_EXPR_FLOAT, .uses = OA_USES_KEY,
-                                 .operand_count = 2,
-                                 .operands = {l->notes[written->count - 1].step, l->is_near}};
+    oa_expr_node result = {OA_OP_RESULT, OA_EXPR_FLOAT, .uses = OA_USES_KEY, .operand_count = 2,
+                           .operands = {l->notes[written->count - 1].step, l->is_near}};
+    const oa_expr_node *last = oa_expr_result(written);
+    for (uint32_t i = 1; last->op == OA_OP_SLOPES && i < last->operand_count; i++) {
+        result.operands[result.operand_count++] = l->notes[last->operands[i]].step;
+    }
     return oa_expr_graph_finish(&l->graph, oa_expr_graph_add(&l->graph, result));
 }
 

@@ -4,6 +4,7 @@
 
 #include "error.h"
 #include "expr/arithmetic.h"
+#include "expr/derive.h"
 #include "expr/inputs.h"
 #include "expr/lower.h"
 #include "expr/parser.h"
@@ -58,6 +59,20 @@ static void trim(oa_expr *expr) {
     }
 }
 
+static oa_status find_steps(oa_score *score, oa_error *error) {
+    OA_TRY(oa_score_lower(score, error));
+    assign_host_words(score);
+    if (score->word_count > OA_SCORE_WORDS) {
+        return OA_INVALID(error,
+                          "its inputs, and the values that follow from them alone, take %u words "
+                          "of arguments; the limit is %d",
+                          score->word_count, OA_SCORE_WORDS);
+    }
+    trim(&score->written);
+    trim(&score->steps);
+    return OA_OK;
+}
+
 static oa_status build(oa_score *score, const char *text, const oa_expr_input *inputs,
                        size_t input_count, int32_t *slot_of_input, oa_error *error) {
     if (input_count > OA_MAX_SCORE_INPUTS) {
@@ -72,17 +87,7 @@ static oa_status build(oa_score *score, const char *text, const oa_expr_input *i
                           score->written.count, OA_MAX_SCORE_TERMS);
     }
     assign_slots(score, inputs, slot_of_input);
-    OA_TRY(oa_score_lower(score, error));
-    assign_host_words(score);
-    if (score->word_count > OA_SCORE_WORDS) {
-        return OA_INVALID(error,
-                          "its inputs, and the values that follow from them alone, take %u words "
-                          "of arguments; the limit is %d",
-                          score->word_count, OA_SCORE_WORDS);
-    }
-    trim(&score->written);
-    trim(&score->steps);
-    return OA_OK;
+    return find_steps(score, error);
 }
 
 oa_status oa_score_create(const char *text, const oa_expr_input *inputs, size_t input_count,
@@ -99,6 +104,19 @@ oa_status oa_score_create(const char *text, const oa_expr_input *inputs, size_t 
         *score = NULL;
     }
     return status;
+}
+
+oa_status oa_score_differentiate(oa_score *score, uint32_t slots, oa_error *error) {
+    for (uint32_t i = 0; i < score->slot_count; i++) {
+        oa_score_slot *slot = &score->slots[i];
+        if ((slots >> i & 1) != 0) {
+            slot->gradient_word = score->word_count;
+            score->word_count += OA_ADDRESS_WORDS + (uint32_t)slot->rank * OA_AXIS_WORDS;
+        }
+    }
+    OA_TRY(oa_score_derive(score, error));
+    oa_expr_free(&score->steps);
+    return find_steps(score, error);
 }
 
 void oa_score_destroy(oa_score *score) {
@@ -158,8 +176,8 @@ static int32_t host_operand(const oa_expr *steps, const oa_expr_node *step, uint
     return operand->op == OA_OP_CONSTANT ? operand->payload : oa_expr_wrap(words[operand->payload]);
 }
 
-void oa_score_write_words(const oa_score *score, const oa_expr_input *const *inputs, float scale,
-                          uint32_t *words) {
+void oa_score_write_words(const oa_score *score, const oa_expr_input *const *inputs,
+                          const oa_tensor *const *gradients, float scale, uint32_t *words) {
     words[OA_SCORE_SCALE_WORD] = (uint32_t)oa_expr_word(fabsf(scale)); /* its sign goes into Q */
     for (uint32_t i = 0; i < score->slot_count; i++) {
         const oa_score_slot *slot = &score->slots[i];
@@ -167,6 +185,10 @@ void oa_score_write_words(const oa_score *score, const oa_expr_input *const *inp
             words[slot->first_word] = (uint32_t)oa_expr_scalar_word(inputs[i]);
         } else {
             write_tensor(slot, &inputs[i]->tensor, words);
+        }
+        if (slot->gradient_word != 0) {
+            const oa_score_slot own = oa_score_gradient_slot(slot);
+            write_tensor(&own, gradients[i], words);
         }
     }
     const oa_expr *steps = &score->steps;

@@ -21,7 +21,12 @@ typedef struct oa_score_slot {
     oa_dtype dtype;
     int32_t rank;
     uint32_t first_word;
+    uint32_t gradient_word; /* if not 0, where its gradient is described like the tensor itself */
 } oa_score_slot;
+
+static inline oa_score_slot oa_score_gradient_slot(const oa_score_slot *slot) {
+    return (oa_score_slot){OA_F32, slot->rank, slot->gradient_word, 0};
+}
 
 static inline uint32_t oa_score_axis_word(const oa_score_slot *slot, uint32_t axis) {
     return slot->first_word + OA_ADDRESS_WORDS + axis * OA_AXIS_WORDS;
@@ -47,12 +52,16 @@ oa_status oa_score_create(const char *text, const oa_expr_input *inputs, size_t 
                           oa_error *error);
 void oa_score_destroy(oa_score *score);
 
+/* Makes it a backward program's, with gradients for the slots whose bits are set. */
+oa_status oa_score_differentiate(oa_score *score, uint32_t slots, oa_error *error);
+
 /* Either may be NULL. */
 bool oa_score_equal(const oa_score *a, const oa_score *b);
 
-/* Writes word_count words. `inputs` holds a checked input for each slot. */
-void oa_score_write_words(const oa_score *score, const oa_expr_input *const *inputs, float scale,
-                          uint32_t *words);
+/* Writes word_count words. `inputs` holds a checked input for each slot, and `gradients` a tensor
+ * for each that has one. */
+void oa_score_write_words(const oa_score *score, const oa_expr_input *const *inputs,
+                          const oa_tensor *const *gradients, float scale, uint32_t *words);
 
 /* The tensor of a slot as the words describe it, without its `bytes`. */
 oa_tensor oa_score_read_tensor(const oa_score_slot *slot, const uint32_t *words);

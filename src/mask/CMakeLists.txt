@@ -2,6 +2,7 @@ target_sources(omniattn_objects PRIVATE
   block_lists.c
   budget.c
   builder.c
+  columns.c
   convert.c
   convert_layout.c
   documents.c

@@ -65,6 +65,10 @@ oa_status oa_mask_converter_create(oa_device *device, const oa_mask_converter_de
         OA_TRY(compile(&made, OA_MASK_FROM_DENSE, made.dtype, &made.draw, error));
         OA_TRY(compile(&made, OA_MASK_FROM_KINDS, OA_DTYPE_NONE, &made.list, error));
     }
+    if (own.columns) {
+        const oa_settings settings = {{[OA_UTILITY] = OA_MASK_COLUMNS}};
+        OA_TRY(oa_program_of_utility(device, settings, &made.columns, error));
+    }
     *converter = malloc(sizeof **converter);
     if (*converter == NULL) {
         return OA_NO_MEMORY(error, "a mask converter");
@@ -137,6 +141,27 @@ static void add_dispatch(oa_call *call, const oa_program *program, oa_mask_argum
     }
 }
 
+static void add_columns(oa_call *call, const oa_program *program,
+                        const oa_converted_layout *layout) {
+    const oa_range *parts = layout->parts;
+    const oa_mask_columns_arguments arguments = {
+        .source_rows = parts[OA_VIEW_ROWS].address,
+        .source_runs = parts[OA_VIEW_RUNS].address,
+        .source_partials = parts[OA_VIEW_PARTIALS].address,
+        .rows = parts[OA_VIEW_COLUMNS].address,
+        .runs = parts[OA_VIEW_COLUMN_RUNS].address,
+        .partials = parts[OA_VIEW_COLUMN_PARTIALS].address,
+        .run_capacity = (uint32_t)(layout->block_rows + 1) / 2,
+        .partial_capacity = (uint32_t)layout->block_rows,
+        .repeats = 1,
+        .groups = (uint32_t)layout->listed_columns,
+        .block_rows = (uint32_t)layout->block_rows,
+        .block_columns = (uint32_t)layout->columns,
+    };
+    oa_call_add(call, program, arguments.groups, sizeof arguments)->mask_columns_arguments =
+        arguments;
+}
+
 /* As in mask_from_dense.def, a workgroup has a word of a tile or more for each thread. */
 static int64_t drawing_groups(const oa_mask_converter *converter,
                               const oa_converted_layout *layout) {
@@ -166,14 +191,22 @@ oa_status oa_mask_convert(const oa_mask_converter *converter, const oa_mask_conv
         add_dispatch(&call, converter->draw, arguments, drawing_groups(converter, &layout));
     }
     add_dispatch(&call, converter->list, arguments, layout.source_rows);
+    if (layout.listed_columns != 0) {
+        add_columns(&call, converter->columns, &layout);
+    }
     OA_TRY(oa_target_send(converter->device, target, &call, &(oa_workspace){0}, error));
 
-    const oa_mask_view made =
+    oa_mask_view made =
         OA_MASK_VIEW(.batch = layout.batch, .heads = layout.heads, .q_len = own.q_len,
                      .kv_len = own.kv_len, .block_q = converter->block_q,
                      .block_kv = converter->block_kv, .rows = layout.parts[OA_VIEW_ROWS],
                      .full_runs = layout.parts[OA_VIEW_RUNS],
                      .partial_blocks = layout.parts[OA_VIEW_PARTIALS],
                      .tiles = layout.parts[OA_VIEW_TILES]);
+    if (converter->columns != NULL) {
+        made.columns = layout.parts[OA_VIEW_COLUMNS];
+        made.column_runs = layout.parts[OA_VIEW_COLUMN_RUNS];
+        made.column_partials = layout.parts[OA_VIEW_COLUMN_PARTIALS];
+    }
     return oa_descriptor_write(view, &made, sizeof made, "view", error);
 }

@@ -11,9 +11,20 @@ struct oa_mask_converter {
     int32_t block_kv;
     const oa_program *draw; /* NULL for ranges, whose one kernel both draws and lists */
     const oa_program *list;
+    const oa_program *columns; /* NULL unless views get them */
 };
 
-enum { OA_VIEW_ROWS, OA_VIEW_RUNS, OA_VIEW_PARTIALS, OA_VIEW_TILES, OA_VIEW_KINDS, OA_VIEW_PARTS };
+enum {
+    OA_VIEW_ROWS,
+    OA_VIEW_RUNS,
+    OA_VIEW_PARTIALS,
+    OA_VIEW_TILES,
+    OA_VIEW_KINDS,
+    OA_VIEW_COLUMNS,
+    OA_VIEW_COLUMN_RUNS,
+    OA_VIEW_COLUMN_PARTIALS,
+    OA_VIEW_PARTS
+};
 
 /* Each source row, as mask_arguments.def defines it, has room for the most that it can need. So no
  * row waits for another, and the bytes depend on nothing but the source. */
@@ -24,6 +35,8 @@ typedef struct oa_converted_layout {
     int64_t source_rows;
     int64_t repeats;
     int64_t columns;
+    int64_t block_rows;     /* of one head */
+    int64_t listed_columns; /* of all heads, or 0 if the converter lists none */
     int64_t run_capacity;
     int64_t partial_capacity;
     oa_range parts[OA_VIEW_PARTS]; /* with addresses that count from the start of the memory */

@@ -73,6 +73,7 @@ static void find_capacities(const oa_mask_converter *converter, const oa_mask_co
 
 static void place_parts(const oa_mask_converter *converter, oa_converted_layout *layout) {
     const uint64_t rows = (uint64_t)layout->source_rows;
+    const uint64_t columns = (uint64_t)layout->listed_columns;
     const uint64_t partials = rows * (uint64_t)layout->partial_capacity;
     const uint64_t tile_words = (uint64_t)(converter->block_q * divide_up(converter->block_kv, 32));
     const uint64_t bytes[OA_VIEW_PARTS] = {
@@ -81,6 +82,11 @@ static void place_parts(const oa_mask_converter *converter, oa_converted_layout 
         [OA_VIEW_PARTIALS] = partials * sizeof(oa_mask_partial),
         [OA_VIEW_TILES] = partials * tile_words * sizeof(uint32_t),
         [OA_VIEW_KINDS] = converter->draw != NULL ? partials * sizeof(uint32_t) : 0,
+        [OA_VIEW_COLUMNS] = columns * sizeof(oa_mask_row),
+        [OA_VIEW_COLUMN_RUNS] =
+            columns * (uint64_t)divide_up(layout->block_rows, 2) * sizeof(oa_mask_run),
+        [OA_VIEW_COLUMN_PARTIALS] =
+            columns * (uint64_t)layout->block_rows * sizeof(oa_mask_partial),
     };
     for (int i = 0; i < OA_VIEW_PARTS; i++) {
         layout->parts[i] = (oa_range){layout->bytes, bytes[i]};
@@ -104,6 +110,7 @@ oa_status oa_converted_layout_of(const oa_mask_converter *converter,
         .heads = distinct(&args->source, HEAD, uses_strides),
         .source_q_len = shares_rows ? converter->block_q : args->q_len,
         .repeats = shares_rows ? block_rows : 1,
+        .block_rows = block_rows,
     };
     const int64_t lanes = layout->batch * layout->heads;
     OA_TRY(check_count(lanes, block_rows, "block rows", "", error));
@@ -112,6 +119,11 @@ oa_status oa_converted_layout_of(const oa_mask_converter *converter,
     OA_TRY(check_count(layout->source_rows, layout->partial_capacity, "partial blocks",
                        converter->draw == NULL ? ": set or lower max_partial_blocks" : "", error));
     OA_TRY(check_count(layout->source_rows, layout->run_capacity, "runs", "", error));
+    if (converter->columns != NULL) {
+        OA_TRY(check_count(lanes, layout->columns, "block columns", "", error));
+        layout->listed_columns = lanes * layout->columns;
+        OA_TRY(check_count(layout->listed_columns, block_rows, "blocks by column", "", error));
+    }
     place_parts(converter, layout);
     return OA_OK;
 }

@@ -1,15 +1,15 @@
-/* A mask as one run of bytes: a header, then its four lists, each padded to 16 bytes. */
+/* A mask as one run of bytes: a header, then its lists, each padded to 16 bytes. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "descriptor.h"
 #include "error.h"
-#include "mask/mask.h"
+#include "mask/columns.h"
 #include "plan.h"
 
 enum { ALIGNMENT = 16, PACKED_TAG = 0x314D414F /* "OAM1" */ };
-enum { ROWS, RUNS, PARTIALS, TILES, SECTION_COUNT };
+enum { ROWS, RUNS, PARTIALS, TILES, COLUMNS, COLUMN_RUNS, COLUMN_PARTIALS, SECTION_COUNT };
 
 typedef struct packed_header {
     uint32_t tag;
@@ -22,6 +22,8 @@ typedef struct packed_header {
     uint32_t run_count;
     uint32_t partial_count;
     uint32_t tile_count;
+    uint32_t has_columns;
+    uint32_t column_run_count;
 } packed_header;
 
 typedef struct packed_layout {
@@ -29,7 +31,13 @@ typedef struct packed_layout {
     uint64_t bytes;
 } packed_layout;
 
-static packed_header header_of(const oa_mask *mask) {
+/* Whether the lists by column are packed too, and their runs. */
+typedef struct columns {
+    bool are_packed;
+    uint64_t runs;
+} columns;
+
+static packed_header header_of(const oa_mask *mask, columns by_column) {
     return (packed_header){
         .tag = PACKED_TAG,
         .batch = (int32_t)mask->shape.batch,
@@ -41,18 +49,23 @@ static packed_header header_of(const oa_mask *mask) {
         .run_count = mask->run_count,
         .partial_count = mask->partial_count,
         .tile_count = mask->tile_count,
+        .has_columns = by_column.are_packed,
+        .column_run_count = (uint32_t)by_column.runs,
     };
 }
 
 static uint64_t padded(uint64_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
 
 /* Counts are below 2^40 and a tile at most 2^17 bytes, so nothing here overflows. */
-static packed_layout lay_out(const oa_mask_shape *shape, oa_mask_counts counts) {
+static packed_layout lay_out(const oa_mask_shape *shape, oa_mask_counts counts, columns by_column) {
     const uint64_t bytes[SECTION_COUNT] = {
         [ROWS] = (uint64_t)shape->row_count * sizeof(oa_mask_row),
         [RUNS] = counts.runs * sizeof(oa_mask_run),
         [PARTIALS] = counts.partials * sizeof(oa_mask_partial),
         [TILES] = counts.tiles * shape->tile_words * sizeof(uint32_t),
+        [COLUMNS] = by_column.are_packed ? oa_mask_column_count(shape) * sizeof(oa_mask_row) : 0,
+        [COLUMN_RUNS] = by_column.runs * sizeof(oa_mask_run),
+        [COLUMN_PARTIALS] = by_column.are_packed ? counts.partials * sizeof(oa_mask_partial) : 0,
     };
     packed_layout layout = {.bytes = padded(sizeof(packed_header))};
     for (int i = 0; i < SECTION_COUNT; i++) {
@@ -63,7 +76,7 @@ static packed_layout lay_out(const oa_mask_shape *shape, oa_mask_counts counts) 
 }
 
 uint64_t oa_mask_packed_bytes(const oa_mask_shape *shape, oa_mask_counts counts) {
-    return lay_out(shape, counts).bytes;
+    return lay_out(shape, counts, (columns){0}).bytes;
 }
 
 static void write_padded(unsigned char *to, const void *from, uint64_t bytes) {
@@ -73,14 +86,49 @@ static void write_padded(unsigned char *to, const void *from, uint64_t bytes) {
     }
 }
 
-static void write_packed(const oa_mask *mask, unsigned char *to) {
-    const packed_header header = header_of(mask);
-    const packed_layout layout = lay_out(&mask->shape, oa_mask_counts_of(mask));
-    const void *const lists[SECTION_COUNT] = {mask->rows, mask->runs, mask->partials, mask->tiles};
-    write_padded(to, &header, sizeof header);
-    for (int i = 0; i < SECTION_COUNT; i++) {
-        write_padded(to + layout.sections[i].address, lists[i], layout.sections[i].bytes);
+static oa_status measure(const oa_mask *mask, const oa_plan *plan, columns *by_column,
+                         size_t *bytes, oa_error *error) {
+    const oa_mask_shape *shape = &mask->shape;
+    *by_column = (columns){.are_packed = (plan->passes & OA_PASS_BACKWARD) != 0};
+    if (by_column->are_packed) {
+        by_column->runs = oa_mask_count_column_runs(mask);
+        const uint64_t entries = oa_mask_column_count(shape);
+        if (entries > UINT32_MAX || by_column->runs > UINT32_MAX ||
+            lay_out(shape, oa_mask_counts_of(mask), *by_column).bytes > shape->max_bytes) {
+            return OA_FAIL(error, OA_ERROR_OVER_BUDGET,
+                           "with the %" PRIu64 " block columns and %" PRIu64
+                           " runs in them that backward needs, the mask passes max_bytes, %" PRIu64,
+                           entries, by_column->runs, shape->max_bytes);
+        }
     }
+    *bytes = (size_t)lay_out(shape, oa_mask_counts_of(mask), *by_column).bytes;
+    return OA_OK;
+}
+
+/* `to` may have any alignment, so the lists by column are made apart. */
+static oa_status write_packed(const oa_mask *mask, columns by_column, unsigned char *to,
+                              oa_error *error) {
+    const packed_header header = header_of(mask, by_column);
+    const packed_layout layout = lay_out(&mask->shape, oa_mask_counts_of(mask), by_column);
+    const oa_range *sections = layout.sections;
+    const void *const lists[COLUMNS] = {mask->rows, mask->runs, mask->partials, mask->tiles};
+    const size_t column_bytes = (size_t)(layout.bytes - sections[COLUMNS].address);
+    if (column_bytes != 0) {
+        char *made = calloc(1, column_bytes);
+        if (made == NULL) {
+            return OA_NO_MEMORY(error, "the mask's columns");
+        }
+        void *runs = made + (sections[COLUMN_RUNS].address - sections[COLUMNS].address);
+        void *partials = made + (sections[COLUMN_PARTIALS].address - sections[COLUMNS].address);
+        oa_mask_list_columns(mask, (void *)made, runs, partials);
+        memcpy(to + sections[COLUMNS].address, made, column_bytes);
+        free(made);
+    }
+    write_padded(to, &header, sizeof header);
+    for (int i = 0; i < COLUMNS; i++) {
+        write_padded(to + sections[i].address, lists[i], sections[i].bytes);
+    }
+    return OA_OK;
 }
 
 /* Leaves `*reblocked` NULL if the mask has the plan's block size already. */
@@ -101,9 +149,10 @@ static oa_status reblock_for(const oa_mask *mask, const oa_plan *plan, oa_mask *
     return oa_mask_reblock(mask, &options, reblocked, error);
 }
 
-static oa_status pack(const oa_mask *mask, void *to, size_t capacity, size_t *bytes,
-                      oa_error *error) {
-    *bytes = (size_t)oa_mask_packed_bytes(&mask->shape, oa_mask_counts_of(mask));
+static oa_status pack(const oa_mask *mask, const oa_plan *plan, void *to, size_t capacity,
+                      size_t *bytes, oa_error *error) {
+    columns by_column;
+    OA_TRY(measure(mask, plan, &by_column, bytes, error));
     if (to == NULL) {
         return OA_OK;
     }
@@ -111,8 +160,7 @@ static oa_status pack(const oa_mask *mask, void *to, size_t capacity, size_t *by
         return OA_INVALID(error, "capacity is %zu bytes, but the packed mask needs %zu", capacity,
                           *bytes);
     }
-    write_packed(mask, to);
-    return OA_OK;
+    return write_packed(mask, by_column, to, error);
 }
 
 oa_status oa_mask_pack(const oa_mask *mask, const oa_plan *plan, void *to, size_t capacity,
@@ -121,7 +169,8 @@ oa_status oa_mask_pack(const oa_mask *mask, const oa_plan *plan, void *to, size_
     *bytes = 0;
     oa_mask *reblocked = NULL;
     OA_TRY(reblock_for(mask, plan, &reblocked, error));
-    const oa_status status = pack(reblocked != NULL ? reblocked : mask, to, capacity, bytes, error);
+    const oa_status status =
+        pack(reblocked != NULL ? reblocked : mask, plan, to, capacity, bytes, error);
     oa_mask_destroy(reblocked);
     return status;
 }
@@ -143,7 +192,8 @@ static oa_status read_header(const void *packed, size_t bytes, oa_mask_shape *sh
                                            .block_q = header.block_q, .block_kv = header.block_kv);
     OA_TRY(oa_mask_shape_read(&desc, shape, error));
     *layout =
-        lay_out(shape, (oa_mask_counts){header.run_count, header.partial_count, header.tile_count});
+        lay_out(shape, (oa_mask_counts){header.run_count, header.partial_count, header.tile_count},
+                (columns){header.has_columns != 0, header.column_run_count});
     if (bytes < layout->bytes) {
         return OA_INVALID(error, "bytes is %zu, but the packed mask has %" PRIu64, bytes,
                           layout->bytes);
@@ -173,19 +223,28 @@ oa_status oa_mask_view_packed(const void *packed, size_t bytes, uint64_t address
     own.full_runs = layout.sections[RUNS];
     own.partial_blocks = layout.sections[PARTIALS];
     own.tiles = layout.sections[TILES];
+    if (layout.sections[COLUMNS].bytes != 0) {
+        own.columns = layout.sections[COLUMNS];
+        own.column_runs = layout.sections[COLUMN_RUNS];
+        own.column_partials = layout.sections[COLUMN_PARTIALS];
+    }
     return oa_descriptor_write(view, &own, sizeof own, "view", error);
 }
 
-static oa_status upload(const oa_mask *mask, oa_device *device, oa_buffer **buffer,
+static oa_status upload(const oa_mask *mask, const oa_plan *plan, oa_buffer **buffer,
                         oa_mask_view *view, oa_error *error) {
-    const size_t bytes = (size_t)oa_mask_packed_bytes(&mask->shape, oa_mask_counts_of(mask));
-    OA_TRY(oa_buffer_create(device, bytes, buffer, error));
+    columns by_column;
+    size_t bytes = 0;
+    OA_TRY(measure(mask, plan, &by_column, &bytes, error));
+    OA_TRY(oa_buffer_create(plan->device, bytes, buffer, error));
     unsigned char *packed = malloc(bytes);
     if (packed == NULL) {
         return OA_NO_MEMORY(error, "the packed mask");
     }
-    write_packed(mask, packed);
-    oa_status status = oa_buffer_upload(*buffer, 0, packed, bytes, error);
+    oa_status status = write_packed(mask, by_column, packed, error);
+    if (status == OA_OK) {
+        status = oa_buffer_upload(*buffer, 0, packed, bytes, error);
+    }
     if (status == OA_OK) {
         status = oa_mask_view_packed(packed, bytes, oa_buffer_range(*buffer).address, view, error);
     }
@@ -201,7 +260,7 @@ oa_status oa_mask_upload(const oa_mask *mask, const oa_plan *plan, oa_buffer **b
     oa_mask *reblocked = NULL;
     OA_TRY(reblock_for(mask, plan, &reblocked, error));
     const oa_status status =
-        upload(reblocked != NULL ? reblocked : mask, plan->device, buffer, view, error);
+        upload(reblocked != NULL ? reblocked : mask, plan, buffer, view, error);
     oa_mask_destroy(reblocked);
     if (status != OA_OK) {
         oa_buffer_destroy(*buffer);

@@ -1,11 +1,11 @@
-/* Divides a forward call between the passes, into tiles and into parts of its keys.
+/* Divides a call between the passes, into tiles and into parts of its keys.
  *
  * Lengths may be on the device, so every count here is a bound. Those that size the workspace
  * depend only on capacities, and never shrink as these grow. */
 #include <inttypes.h>
 
+#include "backward.h"
 #include "error.h"
-#include "forward.h"
 
 /* Leaves kernels room to step past the last item in 31 bits. */
 enum { MOST_ITEMS = 1 << 30 };
@@ -58,7 +58,8 @@ static oa_tiling tiling_of(const oa_problem *problem, const oa_program *program,
     oa_tiling tiling = {.program = program,
                         .group_heads = group,
                         .tile_heads = (uint32_t)smaller(group, tile),
-                        .list = OA_NOWHERE};
+                        .list = OA_NOWHERE,
+                        .item_counter = OA_NOWHERE};
     tiling.head_tiles = (uint32_t)problem->q_heads / group * (uint32_t)divide_up(group, tile);
     tiling.tile_tokens = tile / tiling.tile_heads;
     while (program->structure.decode && problem->structure.mask_block_q != 0 &&
@@ -90,14 +91,13 @@ static oa_status check_count(uint64_t count, const oa_extents *extents, oa_error
     return OA_OK;
 }
 
-/* `entries` counts row tiles and parts over all sequences. */
-static oa_status set_grid(oa_tiling *tiling, bool is_listed, uint64_t entries,
+/* `entries` counts tiles and parts over all sequences, each of which has up to `length` tokens. */
+static oa_status set_grid(oa_tiling *tiling, bool is_listed, uint64_t entries, uint64_t length,
                           const oa_extents *extents, oa_error *error) {
     const uint64_t items = product(entries, tiling->head_tiles);
     OA_TRY(check_count(items, extents, error));
     tiling->items = (uint32_t)items;
-    tiling->row_tiles =
-        (uint32_t)(is_listed ? entries : tiles_of_sequence(tiling, (uint64_t)extents->most_rows));
+    tiling->row_tiles = (uint32_t)(is_listed ? entries : tiles_of_sequence(tiling, length));
     tiling->program = items != 0 ? tiling->program : NULL;
     return OA_OK;
 }
@@ -225,45 +225,95 @@ static oa_status divide_decode(const oa_plan *plan, const oa_forward_args *args,
         division->merge_list = division->is_listed ? merge_list : OA_NOWHERE;
     }
     tiling->list = division->is_listed ? list : OA_NOWHERE;
-    return set_grid(tiling, division->is_listed, entries, extents, error);
+    return set_grid(tiling, division->is_listed, entries, (uint64_t)extents->most_rows, extents,
+                    error);
 }
 
-static oa_status divide_prefill(const oa_plan *plan, const oa_forward_args *args,
-                                const oa_extents *extents, oa_division *division, oa_error *error) {
-    const bool is_packed = plan->problem.structure.packed;
-    oa_tiling *tiling = &division->prefill;
-    *tiling = tiling_of(&plan->problem, plan->prefill.program, NULL);
-    const share all =
-        share_of(plan, args, extents, (uint64_t)division->decode_rows + 1, OA_MAX_LENGTH);
-    OA_TRY(set_grid(tiling, is_packed, tiles_of_share(tiling, all), extents, error));
-    if (is_packed) {
+/* Of a tiling whose items each take all of their keys or rows. */
+static oa_status finish_tiling(oa_tiling *tiling, share all, uint64_t length,
+                               const oa_extents *extents, oa_division *division, oa_error *error) {
+    const bool is_resident = tiling->program->resident_groups != 0;
+    OA_TRY(
+        set_grid(tiling, division->is_listed, tiles_of_share(tiling, all), length, extents, error));
+    if (division->is_listed) {
         tiling->list = reserve_list(division, tiling->row_tiles, ENTRY_BYTES);
     }
-    division->item_counter =
-        reserve(division, plan->prefill.program->resident_groups != 0, ITEM_COUNTER_BYTES);
+    tiling->item_counter = reserve(division, is_resident, ITEM_COUNTER_BYTES);
     return OA_OK;
+}
+
+static oa_status divide_rows(const oa_plan *plan, const oa_program *program,
+                             const oa_forward_args *args, const oa_extents *extents,
+                             oa_division *division, oa_error *error) {
+    const share all =
+        share_of(plan, args, extents, (uint64_t)division->decode_rows + 1, OA_MAX_LENGTH);
+    division->prefill = tiling_of(&plan->problem, program, NULL);
+    return finish_tiling(&division->prefill, all, (uint64_t)extents->most_rows, extents, division,
+                         error);
+}
+
+static oa_status divide_keys(const oa_plan *plan, const oa_forward_args *args,
+                             const oa_extents *extents, oa_division *division, oa_error *error) {
+    const uint64_t slots = (uint64_t)extents->kv_slots;
+    share all = {slots != 0 ? (uint64_t)extents->batch : 0, slots, 0};
+    all.tokens = oa_tensor_is_given(&args->kv_starts) && all.sequences != 0
+                     ? slots
+                     : product(all.sequences, slots);
+    oa_tiling *tiling = &division->keys;
+    *tiling = tiling_of(&plan->problem, plan->keys.program, NULL);
+    tiling->head_tiles = (uint32_t)plan->problem.kv_heads;
+    tiling->tile_tokens = (uint32_t)tiling->program->settings.value[OA_TILE_KV];
+    tiling->lead = plan->problem.structure.mask_by_position ? tiling->tile_tokens - 1 : 0;
+    return finish_tiling(tiling, all, slots, extents, division, error);
+}
+
+static oa_division undivided(const oa_plan *plan, const oa_forward_args *args) {
+    const oa_tiling none = {.list = OA_NOWHERE, .item_counter = OA_NOWHERE};
+    return (oa_division){
+        .prefill = none,
+        .decode = none,
+        .keys = none,
+        .is_listed = plan->problem.structure.packed,
+        .band = band_of(&plan->problem, args),
+        .parts = 1,
+        .merge_list = OA_NOWHERE,
+        .part_rows = OA_NOWHERE,
+        .row_terms = OA_NOWHERE,
+        .workspace_bytes = plan->device->reserved_workspace_bytes,
+    };
 }
 
 oa_status oa_forward_divide(const oa_plan *plan, const oa_forward_args *args,
                             const oa_extents *extents, oa_division *division, oa_error *error) {
     const bool prefills = plan->prefill.program != NULL;
     const bool decodes = plan->decode.program != NULL;
-    *division = (oa_division){
-        .prefill = {.list = OA_NOWHERE},
-        .decode = {.list = OA_NOWHERE},
-        .is_listed = plan->problem.structure.packed,
-        .decode_rows = !decodes   ? 0
-                       : prefills ? OA_MAX_DECODE_ROWS
-                                  : OA_MAX_LENGTH,
-        .band = band_of(&plan->problem, args),
-        .parts = 1,
-        .merge_list = OA_NOWHERE,
-        .part_rows = OA_NOWHERE,
-        .item_counter = OA_NOWHERE,
-        .workspace_bytes = plan->device->reserved_workspace_bytes,
-    };
+    *division = undivided(plan, args);
+    if (decodes) {
+        division->decode_rows = prefills ? OA_MAX_DECODE_ROWS : OA_MAX_LENGTH;
+    }
     if (prefills) {
-        OA_TRY(divide_prefill(plan, args, extents, division, error));
+        OA_TRY(divide_rows(plan, plan->prefill.program, args, extents, division, error));
     }
     return decodes ? divide_decode(plan, args, extents, division, error) : OA_OK;
+}
+
+oa_status oa_backward_divide(const oa_plan *plan, const oa_backward_args *args,
+                             const oa_extents *extents, oa_division *division, oa_error *error) {
+    const oa_forward_args *forward = args->forward;
+    const int64_t *shape = forward->q.shape;
+    const uint64_t lanes = product((uint64_t)shape[OA_BATCH], (uint64_t)shape[OA_HEAD]);
+    if (product(lanes, (uint64_t)shape[OA_TOKEN]) > MOST_ITEMS) {
+        return OA_INVALID(error,
+                          "q has over %d rows, the limit of a backward call: divide the batch",
+                          MOST_ITEMS);
+    }
+    *division = undivided(plan, forward);
+    /* Never empty, so that kernels always have a valid address. */
+    const uint64_t term_bytes = lanes * oa_row_terms_of(&forward->q).head_stride;
+    division->row_terms = reserve(division, 1, larger(term_bytes, AREA_ALIGNMENT));
+    OA_TRY(divide_rows(plan, plan->queries.program, forward, extents, division, error));
+    OA_TRY(divide_keys(plan, forward, extents, division, error));
+    division->prefill.program = oa_tensor_is_given(&args->dq) ? division->prefill.program : NULL;
+    division->keys.program = oa_tensor_is_given(&args->dk) ? division->keys.program : NULL;
+    return OA_OK;
 }

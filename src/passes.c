@@ -1,0 +1,100 @@
+/* The dispatches that forward and backward share: the schedule, and a kernel over its items. */
+#include "forward.h"
+
+enum { ASSUMED_CACHE_BYTES = 32 << 20 };
+
+static uint64_t divide_up(uint64_t value, uint64_t divisor) {
+    return (value + divisor - 1) / divisor;
+}
+
+/* Uneven items finish together only if long ones start first, which wants wide groups; but a
+ * group's keys must stay in the cache, beside its queries and outputs. */
+static uint32_t lanes_that_fit_the_cache(const oa_plan *plan, const oa_arguments *arguments,
+                                         uint32_t per_kv_head) {
+    const oa_structure *structure = &plan->problem.structure;
+    const uint64_t key_bytes = oa_dtype_bytes(structure->k_dtype, (uint64_t)structure->qk_dim) +
+                               oa_dtype_bytes(structure->v_dtype, (uint64_t)structure->v_dim);
+    const int32_t keys =
+        arguments->kv_len < arguments->kv_slots ? arguments->kv_len : arguments->kv_slots;
+    const uint64_t cache = plan->device->cache_bytes;
+    const uint64_t budget = (cache != 0 ? cache : ASSUMED_CACHE_BYTES) / 3;
+    const uint64_t fit = budget / (key_bytes * (uint64_t)(keys > 0 ? keys : 0) + 1);
+    const uint64_t kv_lanes = arguments->lanes / per_kv_head;
+    const uint64_t groups = divide_up(kv_lanes, fit > 0 ? fit : 1);
+    return (uint32_t)divide_up(kv_lanes, groups) * per_kv_head;
+}
+
+static oa_pass_list list_of(const oa_tiling *tiling) {
+    return (oa_pass_list){.capacity = tiling->program != NULL ? tiling->row_tiles : 0,
+                          .tile_tokens = tiling->program != NULL ? tiling->tile_tokens : 1,
+                          .lead = tiling->lead};
+}
+
+void oa_add_schedule(const oa_lowering *l) {
+    const oa_division *division = l->division;
+    const int32_t kv_len = oa_value_or(l->args->kv_len, l->extents->most_keys);
+    oa_schedule_arguments *to =
+        &oa_call_add(l->call, l->plan->utilities[OA_SCHEDULE], 1, sizeof *to)->schedule_arguments;
+    *to = (oa_schedule_arguments){
+        .sequences = oa_kv_cache_sequences(&OA_KV_CACHE(l->args, q), kv_len),
+        .prefill = list_of(&division->prefill),
+        .decode = list_of(&division->decode),
+        .keys = list_of(&division->keys),
+        .groups = 1,
+        .most_rows = l->extents->most_rows,
+        .decode_rows = division->decode_rows,
+        .split_rows = OA_MAX_DECODE_ROWS,
+        .band = division->band,
+        .parts = division->parts,
+        .part_keys = division->target_tiles != 0 ? OA_LEAST_PART_KEYS : OA_INVARIANT_PART_KEYS,
+        .target_tiles = division->target_tiles,
+        .slots = division->slots,
+        .merged_tokens = division->merged_tokens,
+    };
+    oa_call_place(l->call, &to->prefill.entries, division->prefill.list);
+    oa_call_place(l->call, &to->decode.entries, division->decode.list);
+    oa_call_place(l->call, &to->keys.entries, division->keys.list);
+    oa_call_place(l->call, &to->merge_list, division->merge_list);
+}
+
+static void order_items(const oa_lowering *l, const oa_tiling *tiling, oa_dispatch *dispatch) {
+    oa_arguments *to = &dispatch->arguments;
+    const uint32_t resident = tiling->program->resident_groups;
+    const uint32_t per_kv_head = tiling->head_tiles / (uint32_t)l->plan->problem.kv_heads;
+    const bool uneven = to->window_left >= 0 || to->window_right >= 0 || to->kv_lens != 0 ||
+                        l->args->mask != NULL || l->division->is_listed;
+    to->lanes = (l->division->is_listed ? 1 : (uint32_t)l->extents->batch) * tiling->head_tiles;
+    to->row_tiles = tiling->row_tiles;
+    to->end_item = tiling->items;
+    if (tiling->program->structure.decode) { /* only a sequence's own tiles read anything twice */
+        to->group_lanes = tiling->head_tiles;
+    } else {
+        to->group_lanes = uneven ? lanes_that_fit_the_cache(l->plan, to, per_kv_head) : per_kv_head;
+    }
+    if (resident != 0 && resident < tiling->items) {
+        dispatch->groups = resident;
+        if (uneven) { /* even items are dealt in turn, with no counter to zero */
+            oa_call_place(l->call, &to->item_counter, tiling->item_counter);
+        }
+    }
+}
+
+oa_arguments *oa_add_tiles(const oa_lowering *l, const oa_tiling *tiling) {
+    const oa_program *program = tiling->program;
+    oa_dispatch *dispatch = oa_call_add(l->call, program, tiling->items, 0);
+    oa_arguments *to = &dispatch->arguments;
+    oa_forward_arguments(&l->plan->problem, l->args, l->extents,
+                         program->structure.backward == OA_KEY_GRADIENTS, to);
+    to->head_tiles = tiling->head_tiles;
+    to->group_heads = tiling->group_heads;
+    to->tile_heads = tiling->tile_heads;
+    to->tile_tokens = tiling->tile_tokens;
+    to->parts = 1;
+    oa_call_place(l->call, &to->item_list, tiling->list);
+    order_items(l, tiling, dispatch);
+    if (l->values != NULL && program->score != NULL) {
+        oa_score_write_words(program->score, l->values->of_slot, l->values->gradients, to->scale,
+                             to->score_words);
+    }
+    return to;
+}
