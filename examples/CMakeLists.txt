@@ -7,8 +7,12 @@ target_link_libraries(example_block_mask PRIVATE omniattn::static $<$<BOOL:${UNI
 add_executable(example_generate generate.c)
 target_link_libraries(example_generate PRIVATE omniattn::shared)
 
+add_executable(example_train train.c)
+target_link_libraries(example_train PRIVATE omniattn::shared)
+
 add_custom_target(omniattn_examples)
-add_dependencies(omniattn_examples example_attention example_block_mask example_generate)
+add_dependencies(omniattn_examples example_attention example_block_mask example_generate
+  example_train)
 
 if(OMNIATTN_VULKAN)
   add_custom_command(
