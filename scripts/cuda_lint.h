@@ -41,10 +41,13 @@ __device__ unsigned atomicAdd(unsigned *, unsigned);
 __device__ unsigned atomicMax(unsigned *, unsigned);
 __device__ unsigned atomicOr(unsigned *, unsigned);
 __device__ int __clz(int);
+__device__ int __ffs(int);
+__device__ unsigned __byte_perm(unsigned, unsigned, unsigned);
 __device__ int __popc(unsigned);
 __device__ unsigned long __cvta_generic_to_shared(const void *);
 __device__ unsigned __funnelshift_lc(unsigned, unsigned, unsigned);
 __device__ unsigned __funnelshift_r(unsigned, unsigned, unsigned);
+__device__ unsigned __funnelshift_rc(unsigned, unsigned, unsigned);
 __device__ unsigned __float_as_uint(float);
 __device__ float __uint_as_float(unsigned);
 __device__ float __fmul_rn(float, float);
@@ -80,6 +83,14 @@ __device__ bool isnan(float);
 #define OA_TILE_KV 64
 #define OA_UTILITY 0
 #define OA_DTYPE F16
+#define OA_DECODE 1
+#define OA_PACKED 1
+#define OA_PAGE_SIZE 16
+#define OA_RING 1
+#define OA_WARP_ROWS 32
+#define OA_COLUMN_WARPS 1
+#define OA_TEAMS 2
+#define OA_BLOCKS 1
 #define OA_STAGES 2
 #define OA_Q_STAGES 2
 #define OA_TAKE_TURNS 1

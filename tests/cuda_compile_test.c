@@ -95,9 +95,10 @@ static const test_case cases[] = {
     MMA("mma-d128", 120, .dtype = OA_BF16, .qk_dim = 128),
     MMA("mma-d256-everything", 120, .dtype = OA_F16, .bias_dtype = OA_F16, .qk_dim = 256,
         .softcap = true, .alibi = true, .sinks = true, .dropout = true, BY_POSITION, .ring = true),
-    MMA("mma-d128-quantised", 89, .dtype = OA_F16, CACHE(OA_Q8_0, OA_F8_E4M3), .qk_dim = 128,
+    MMA("mma-d128-quantised", 90, .dtype = OA_F16, CACHE(OA_Q8_0, OA_F8_E4M3), .qk_dim = 128,
         .page_size = 1, .packed = true),
     MMA("decode-d128-paged", 90, DECODE, .dtype = OA_F16, .qk_dim = 128, .page_size = 16),
+    MMA("decode-d128-q8", 90, DECODE, .dtype = OA_F16, CACHE(OA_Q8_0, OA_Q8_0), .qk_dim = 128),
     MMA("decode-d128-quantised", 80, DECODE, .dtype = OA_BF16, CACHE(OA_F8_E4M3, OA_Q4_0),
         .qk_dim = 128, .sinks = true, .ring = true),
     MMA("decode-latent", 120, DECODE, .dtype = OA_BF16, .qk_dim = 576, .v_dim = 512,
@@ -131,7 +132,7 @@ static oa_status choose_program(const test_case *test, oa_program *program, oa_e
         return OA_OK;
     }
     oa_cuda_device cuda = {.architecture = test->architecture};
-    const bool has_less = test->architecture == 89 || test->architecture == 120;
+    const bool has_less = test->architecture == 120;
     const oa_device device = {.native = &cuda,
                               .shared_bytes = has_less ? SM_120_SHARED_BYTES : HOPPER_SHARED_BYTES};
     oa_problem problem;

@@ -34,10 +34,15 @@ static oa_status available(const oa_device *device, oa_error *reason) {
 
 static int32_t round_up(int32_t value, int32_t step) { return (value + step - 1) / step * step; }
 
+static bool has_blocks(oa_dtype dtype) { return dtype == OA_Q8_0 || dtype == OA_Q4_0; }
+
+static bool is_quantised(oa_dtype dtype) { return has_blocks(dtype) || dtype == OA_F8_E4M3; }
+
 static int32_t tile_bytes(int32_t rows, int32_t columns) {
     return rows * (2 * columns + (columns % 64 == 0 ? 0 : CHUNK_BYTES));
 }
 
+/* `columns` are those of the tile that products read. */
 static int32_t buffer_bytes(const oa_structure *structure, const int32_t *value, oa_dtype dtype,
                             int32_t dim, int32_t columns) {
     const int32_t operand_bytes = tile_bytes(value[OA_TILE_KV], columns);
@@ -45,8 +50,7 @@ static int32_t buffer_bytes(const oa_structure *structure, const int32_t *value,
         return value[STAGES] * operand_bytes;
     }
     const int32_t row_bytes = (int32_t)oa_dtype_bytes(dtype, (uint64_t)round_up(dim, BAND));
-    const int32_t chunks =
-        round_up(row_bytes, CHUNK_BYTES) / CHUNK_BYTES + (dtype == OA_Q8_0 || dtype == OA_Q4_0);
+    const int32_t chunks = round_up(row_bytes, CHUNK_BYTES) / CHUNK_BYTES + has_blocks(dtype);
     const int32_t raw_bytes = round_up(value[OA_TILE_KV] * ((chunks | 1) * CHUNK_BYTES + 4), 128);
     return value[STAGES] * raw_bytes + operand_bytes;
 }
@@ -58,8 +62,13 @@ static oa_cuda_block block(const oa_structure *structure, const oa_settings *set
         round_up(structure->v_dim, value[COLUMN_WARPS] > 1 ? 64 * value[COLUMN_WARPS] : BAND);
     const bool values_may_be_keys =
         structure->k_dtype == structure->v_dtype && structure->v_dim > 256 && columns <= qk_padded;
+    const int32_t team_warps = value[OA_TILE_Q] / value[WARP_ROWS] * value[COLUMN_WARPS];
+    const bool keys_stay_in_registers =
+        is_quantised(structure->k_dtype) && team_warps == 1 && !values_may_be_keys &&
+        structure->qk_dim % (has_blocks(structure->k_dtype) ? 128 : 64) == 0;
     const int32_t cached_bytes =
-        buffer_bytes(structure, value, structure->k_dtype, structure->qk_dim, qk_padded) +
+        buffer_bytes(structure, value, structure->k_dtype, structure->qk_dim,
+                     keys_stay_in_registers ? 0 : qk_padded) +
         buffer_bytes(structure, value, structure->v_dtype, structure->v_dim,
                      values_may_be_keys ? qk_padded : columns);
     const int32_t band_lanes = value[OA_TILE_Q] / BAND * value[COLUMN_WARPS] * WARP;
@@ -68,7 +77,7 @@ static oa_cuda_block block(const oa_structure *structure, const oa_settings *set
     const int32_t team_bytes =
         (cached_bytes > handover_bytes ? cached_bytes : handover_bytes) + STEPS_BYTES;
     return (oa_cuda_block){
-        (uint32_t)(value[TEAMS] * value[OA_TILE_Q] / value[WARP_ROWS] * value[COLUMN_WARPS] * WARP),
+        (uint32_t)(value[TEAMS] * team_warps * WARP),
         (uint32_t)(tile_bytes(value[OA_TILE_Q], qk_padded) + value[TEAMS] * team_bytes +
                    ITEM_BYTES),
     };
@@ -122,31 +131,45 @@ static int32_t tile_for(int64_t rows, int32_t most) {
     return tile;
 }
 
+static bool has_heads_within(const oa_structure *structure, int32_t dim) {
+    return structure->qk_dim <= dim && structure->v_dim <= dim;
+}
+
 /* Past eight warps, a lane has too few registers. */
 static int32_t most_tile_q(int32_t column_warps) { return 128 >> (column_warps - 1); }
 
 /* Two bands a warp halve the reads of shared memory, but leave no registers for work on scores. */
 static oa_settings prefill_wish(const oa_problem *problem, int32_t column_warps) {
     const oa_structure *structure = &problem->structure;
+    const bool is_plain = !oa_cuda_works_on_scores(structure);
     const int32_t most_rows = within_block(most_tile_q(column_warps), structure->mask_block_q);
     const int32_t rows =
         problem->typical_q_len != 0 ? tile_for(problem->typical_q_len, most_rows) : most_rows;
-    const bool has_two_bands =
-        rows == 128 && structure->v_dim <= 128 && !oa_cuda_works_on_scores(structure);
-    return (oa_settings){{rows, structure->v_dim > 128 ? 32 : 64, 2,
-                          has_two_bands ? 2 * BAND : BAND, column_warps, 1, 1}};
+    const int32_t bands = rows == 128 && has_heads_within(structure, 128) && is_plain ? 2 : 1;
+    const bool copies_simply = structure->page_size == 0 && !structure->ring &&
+                               structure->k_dtype == structure->compute_dtype &&
+                               structure->v_dtype == structure->compute_dtype;
+    const int32_t keys = is_plain && copies_simply && has_heads_within(structure, 64) ? 128
+                         : is_plain || structure->v_dim <= 128                        ? 64
+                                                                                      : 32;
+    return (oa_settings){{rows, keys, 2, bands * BAND, column_warps, 1, 1}};
 }
 
-/* Four warps or more, each with a few kilobytes of keys to a stage. */
+/* Four warps or more. Plain keys want deep stages, and a lone sequence wide ones too: fewer blocks
+ * then fill the device, and leave fewer parts to merge. Converting wants more warps instead. */
 static oa_settings decode_wish(const oa_problem *problem, int32_t column_warps) {
     const oa_structure *structure = &problem->structure;
     const int32_t most_rows = within_block(most_tile_q(column_warps), structure->mask_block_q);
     const int32_t rows = tile_for(oa_problem_decode_rows(problem), most_rows < 64 ? most_rows : 64);
     const int32_t team_warps = rows / BAND * column_warps;
-    const bool has_short_keys = structure->qk_dim + structure->v_dim <= 128;
-    const int32_t keys = has_short_keys || rows > BAND ? 2 * BAND : BAND;
-    return (oa_settings){
-        {rows, keys, 3, BAND, column_warps, team_warps < 4 ? 4 / team_warps : 1, 1}};
+    const bool converts = is_quantised(structure->k_dtype) && is_quantised(structure->v_dtype);
+    const bool is_wide = rows > BAND || has_heads_within(structure, 64) ||
+                         (problem->typical_batch == 1 && !converts);
+    const bool needs_few_registers =
+        rows == BAND && has_heads_within(structure, 128) && !oa_cuda_works_on_scores(structure);
+    return (oa_settings){{rows, is_wide ? 2 * BAND : BAND, converts ? 2 : 3, BAND, column_warps,
+                          team_warps < 4 ? 4 / team_warps : 1,
+                          converts && needs_few_registers ? 3 : 1}};
 }
 
 /* What gives way to a lack of shared memory, in order, and how far. */

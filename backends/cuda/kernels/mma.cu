@@ -4,12 +4,20 @@
 #include "mma_loader.cuh"
 #include "mma_warp.cuh"
 
-DEVICE void convert_stage(Cached &cached, u32 stage, const Arguments &args) {
-    if constexpr (OA_K_DTYPE != OA_COMPUTE_DTYPE || OA_V_DTYPE != OA_COMPUTE_DTYPE) {
-        convert_tile(cached.keys, stage, args);
-        if (!values_are_keys(args)) {
-            convert_tile(cached.values, stage, args);
-        }
+template <typename Tensor, int COLUMNS, Route ROUTE>
+DEVICE void convert_stage(Buffers<Tensor, COLUMNS, ROUTE> &buffers, u32 stage,
+                          const Arguments &args) {
+    if constexpr (ROUTE == Route::CONVERTED) {
+        convert_tile(buffers.converted, buffers.stages[stage], args);
+    }
+}
+
+DEVICE void convert_stages(Cached &cached, u32 stage, const Arguments &args) {
+    convert_stage(cached.keys, stage, args);
+    if (!values_are_keys(args)) {
+        convert_stage(cached.values, stage, args);
+    }
+    if constexpr (KEY_ROUTE == Route::CONVERTED || VALUE_ROUTE == Route::CONVERTED) {
         team_barrier();
     }
 }
@@ -42,7 +50,9 @@ extern "C" __global__ __launch_bounds__(THREADS, OA_BLOCKS) void omniattn_mma(
     const __grid_constant__ Arguments args) {
     extern __shared__ __align__(128) char memory[];
     __builtin_assume(threadIdx.x < THREADS);
-    await_earlier_work();
+    if (items_read_memory(args)) {
+        await_earlier_work();
+    }
     if (is_surplus_block(args)) {
         return;
     }
@@ -51,9 +61,11 @@ extern "C" __global__ __launch_bounds__(THREADS, OA_BLOCKS) void omniattn_mma(
     const WorkItem &item = shared.item;
     if (threadIdx.x == 0) {
         shared.item = work_item(args, args.first_item + blockIdx.x);
+        shared.kv_head = item.rows.kv_head(args);
     }
     __syncthreads();
-    Loader loader(team, args, item);
+    await_earlier_work();
+    Loader loader(shared, args);
     NO_UNROLL for (int stage = 0; stage < STAGES - 1; stage++) { loader.start_tile(); }
     load_queries(shared.queries, args, item.rows);
     __syncthreads();
@@ -64,7 +76,7 @@ extern "C" __global__ __launch_bounds__(THREADS, OA_BLOCKS) void omniattn_mma(
         copies_wait<STAGES - 2>();
         team_barrier();  // this tile has arrived, and the one before is no longer in use
         loader.start_tile();
-        convert_stage(team.cached, stage, args);
+        convert_stages(team.cached, stage, args);
         if (warp.has_rows()) {
             warp.attend(team.steps[tile % STEP_SLOTS], team.cached.keys.operand(stage),
                         values_of(team.cached, stage, args));

@@ -47,13 +47,11 @@ DEVICE u32 widen_e4m3_pair(u16 bytes) {
 #endif
 }
 
-// What a lane converts at a time is a block, or else 16 elements. Reading is a step of its own, so
-// that several reads can go ahead of the stores.
-template <typename Tensor>
-class BlockPiece {
+// PIECE_ELEMENTS of a key, here a block. Reading is a step of its own, so that several reads can go
+// ahead of the stores.
+template <typename Tensor, bool IS_BLOCK = HAS_BLOCKS<Tensor::DTYPE>>
+class Piece {
 public:
-    static constexpr int ELEMENTS = BLOCK_ELEMENTS;
-
     DEVICE void read(const RawTile<Tensor> &raw, u32 key, u32 index, const Arguments &) {
         const u32 start = raw.leads[key] + index * BYTES;
         shift_ = start % 4 * 8;
@@ -85,10 +83,8 @@ private:
 };
 
 template <typename Tensor>
-class PlainPiece {
+class Piece<Tensor, false> {
 public:
-    static constexpr int ELEMENTS = 16;
-
     DEVICE void read(const RawTile<Tensor> &raw, u32 key, u32 index, const Arguments &args) {
         UNROLL for (int i = 0; i < CHUNKS; i++) {
             const uint4 chunk = reinterpret_cast<const uint4 *>(raw.bytes[key])[index * CHUNKS + i];
@@ -122,19 +118,22 @@ private:
     f32 scale_;
 };
 
-// Eight neighbouring lanes take the same piece of eight keys, whose rows start in different banks.
-template <typename Piece, typename Tensor, typename Operand>
-DEVICE void convert_pieces(const Operand &to, const RawTile<Tensor> &raw, const Arguments &args) {
-    constexpr int IN_KEY = divide_up(Tensor::DIM, Piece::ELEMENTS);
+// The whole team calls it. Eight neighbouring lanes take the same piece of eight keys, whose rows
+// start in different banks.
+template <typename Tensor, typename Operand>
+DEVICE void convert_tile(const Operand &to, const RawTile<Tensor> &raw, const Arguments &args) {
+    constexpr int IN_KEY = divide_up(Tensor::DIM, PIECE_ELEMENTS<Tensor::DTYPE>);
     constexpr int PIECES = TILE_KV * IN_KEY;
     constexpr int PASSES = divide_up(PIECES, TEAM_THREADS);
-    constexpr int MOST_AT_ONCE = BANDS > 1 || OUTPUTS > 64 ? 1 : sizeof(Piece) <= 20 ? 4 : 2;
+    constexpr int MOST_AT_ONCE = BANDS > 1 || OUTPUTS > 64     ? 1
+                                 : sizeof(Piece<Tensor>) <= 20 ? 4
+                                                               : 2;
     constexpr int AT_ONCE = PIECES % (MOST_AT_ONCE * TEAM_THREADS) == 0 ? MOST_AT_ONCE : 1;
-    constexpr int CHUNKS = Piece::ELEMENTS / 8;
+    constexpr int CHUNKS = PIECE_ELEMENTS<Tensor::DTYPE> / 8;
     const auto key_of = [](u32 piece) { return piece / (8 * IN_KEY) * 8 + piece % 8; };
     const auto index_of = [](u32 piece) { return piece / 8 % IN_KEY; };
     NO_UNROLL for (int pass = 0; pass < PASSES; pass += AT_ONCE) {
-        Piece pieces[AT_ONCE];
+        Piece<Tensor> pieces[AT_ONCE];
         const u32 first = pass * TEAM_THREADS + thread_in_team();
         if (PIECES % TEAM_THREADS != 0 && first >= PIECES) {
             break;
@@ -150,16 +149,5 @@ DEVICE void convert_pieces(const Operand &to, const RawTile<Tensor> &raw, const 
                              pieces[i].chunk(chunk));
             }
         }
-    }
-}
-
-// The whole team calls it.
-template <typename Tensor, int COLUMNS, bool IS_RAW>
-DEVICE void convert_tile(Buffers<Tensor, COLUMNS, IS_RAW> &buffers, u32 stage,
-                         const Arguments &args) {
-    if constexpr (HAS_BLOCKS<Tensor::DTYPE>) {
-        convert_pieces<BlockPiece<Tensor>>(buffers.converted, buffers.stages[stage], args);
-    } else if constexpr (IS_RAW) {
-        convert_pieces<PlainPiece<Tensor>>(buffers.converted, buffers.stages[stage], args);
     }
 }

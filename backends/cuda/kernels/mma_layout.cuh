@@ -29,7 +29,11 @@ constexpr bool VALUES_MAY_BE_KEYS =
 constexpr int V_PADDED = VALUES_MAY_BE_KEYS ? QK_PADDED : WARP_COLUMNS * COLUMN_WARPS;
 
 DEVICE u32 team_index() { return TEAMS > 1 ? threadIdx.x / TEAM_THREADS : 0; }
-DEVICE u32 thread_in_team() { return TEAMS > 1 ? threadIdx.x % TEAM_THREADS : threadIdx.x; }
+
+// Two bands leave no registers to keep what follows from it.
+DEVICE u32 thread_in_team() {
+    return (BANDS > 1 ? thread_index_here() : threadIdx.x) % TEAM_THREADS;
+}
 
 DEVICE void team_barrier() {
     if constexpr (TEAM_THREADS == WARP) {
@@ -61,6 +65,10 @@ struct __align__(128) Tile {
     }
 };
 
+// What a lane converts at a time.
+template <int DTYPE>
+constexpr int PIECE_ELEMENTS = HAS_BLOCKS<DTYPE> ? BLOCK_ELEMENTS : 16;
+
 // Rows as they are in memory. A row of blocks may start anywhere in its first chunk.
 template <typename Tensor>
 struct __align__(128) RawTile {
@@ -79,8 +87,11 @@ struct __align__(128) RawTile {
     }
 };
 
+// How a tile gets from its stage to the products.
+enum class Route { AS_COPIED, CONVERTED, CONVERTED_IN_REGISTERS };
+
 // Copies land in `stages`, and products read `operand`.
-template <typename Tensor, int COLUMNS, bool IS_RAW = Tensor::DTYPE != OA_COMPUTE_DTYPE>
+template <typename Tensor, int COLUMNS, Route ROUTE>
 struct Buffers {
     using Operand = Tile<TILE_KV, COLUMNS>;
     static constexpr int COPIED_CHUNKS = divide_up(Tensor::DIM, 16) * 2;
@@ -90,7 +101,7 @@ struct Buffers {
 };
 
 template <typename Tensor, int COLUMNS>
-struct Buffers<Tensor, COLUMNS, true> {
+struct Buffers<Tensor, COLUMNS, Route::CONVERTED> {
     using Operand = Tile<TILE_KV, COLUMNS>;
     static constexpr int COPIED_CHUNKS = RawTile<Tensor>::CHUNKS;
     RawTile<Tensor> stages[STAGES];
@@ -99,9 +110,28 @@ struct Buffers<Tensor, COLUMNS, true> {
     DEVICE const Operand &operand(u32) const { return converted; }
 };
 
+template <typename Tensor, int COLUMNS>
+struct Buffers<Tensor, COLUMNS, Route::CONVERTED_IN_REGISTERS> {
+    using Operand = RawTile<Tensor>;
+    static constexpr int COPIED_CHUNKS = Operand::CHUNKS;
+    Operand stages[STAGES];
+
+    DEVICE const Operand &operand(u32 stage) const { return stages[stage]; }
+};
+
+// A lone warp shares its keys with no other. Each lane of a quad then converts every fourth piece
+// of a key, which a product takes as it is if Q's columns are in the same order.
+constexpr bool KEYS_STAY_IN_REGISTERS = IS_QUANTISED<OA_K_DTYPE> && TEAM_THREADS == WARP &&
+                                        QK_DIM % (4 * PIECE_ELEMENTS<OA_K_DTYPE>) == 0 &&
+                                        !VALUES_MAY_BE_KEYS;
+constexpr Route KEY_ROUTE = OA_K_DTYPE == OA_COMPUTE_DTYPE ? Route::AS_COPIED
+                            : KEYS_STAY_IN_REGISTERS       ? Route::CONVERTED_IN_REGISTERS
+                                                           : Route::CONVERTED;
+constexpr Route VALUE_ROUTE = OA_V_DTYPE == OA_COMPUTE_DTYPE ? Route::AS_COPIED : Route::CONVERTED;
+
 using QueryTile = Tile<TILE_Q, QK_PADDED>;
-using KeyBuffers = Buffers<Keys, QK_PADDED>;
-using ValueBuffers = Buffers<Values, V_PADDED>;
+using KeyBuffers = Buffers<Keys, QK_PADDED, KEY_ROUTE>;
+using ValueBuffers = Buffers<Values, V_PADDED, VALUE_ROUTE>;
 
 struct Step {
     KeyTile tile;
@@ -134,7 +164,9 @@ struct Team {
 struct Shared {
     QueryTile queries;
     Team teams[TEAMS];
-    WorkItem item;  // little used, and registers are short
+    // These are little used, and registers are short.
+    WorkItem item;
+    u32 kv_head;
 };
 static_assert(sizeof(Shared) <= OA_SHARED_BYTES, "the host sizes shared memory");
 

@@ -3,6 +3,21 @@
 
 #include "mma_layout.cuh"
 
+// In the order of the keys' columns; see KEYS_STAY_IN_REGISTERS.
+DEVICE void store_query_chunk(QueryTile &to, u32 row, u32 chunk, uint4 packed) {
+    if constexpr (KEYS_STAY_IN_REGISTERS) {
+        constexpr int PIECE_CHUNKS = PIECE_ELEMENTS<OA_K_DTYPE> / 8;
+        const u32 piece = chunk / PIECE_CHUNKS;
+        const u32 first = 4 * (piece / 4 * PIECE_CHUNKS + chunk % PIECE_CHUNKS);
+        const u32 words[4] = {packed.x, packed.y, packed.z, packed.w};
+        UNROLL for (int i = 0; i < 4; i++) {
+            store_shared(to.address(row, first + i) + piece % 4 * 4, words[i]);
+        }
+    } else {
+        store_shared(to.address(row, chunk), packed);
+    }
+}
+
 // The whole block calls it. Surplus rows and columns are zeros.
 DEVICE void load_queries(QueryTile &to, const Arguments &args, const Rows &rows) {
     constexpr int CHUNKS = TILE_Q * QueryTile::CHUNKS;
@@ -24,8 +39,8 @@ DEVICE void load_queries(QueryTile &to, const Arguments &args, const Rows &rows)
         UNROLL for (int i = 0; i < IN_FLIGHT; i++) {
             const u32 place = first + i * THREADS;
             if (CHUNKS % (IN_FLIGHT * THREADS) == 0 || place < CHUNKS) {
-                store_shared(to.address(place / QueryTile::CHUNKS, place % QueryTile::CHUNKS),
-                             packed[i]);
+                store_query_chunk(to, place / QueryTile::CHUNKS, place % QueryTile::CHUNKS,
+                                  packed[i]);
             }
         }
     }
@@ -33,27 +48,31 @@ DEVICE void load_queries(QueryTile &to, const Arguments &args, const Rows &rows)
 
 class Loader {
 public:
-    DEVICE Loader(Team &team, const Arguments &args, const WorkItem &item)
-        : team_(team), args_(args), item_(item), head_(item.rows.kv_head(args)) {
-        walk_.start(args, item);
-        walk_.skip(args, item, team_index());
-        find_tile();
+    DEVICE Loader(Shared &shared, const Arguments &args)
+        : team_(shared.teams[team_index()]),
+          args_(args),
+          item_(shared.item),
+          head_(shared.kv_head) {
+        walk_.start(args, item_);
+        walk_.skip(args, item_, team_index());
+        find_tile(thread_in_team());
     }
 
     DEVICE u32 started() const { return started_; }
 
     // Makes one group of copies, which is empty once the tiles have run out.
     DEVICE void start_tile() {
-        if (columns_ > 0) {
+        if (columns() > 0) {
+            const u32 thread = thread_in_team();
             KeyPlace places[OWN_KEYS];
-            place_keys(places);
-            copy_tile<Keys>(team_.cached.keys, places);
+            place_keys(places, thread);
+            copy_tile<Keys>(team_.cached.keys, places, thread);
             if (!values_are_keys(args_)) {
-                copy_tile<Values>(team_.cached.values, places);
+                copy_tile<Values>(team_.cached.values, places, thread);
             }
             started_++;
             walk_.skip(args_, item_, TEAMS - 1);
-            find_tile();
+            find_tile(thread);
         }
         copies_commit();
     }
@@ -65,53 +84,60 @@ private:
     static constexpr int KEYS_AT_ONCE = TEAM_THREADS / KEY_LANES;
     static constexpr int OWN_KEYS = divide_up(TILE_KV, KEYS_AT_ONCE);
 
-    DEVICE static u32 own_key(int index) {
-        return thread_in_team() / KEY_LANES + index * KEYS_AT_ONCE;
+    DEVICE static u32 own_key(u32 thread, int index) {
+        return thread / KEY_LANES + index * KEYS_AT_ONCE;
     }
 
+    DEVICE i32 columns() const { return item_.kv_len - first_key_; }
+
     // Its pages arrive while the team works on an earlier tile.
-    DEVICE void find_tile() {
+    DEVICE void find_tile(u32 thread) {
         KeyTile tile;
         if (!walk_.next(args_, item_, tile)) {
-            columns_ = 0;
+            first_key_ = OA_MAX_LENGTH;
             return;
         }
         first_key_ = tile.first_key;
-        columns_ = tile.columns;
-        if (thread_in_team() == 0) {
+        if (thread == 0) {
             team_.steps[started_ % STEP_SLOTS] = {tile, tile.hides_any()};
         }
         if constexpr (PAGED) {
             UNROLL for (int i = 0; i < OWN_KEYS; i++) {
-                pages_[i] =
-                    i32(own_key(i)) < columns_ ? page_of(args_, item_.rows, slot(i)) : NO_PAGE;
+                pages_[i] = i32(own_key(thread, i)) < tile.columns
+                                ? page_of(args_, item_.rows, slot(thread, i))
+                                : NO_PAGE;
             }
         }
     }
 
-    DEVICE u32 slot(int index) const {
-        return slot_of(args_, item_.rows, first_key_, own_key(index));
+    DEVICE u32 slot(u32 thread, int index) const {
+        return slot_of(args_, item_.rows, first_key_, own_key(thread, index));
     }
 
-    DEVICE void place_keys(KeyPlace (&places)[OWN_KEYS]) const {
+    DEVICE void place_keys(KeyPlace (&places)[OWN_KEYS], u32 thread) const {
         UNROLL for (int i = 0; i < OWN_KEYS; i++) {
-            places[i] = PAGED ? KeyPlace::in_page(args_, pages_[i], slot(i))
-                              : locate_key(args_, item_.rows, first_key_, columns_, own_key(i));
+            places[i] =
+                PAGED ? KeyPlace::in_page(args_, pages_[i], slot(thread, i))
+                      : locate_key(args_, item_.rows, first_key_, columns(), own_key(thread, i));
         }
     }
 
     template <typename Tensor, typename To>
-    DEVICE void copy_tile(To &to, const KeyPlace (&places)[OWN_KEYS]) const {
+    DEVICE void copy_tile(To &to, const KeyPlace (&places)[OWN_KEYS], u32 thread) const {
         auto &stage = to.stages[started_ % STAGES];
+        const u32 head = head_;
         u32 left_out = 0;  // a bit for each key whose first chunk starts before the tensor
         UNROLL for (int i = 0; i < OWN_KEYS; i++) {
-            if (TILE_KV % KEYS_AT_ONCE == 0 || own_key(i) < TILE_KV) {
-                left_out |= !copy_key<Tensor, To::COPIED_CHUNKS>(stage, own_key(i), places[i]) << i;
+            if (TILE_KV % KEYS_AT_ONCE == 0 || own_key(thread, i) < TILE_KV) {
+                left_out |= !copy_key<Tensor, To::COPIED_CHUNKS>(
+                                stage, own_key(thread, i), thread % KEY_LANES, head, places[i])
+                            << i;
             }
         }
         if constexpr (HAS_BLOCKS<Tensor::DTYPE>) {
             NO_UNROLL for (; RARELY(left_out != 0); left_out &= left_out - 1) {
-                copy_tensor_start(stage.bytes[own_key(__ffs(left_out) - 1)], Tensor::base(args_));
+                copy_tensor_start(stage.bytes[own_key(thread, __ffs(left_out) - 1)],
+                                  Tensor::base(args_));
             }
         }
     }
@@ -119,12 +145,11 @@ private:
     // Copies must be aligned, so a row of blocks comes with the bytes that lead up to it. False if
     // those are not the tensor's, and this lane has left its first chunk out.
     template <typename Tensor, int CHUNKS, typename Stage>
-    DEVICE bool copy_key(Stage &stage, u32 key, const KeyPlace &place) const {
+    DEVICE bool copy_key(Stage &stage, u32 key, u32 lane, u32 head, const KeyPlace &place) const {
         constexpr bool BLOCKS = HAS_BLOCKS<Tensor::DTYPE>;
         constexpr int ROW_BYTES = bytes_of<Tensor::DTYPE>(Tensor::DIM);
         constexpr int PASS_BYTES = KEY_LANES * CHUNK_BYTES;
-        const u32 lane = threadIdx.x % KEY_LANES;
-        const u64 row = Tensor::row(args_, head_, place);
+        const u64 row = Tensor::row(args_, head, place);
         const u32 lead = BLOCKS ? u32(row) % CHUNK_BYTES : 0;
         const u64 from = row - lead + lane * CHUNK_BYTES;
         const u32 to = stage.address(key, lane);
@@ -142,7 +167,7 @@ private:
             stage.leads[key] = lead;
         } else if constexpr (Tensor::DTYPE == E4M3) {
             if (lane == 0 && Tensor::has_scales(args_)) {
-                copy_word(shared_address(&stage.scales[key]), Tensor::scale(args_, head_, place),
+                copy_word(shared_address(&stage.scales[key]), Tensor::scale(args_, head, place),
                           place.exists ? sizeof(f32) : 0);
             }
         }
@@ -158,11 +183,9 @@ private:
     Team &team_;
     const Arguments &args_;
     const WorkItem &item_;
-    const u32 head_;
+    const u32 &head_;
     KeyWalk walk_;
     u32 started_ = 0;
-    // The tile to start next. It has no columns if there is none.
-    i32 first_key_;
-    i32 columns_;
+    i32 first_key_;  // of the tile to start next; past every length if there is none
     u32 pages_[OWN_KEYS];
 };

@@ -1,20 +1,16 @@
 // One warp's products and softmax: one or two bands of 16 rows, and its share of V's columns.
 #pragma once
 
-#include "mma_layout.cuh"
+#include "mma_convert.cuh"
 
 class Warp {
 public:
     // Q must be in shared memory.
     DEVICE Warp(const QueryTile &queries, const Arguments &args, const Rows &rows)
-        : args_(args),
-          rows_(rows),
-          scoring_(args),
-          queries_(queries.address(first_row() + lane() % 16, lane() / 16)) {
+        : args_(args), rows_(rows), scoring_(args), queries_(queries) {
         if constexpr (HOLDS_QUERIES) {
-            UNROLL for (int i = 0; i < BANDS * DEPTHS; i++) {
-                load_matrices(held_queries_[i],
-                              QueryTile::moved(queries_, i % BANDS * BAND_ROWS, i / BANDS * 16));
+            UNROLL for (int depth = 0; depth < DEPTHS; depth++) {
+                held_queries_[depth] = load_queries_at(query_corner(), depth);
             }
         }
     }
@@ -70,12 +66,12 @@ public:
 private:
     static constexpr int DEPTHS = QK_PADDED / 16;
     static constexpr int REGISTERS = 65536 / (THREADS * OA_BLOCKS);
-    static constexpr int OTHER_REGISTERS = MODIFIED ? 96 : 56;
+    static constexpr int OTHER_REGISTERS = MODIFIED || OA_RING ? 96 : 56;
     static constexpr bool HOLDS_QUERIES =
         BANDS * DEPTHS <= 8 && BANDS * (4 * DEPTHS + SCORES + OUTPUTS) + OTHER_REGISTERS <=
                                    (REGISTERS < 224 ? REGISTERS : 224);
 
-    DEVICE static u32 lane() { return threadIdx.x % WARP; }
+    DEVICE static u32 lane() { return thread_in_team() % WARP; }
     DEVICE static u32 first_row() { return thread_in_team() / WARP % ROW_WARPS * OA_WARP_ROWS; }
 
     DEVICE static u32 first_column() {
@@ -88,22 +84,70 @@ private:
         return thread / WARP % ROW_WARPS * OA_WARP_ROWS + band * BAND_ROWS + thread % WARP / 4;
     }
 
-    DEVICE void multiply_keys(f32 (&levels)[BANDS][SCORES], const KeyBuffers::Operand &keys) const {
-        const u32 corner = keys.address(lane() % 8 + lane() / 16 * 8, lane() / 8 % 2);
+    struct QueryOperands {
+        u32 of_band[BANDS][4];
+    };
+
+    DEVICE u32 query_corner() const {
+        const u32 own = lane();
+        return queries_.address(first_row() + own % 16, own / 16);
+    }
+
+    DEVICE static QueryOperands load_queries_at(u32 corner, int depth) {
+        QueryOperands loaded;
+        UNROLL for (int band = 0; band < BANDS; band++) {
+            load_matrices(loaded.of_band[band],
+                          QueryTile::moved(corner, band * BAND_ROWS, 16 * depth));
+        }
+        return loaded;
+    }
+
+    DEVICE QueryOperands queries_at(u32 corner, int depth) const {
+        return HOLDS_QUERIES ? held_queries_[depth] : load_queries_at(corner, depth);
+    }
+
+    // For the eight keys from `key`.
+    DEVICE static void add_dots(f32 (&levels)[BANDS][SCORES], const QueryOperands &queries, int key,
+                                const u32 *b) {
+        UNROLL for (int band = 0; band < BANDS; band++) {
+            product_add(&levels[band][key / 2], queries.of_band[band], b);
+        }
+    }
+
+    DEVICE void multiply_keys(f32 (&levels)[BANDS][SCORES],
+                              const Tile<TILE_KV, QK_PADDED> &keys) const {
+        const u32 own = lane();
+        const u32 corner = keys.address(own % 8 + own / 16 * 8, own / 8 % 2);
+        const u32 queries_from = query_corner();
         UNROLL for (int depth = 0; depth < DEPTHS; depth++) {
-            u32 loaded[BANDS][4];
-            UNROLL for (int band = 0; band < BANDS && !HOLDS_QUERIES; band++) {
-                load_matrices(loaded[band],
-                              QueryTile::moved(queries_, band * BAND_ROWS, 16 * depth));
-            }
+            const QueryOperands queries = queries_at(queries_from, depth);
             UNROLL for (int key = 0; key < TILE_KV; key += 16) {
                 u32 b[4];
                 load_matrices(b, keys.moved(corner, key, 16 * depth));
-                UNROLL for (int band = 0; band < BANDS; band++) {
-                    const u32 *a =
-                        HOLDS_QUERIES ? held_queries_[depth * BANDS + band] : loaded[band];
-                    product_add(&levels[band][key / 2], a, &b[0]);
-                    product_add(&levels[band][key / 2 + 4], a, &b[2]);
+                add_dots(levels, queries, key, &b[0]);
+                add_dots(levels, queries, key + 8, &b[2]);
+            }
+        }
+    }
+
+    template <typename Tensor>
+    DEVICE void multiply_keys(f32 (&levels)[BANDS][SCORES], const RawTile<Tensor> &keys) const {
+        constexpr int PIECE_DEPTHS = PIECE_ELEMENTS<Tensor::DTYPE> / 4;  // of a quad's four pieces
+        const u32 queries_from = query_corner();
+        UNROLL for (int first = 0; first < DEPTHS; first += PIECE_DEPTHS) {
+            Piece<Tensor> pieces[TILE_KV / 8];
+            UNROLL for (int i = 0; i < TILE_KV / 8; i++) {
+                pieces[i].read(keys, 8 * i + lane() / 4, first / PIECE_DEPTHS * 4 + lane() % 4,
+                               args_);
+            }
+            UNROLL for (int depth = 0; depth < PIECE_DEPTHS; depth += 2) {
+                const QueryOperands low = queries_at(queries_from, first + depth);
+                const QueryOperands high = queries_at(queries_from, first + depth + 1);
+                UNROLL for (int i = 0; i < TILE_KV / 8; i++) {
+                    const uint4 chunk = pieces[i].chunk(depth / 2);
+                    const u32 b[4] = {chunk.x, chunk.y, chunk.z, chunk.w};
+                    add_dots(levels, low, 8 * i, &b[0]);
+                    add_dots(levels, high, 8 * i, &b[2]);
                 }
             }
         }
@@ -131,7 +175,8 @@ private:
 
     DEVICE void add_values(const u32 (&weights)[BANDS][SCORES / 2],
                            const ValueBuffers::Operand &values) {
-        const u32 corner = values.address(lane() % 16, first_column() / 8 + lane() / 16);
+        const u32 own = lane();
+        const u32 corner = values.address(own % 16, first_column() / 8 + own / 16);
         UNROLL for (int key = 0; key < TILE_KV; key += 16) {
             UNROLL for (int column = 0; column < WARP_COLUMNS; column += 16) {
                 u32 b[4];
@@ -147,8 +192,8 @@ private:
     const Arguments &args_;
     const Rows &rows_;
     const Scoring scoring_;
-    const u32 queries_;  // this lane's address for the first band's first product
-    u32 held_queries_[HOLDS_QUERIES ? DEPTHS * BANDS : 1][4];
+    const QueryTile &queries_;
+    QueryOperands held_queries_[HOLDS_QUERIES ? DEPTHS : 1];
     FragmentSoftmax softmax_[BANDS];
     f32 output_[BANDS][OUTPUTS] = {};
 };

@@ -64,6 +64,10 @@ DEVICE u32 end_of_items(const Arguments &args) {
                            : args.end_item;
 }
 
+DEVICE bool items_read_memory(const Arguments &args) {
+    return is_listed(args) || (args.kv_lens | args.q_offsets | args.kv_offsets) != 0;
+}
+
 DEVICE bool is_surplus_block(const Arguments &args) {
     return is_listed(args) && args.first_item + blockIdx.x >= end_of_items(args);
 }
