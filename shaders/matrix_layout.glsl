@@ -47,7 +47,7 @@ const int KEY_TILES = SUBGROUP_KEYS / KEYS;
 const int OPERAND_SCORES = MATRIX_K / KEYS * ELEMENTS;  // that a lane gives to one operand
 
 // Whether each even element of a product and the next are neighbours in a row.
-const bool HOLDS_PAIRS = SHARED_ROUTE == 0 && (KEY_OF_ELEMENT & 15u) == 1;
+const bool HOLDS_PAIRS = (KEY_OF_ELEMENT & 15u) == 1 && SHARED_ROUTE == 0;
 
 // This lane's share of the current tile of keys: dot products, levels, exponents, then weights.
 float scores[QUERY_TILES][KEY_TILES * ELEMENTS];

@@ -5,6 +5,7 @@ include(Volk.cmake)
 omniattn_split_arguments(pushed_bytes)
 omniattn_shader(portable portable.comp)
 include(matrix.cmake)
+include(backward.cmake)
 foreach(utility RANGE 10) # each oa_utility
   omniattn_shader(utility_${utility} utility.comp DEFINES OA_UTILITY=${utility})
 endforeach()

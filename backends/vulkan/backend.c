@@ -1,4 +1,5 @@
 #include "allocation.h"
+#include "backward.h"
 #include "matrix.h"
 #include "pipeline.h"
 #include "portable.h"
@@ -7,6 +8,8 @@
 #include "utility.h"
 
 static const oa_kernel *const kernels[] = {&oa_vk_matrix_kernel, &oa_vk_portable_kernel, NULL};
+static const oa_kernel *const backward_kernels[] = {&oa_vk_matrix_backward_kernel,
+                                                    &oa_vk_portable_backward_kernel, NULL};
 
 static void release_program(oa_device *device, oa_program *program) {
     oa_vk_pipeline_destroy(device, program->native);
@@ -16,6 +19,7 @@ const oa_backend_table oa_vulkan_backend = {
     .id = OA_BACKEND_VULKAN,
     .native_target = OA_TARGET_VULKAN_COMMAND_BUFFER,
     .kernels = kernels,
+    .backward_kernels = backward_kernels,
     .utility = &oa_vk_utility_kernel,
     .open = oa_vk_open,
     .close = oa_vk_close,

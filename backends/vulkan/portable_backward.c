@@ -1,0 +1,135 @@
+#include "backward.h"
+#include "pipeline.h"
+
+enum {
+    COLUMNS = OA_FIRST_OWN_SETTING, /* invocations that share an own line */
+    SLICE_DIM,                      /* elements of each line in shared memory at a time */
+    UNROLL,                         /* terms of a weighted sum in one turn of its loop */
+    COMPACT                         /* loops along the head stay rolled */
+};
+
+static const char *const setting_names[] = {"columns", "slice_dim", "unroll", "compact", NULL};
+
+enum {
+    LANE_OWN = 4,         /* as in shaders/portable_backward.comp */
+    MOST_LANE_WALKED = 8, /* so that one word tells which of an invocation's scores are visible */
+    FEWEST_COLUMNS = 8,
+    MOST_COLUMNS = 32,
+    MAX_TILE = 256
+};
+
+/* How much of a device to use. A device starts at its own row, and goes down until the tiles fit. */
+typedef struct profile {
+    int32_t invocations;
+    int32_t lane_walked;
+    int32_t slice_dim;
+    int32_t unroll;
+} profile;
+
+enum { ANY_GPU, LITTLE_SHARED, SOFTWARE, SMALLEST, PROFILE_COUNT };
+static const profile profiles[PROFILE_COUNT] = {
+    [ANY_GPU] = {128, 4, 32, 4},
+    [LITTLE_SHARED] = {128, 4, 16, 4},
+    [SOFTWARE] = {64, 2, 16, 1}, /* little code, since compiling it takes the time */
+    [SMALLEST] = {32, 1, 8, 1},
+};
+
+static int32_t smaller(int32_t a, int32_t b) { return a < b ? a : b; }
+
+static int32_t larger(int32_t a, int32_t b) { return a > b ? a : b; }
+
+static int32_t invocations(const oa_structure *structure, const int32_t *value) {
+    return value[oa_vk_own_tile(structure)] / LANE_OWN * value[COLUMNS];
+}
+
+static int32_t shared_bytes(const oa_structure *structure, const int32_t *value) {
+    const int32_t own = value[oa_vk_own_tile(structure)];
+    const int32_t walked = value[oa_vk_walked_tile(structure)];
+    const int32_t slices = value[SLICE_DIM] / 4 * (own + 1 + walked + 1);
+    const int32_t weights = own / LANE_OWN * (walked + 1);
+    return 16 * larger(slices, weights);
+}
+
+/* Enough for each to sum one octet of a line. */
+static int32_t default_columns(const oa_structure *structure, int32_t most) {
+    const bool sums_v = structure->backward == OA_KEY_GRADIENTS;
+    const int32_t dim = larger(structure->qk_dim, sums_v ? structure->v_dim : 0);
+    int32_t columns = FEWEST_COLUMNS;
+    while (columns * 8 < dim && columns < smaller(most, MOST_COLUMNS)) {
+        columns *= 2;
+    }
+    return columns;
+}
+
+static oa_status settle(const profile *from, bool is_software, const oa_structure *structure,
+                        oa_settings *settings, oa_error *reason) {
+    const int32_t *value = settings->value;
+    const int own = oa_vk_own_tile(structure);
+    const int walked = oa_vk_walked_tile(structure);
+    const int32_t most_own = oa_vk_largest_tile(structure, own, MAX_TILE);
+    const int32_t most_walked = oa_vk_largest_tile(structure, walked, MAX_TILE);
+    oa_setting_default(
+        settings, COLUMNS,
+        default_columns(structure, value[walked] != OA_UNSET ? value[walked] : most_walked));
+    OA_TRY(oa_vk_check_setting(setting_names, settings, COLUMNS, FEWEST_COLUMNS,
+                               smaller(MOST_COLUMNS, most_walked), reason));
+    const int32_t columns = value[COLUMNS];
+    oa_setting_default(settings, own, smaller(from->invocations / columns * LANE_OWN, most_own));
+    oa_setting_default(settings, walked, smaller(from->lane_walked * columns, most_walked));
+    oa_setting_default(settings, SLICE_DIM, from->slice_dim);
+    oa_setting_default(settings, UNROLL, from->unroll);
+    oa_setting_default(settings, COMPACT, is_software);
+    OA_TRY(oa_vk_check_setting(setting_names, settings, own, LANE_OWN, most_own, reason));
+    OA_TRY(oa_vk_check_setting(setting_names, settings, walked, columns,
+                               smaller(MOST_LANE_WALKED * columns, most_walked), reason));
+    OA_TRY(oa_vk_check_setting(setting_names, settings, SLICE_DIM, 8, 64, reason));
+    OA_TRY(oa_vk_check_setting(setting_names, settings, UNROLL, 1, 8, reason));
+    return oa_vk_check_setting(setting_names, settings, COMPACT, 0, 1, reason);
+}
+
+static oa_status check_fit(const oa_device *device, const oa_structure *structure,
+                           const int32_t *value, oa_error *reason) {
+    const uint32_t most = oa_vk_capabilities_of(device)->max_invocations;
+    if ((uint32_t)invocations(structure, value) > most) {
+        return OA_UNSUPPORTED(reason, "the tiles and columns make %d invocations; the limit is %u",
+                              invocations(structure, value), most);
+    }
+    if ((uint32_t)shared_bytes(structure, value) > device->shared_bytes) {
+        return OA_UNSUPPORTED(reason, "the tiles need %d bytes of shared memory; the limit is %u",
+                              shared_bytes(structure, value), device->shared_bytes);
+    }
+    return OA_OK;
+}
+
+static oa_status configure(const oa_device *device, const oa_problem *problem,
+                           oa_settings *settings, oa_error *reason) {
+    const bool is_software = oa_vk_capabilities_of(device)->is_software;
+    const oa_settings given = *settings;
+    oa_status status = OA_ERROR_UNSUPPORTED;
+    for (int i = is_software ? SOFTWARE : ANY_GPU; i < PROFILE_COUNT && status != OA_OK; i++) {
+        *settings = given;
+        OA_TRY(settle(&profiles[i], is_software, &problem->structure, settings, reason));
+        status = check_fit(device, &problem->structure, settings->value,
+                           i + 1 == PROFILE_COUNT ? reason : NULL);
+    }
+    return status;
+}
+
+static oa_status compile(oa_device *device, oa_program *program, oa_error *error) {
+    const int32_t workgroup_size = invocations(&program->structure, program->settings.value);
+    const oa_vk_pipeline_desc desc = {.shader = "portable_backward",
+                                      .program = program,
+                                      .derived = &workgroup_size,
+                                      .derived_count = 1};
+    oa_vk_pipeline *pipeline = NULL;
+    OA_TRY(oa_vk_pipeline_create(device, &desc, &pipeline, error));
+    program->native = pipeline;
+    return OA_OK;
+}
+
+const oa_kernel oa_vk_portable_backward_kernel = {
+    .name = "portable",
+    .own_settings = setting_names,
+    .configure = configure,
+    .compile = compile,
+};
