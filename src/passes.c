@@ -10,7 +10,7 @@ static uint64_t divide_up(uint64_t value, uint64_t divisor) {
 /* Uneven items finish together only if long ones start first, which wants wide groups; but a
  * group's keys must stay in the cache, beside its queries and outputs. */
 static uint32_t lanes_that_fit_the_cache(const oa_plan *plan, const oa_arguments *arguments,
-                                         uint32_t per_kv_head) {
+                                         uint32_t per_kv_head, uint64_t most_groups) {
     const oa_structure *structure = &plan->problem.structure;
     const uint64_t key_bytes = oa_dtype_bytes(structure->k_dtype, (uint64_t)structure->qk_dim) +
                                oa_dtype_bytes(structure->v_dtype, (uint64_t)structure->v_dim);
@@ -20,7 +20,8 @@ static uint32_t lanes_that_fit_the_cache(const oa_plan *plan, const oa_arguments
     const uint64_t budget = (cache != 0 ? cache : ASSUMED_CACHE_BYTES) / 3;
     const uint64_t fit = budget / (key_bytes * (uint64_t)(keys > 0 ? keys : 0) + 1);
     const uint64_t kv_lanes = arguments->lanes / per_kv_head;
-    const uint64_t groups = divide_up(kv_lanes, fit > 0 ? fit : 1);
+    uint64_t groups = divide_up(kv_lanes, fit > 0 ? fit : 1);
+    groups = groups < most_groups ? groups : most_groups;
     return (uint32_t)divide_up(kv_lanes, groups) * per_kv_head;
 }
 
@@ -57,6 +58,16 @@ void oa_add_schedule(const oa_lowering *l) {
     oa_call_place(l->call, &to->merge_list, division->merge_list);
 }
 
+/* A tile of keys serves all its query heads, so such items are few and long. Unless a group has
+ * enough to fill the device, the last group's longest runs on alone. */
+static uint64_t most_groups_of(const oa_tiling *tiling) {
+    const uint64_t least_items = (uint64_t)tiling->program->resident_groups * 3 / 2;
+    if (tiling->program->structure.backward != OA_KEY_GRADIENTS || least_items == 0) {
+        return UINT64_MAX;
+    }
+    return tiling->items > least_items ? tiling->items / least_items : 1;
+}
+
 static void order_items(const oa_lowering *l, const oa_tiling *tiling, oa_dispatch *dispatch) {
     oa_arguments *to = &dispatch->arguments;
     const uint32_t resident = tiling->program->resident_groups;
@@ -69,7 +80,9 @@ static void order_items(const oa_lowering *l, const oa_tiling *tiling, oa_dispat
     if (tiling->program->structure.decode) { /* only a sequence's own tiles read anything twice */
         to->group_lanes = tiling->head_tiles;
     } else {
-        to->group_lanes = uneven ? lanes_that_fit_the_cache(l->plan, to, per_kv_head) : per_kv_head;
+        to->group_lanes =
+            uneven ? lanes_that_fit_the_cache(l->plan, to, per_kv_head, most_groups_of(tiling))
+                   : per_kv_head;
     }
     if (resident != 0 && resident < tiling->items) {
         dispatch->groups = resident;

@@ -25,6 +25,7 @@ typedef struct test_case {
     int architecture;
     oa_plan_desc desc;
     oa_settings utility; /* in place of desc */
+    oa_gradients backward;
 } test_case;
 
 /* clang-format off */
@@ -32,6 +33,10 @@ typedef struct test_case {
 #define MMA(name, sm, ...) {name, &oa_cuda_mma, sm, {.q_heads = 1, __VA_ARGS__}}
 #define PORTABLE(name, sm, ...) {name, &oa_cuda_portable, sm, {.q_heads = 1, __VA_ARGS__}}
 #define UTILITY(name, sm, ...) {name, &oa_cuda_utility, sm, {0}, {{__VA_ARGS__}}}
+#define BACKWARD(name, gradients, kernel, sm, ...) \
+    {name, &oa_cuda_##kernel##_backward, sm, {.q_heads = 1, .passes = OA_PASS_BACKWARD, __VA_ARGS__}, {{0}}, gradients}
+#define DQ(name, ...) BACKWARD("dq-" name, OA_QUERY_GRADIENTS, __VA_ARGS__)
+#define DKV(name, ...) BACKWARD("dkv-" name, OA_KEY_GRADIENTS, __VA_ARGS__)
 #define F32_QUERIES .dtype = OA_F32, .k_dtype = OA_F16, .v_dtype = OA_F16, .compute_dtype = OA_F16
 #define DECODE .passes = OA_PASS_DECODE
 #define CACHE(k, v) .k_dtype = (k), .v_dtype = (v)
@@ -111,6 +116,17 @@ static const test_case cases[] = {
     PORTABLE("bf16-d576-softcap", 120, .dtype = OA_BF16, .qk_dim = 576, .softcap = true),
     PORTABLE("mixed-d5-mask16", 75, .dtype = OA_F32, .k_dtype = OA_F16, .compute_dtype = OA_BF16,
              .qk_dim = 5, .mask = true, .mask_block_q = 16, .mask_block_kv = 16, .alignment = 2),
+    DQ("d128-mask", hopper, 90, .dtype = OA_F16, .qk_dim = 128, .mask = true),
+    DKV("d128-mask", hopper, 90, .dtype = OA_F16, .qk_dim = 128, .mask = true),
+    DKV("d64", hopper, 90, .dtype = OA_BF16, .qk_dim = 64),
+    DKV("d256", hopper, 90, .dtype = OA_BF16, .qk_dim = 256),
+    DQ("d256-everything", hopper, 90, F32_QUERIES, .bias_dtype = OA_F32, .qk_dim = 256,
+       .softcap = true, .alibi = true, .dropout = true, .bias_gradient = true),
+    DQ("d5-everything", portable, 75, .dtype = OA_F32, .bias_dtype = OA_F16, .qk_dim = 5,
+       .alignment = 4, .bias_gradient = true, .mask = true, .mask_block_q = 16,
+       SCORE("score * table[h, q - kv]")),
+    DKV("d40-position", portable, 120, .dtype = OA_BF16, .qk_dim = 40, BY_POSITION, .packed = true,
+        .mask_block_kv = 16),
     UTILITY("dense-f16", 90, 128, 128, OA_MASK_FROM_DENSE, OA_F16),
     UTILITY("dense-f32", 120, 1024, 64, OA_MASK_FROM_DENSE, OA_F32),
     UTILITY("dense-bool", 75, 16, 16, OA_MASK_FROM_DENSE, OA_BOOL),
@@ -138,10 +154,12 @@ static oa_status choose_program(const test_case *test, oa_program *program, oa_e
     oa_problem problem;
     oa_status status = oa_problem_from_desc(&test->desc, &problem, error);
     problem.structure.decode = test->desc.passes == OA_PASS_DECODE;
+    problem.structure.backward = test->backward;
+    problem.structure.bias_gradient = test->desc.bias_gradient;
     *program = (oa_program){.kernel = &test->kernel->base, .structure = problem.structure};
     oa_score_names names;
     if (status == OA_OK) {
-        status = oa_score_from_desc(&test->desc, &program->score, &names, error);
+        status = oa_score_for_backward(&test->desc, test->backward, &program->score, &names, error);
     }
     if (status == OA_OK) {
         status = oa_settings_parse(program->kernel, NULL, &program->settings, error);
@@ -185,7 +203,7 @@ static bool passes(const oa_nvrtc *nvrtc, const test_case *test, const char *cub
         fault = error.message;
     } else if (cubin_path != NULL && !save(&cubin, cubin_path)) {
         fault = "the cubin cannot be saved";
-    } else if (test->kernel != &oa_cuda_portable) {
+    } else if (strcmp(test->kernel->base.name, "portable") != 0) {
         fault = fault_in_report(cubin.log);
     }
     printf("%s %s, sm_%d: %s\n", test->kernel->base.name, test->name, test->architecture,

@@ -4,10 +4,12 @@ target_sources(omniattn_objects PRIVATE
   device.c
   driver.c
   hopper.c
+  hopper_backward.c
   kernel.c
   launch.c
   mma.c
   portable.c
+  portable_backward.c
   utility.c)
 
 # Kernels ship as source: each plan compiles the one instantiation that it needs.

@@ -32,6 +32,8 @@ typedef struct oa_cuda_kernel {
 extern const oa_cuda_kernel oa_cuda_hopper;
 extern const oa_cuda_kernel oa_cuda_mma;
 extern const oa_cuda_kernel oa_cuda_portable;
+extern const oa_cuda_kernel oa_cuda_hopper_backward;
+extern const oa_cuda_kernel oa_cuda_portable_backward;
 extern const oa_cuda_kernel oa_cuda_utility;
 
 static inline const oa_cuda_kernel *oa_cuda_kernel_of(const oa_program *program) {

@@ -1,8 +1,7 @@
 /* Settings of kernels/portable.cu. */
-#include "error.h"
-#include "kernel.h"
+#include "portable.h"
 
-enum { THREADS = 256, SLICE = 32, PADDING = 4, SMALLEST_TILE = 16, LARGEST_TILE = 64 };
+#include "error.h"
 
 /* The output tile lives in registers. */
 enum { MOST_OUTPUTS = 16 * OA_MAX_HEAD_DIM };
@@ -11,8 +10,9 @@ static oa_cuda_block block(const oa_structure *structure, const oa_settings *set
     (void)structure;
     const int32_t rows = settings->value[OA_TILE_Q];
     const int32_t keys = settings->value[OA_TILE_KV];
-    const int32_t floats = (rows + keys) * (SLICE + PADDING) + rows * (keys + PADDING);
-    return (oa_cuda_block){THREADS, (uint32_t)floats * sizeof(float)};
+    const int32_t floats =
+        (rows + keys) * (OA_SQUARE_SLICE + OA_SQUARE_PADDING) + rows * (keys + OA_SQUARE_PADDING);
+    return (oa_cuda_block){OA_SQUARE_THREADS, (uint32_t)floats * sizeof(float)};
 }
 
 static int32_t within_block(int32_t tile, int32_t mask_block) {
@@ -20,31 +20,37 @@ static int32_t within_block(int32_t tile, int32_t mask_block) {
 }
 
 static oa_status check_tile(int32_t tile, int32_t mask_block, const char *name, oa_error *reason) {
-    const int32_t most = within_block(LARGEST_TILE, mask_block);
-    if (tile < SMALLEST_TILE || tile > most || (tile & (tile - 1)) != 0) {
+    const int32_t most = within_block(OA_LARGEST_TILE, mask_block);
+    if (tile < OA_SMALLEST_TILE || tile > most || (tile & (tile - 1)) != 0) {
         return OA_UNSUPPORTED(reason, "%s is %d; it must be a power of two from %d to %d", name,
-                              tile, SMALLEST_TILE, most);
+                              tile, OA_SMALLEST_TILE, most);
     }
+    return OA_OK;
+}
+
+oa_status oa_portable_set_tiles(const oa_structure *structure, int32_t rows, int32_t keys,
+                                oa_settings *settings, oa_error *reason) {
+    oa_setting_default(settings, OA_TILE_Q, within_block(rows, structure->mask_block_q));
+    oa_setting_default(settings, OA_TILE_KV, within_block(keys, structure->mask_block_kv));
+    OA_TRY(check_tile(settings->value[OA_TILE_Q], structure->mask_block_q, "tile_q", reason));
+    OA_TRY(check_tile(settings->value[OA_TILE_KV], structure->mask_block_kv, "tile_kv", reason));
     return OA_OK;
 }
 
 static oa_status configure(const oa_device *device, const oa_problem *problem,
                            oa_settings *settings, oa_error *reason) {
     const oa_structure *structure = &problem->structure;
-    const oa_settings largest = {{LARGEST_TILE, LARGEST_TILE}};
+    const oa_settings largest = {{OA_LARGEST_TILE, OA_LARGEST_TILE}};
     const bool largest_fits = block(structure, &largest).shared_bytes <= device->shared_bytes;
-    const int32_t keys = largest_fits ? LARGEST_TILE : LARGEST_TILE / 2;
+    const int32_t keys = largest_fits ? OA_LARGEST_TILE : OA_LARGEST_TILE / 2;
     const int64_t typical_rows =
         structure->decode ? oa_problem_decode_rows(problem) : problem->typical_q_len;
     int32_t rows = keys;
-    while (rows > SMALLEST_TILE && (rows * structure->v_dim > MOST_OUTPUTS ||
-                                    (typical_rows != 0 && rows >= 2 * typical_rows))) {
+    while (rows > OA_SMALLEST_TILE && (rows * structure->v_dim > MOST_OUTPUTS ||
+                                       (typical_rows != 0 && rows >= 2 * typical_rows))) {
         rows /= 2;
     }
-    oa_setting_default(settings, OA_TILE_Q, within_block(rows, structure->mask_block_q));
-    oa_setting_default(settings, OA_TILE_KV, within_block(keys, structure->mask_block_kv));
-    OA_TRY(check_tile(settings->value[OA_TILE_Q], structure->mask_block_q, "tile_q", reason));
-    OA_TRY(check_tile(settings->value[OA_TILE_KV], structure->mask_block_kv, "tile_kv", reason));
+    OA_TRY(oa_portable_set_tiles(structure, rows, keys, settings, reason));
     return oa_cuda_check_shared(device, block(structure, settings), reason);
 }
 

@@ -23,13 +23,14 @@ struct BlockPart {
     DEVICE bool is_whole_tile() const { return rows == TILE_Q && columns == TILE_KV; }
 
     // Rows and words wrap round the bit tile, whose surplus the caller has hidden.
-    DEVICE void apply(u64 bit_tile, int row, u32 (&words)[TILE_WORDS]) const {
+    template <int WORDS>
+    DEVICE void apply(u64 bit_tile, int row, u32 (&words)[WORDS]) const {
         const u64 line = bit_tile + u32(first_row + row) % BLOCK_Q * BIT_ROW_BYTES;
         const auto word_at = [&](u32 word) {
             return read_global<u32>(line + 4 * (first_column / 32u + word) % BIT_ROW_BYTES);
         };
         u32 low = word_at(0);
-        UNROLL for (int word = 0; word < TILE_WORDS; word++) {
+        UNROLL for (int word = 0; word < WORDS; word++) {
             const u32 high = word_at(word + 1);
             words[word] &= __funnelshift_r(low, high, first_column);  // shifts modulo 32
             low = high;
@@ -67,10 +68,11 @@ struct KeyTile {
     }
 
     // Bit c % 32 of word c / 32 tells whether the tile's token `row` sees column c.
-    DEVICE void visible_columns(int row, u32 (&words)[TILE_WORDS]) const {
+    template <int WORDS>
+    DEVICE void visible_columns(int row, u32 (&words)[WORDS]) const {
         const i32 begin = OA_RING ? max(lowest + row, overwritten) : lowest + row;
         const i32 end = min(highest + row + 1, shown_columns(row));
-        UNROLL for (int word = 0; word < TILE_WORDS; word++) {
+        UNROLL for (int word = 0; word < WORDS; word++) {
             words[word] = bits_from(begin - 32 * word) & ~bits_from(end - 32 * word);
         }
         if (MASKED && bits != 0) {
@@ -81,14 +83,16 @@ struct KeyTile {
 #if OA_MASK_BY_POSITION
     DEVICE i32 shown_columns(int row) const { return row < part.rows ? part.columns : 0; }
 
-    DEVICE void apply_bits(int row, u32 (&words)[TILE_WORDS]) const {
+    template <int WORDS>
+    DEVICE void apply_bits(int row, u32 (&words)[WORDS]) const {
         part.apply(bits, row, words);
     }
 #else
     DEVICE i32 shown_columns(int) const { return columns; }
 
-    DEVICE void apply_bits(int row, u32 (&words)[TILE_WORDS]) const {
-        UNROLL for (int word = 0; word < TILE_WORDS; word++) {
+    template <int WORDS>
+    DEVICE void apply_bits(int row, u32 (&words)[WORDS]) const {
+        UNROLL for (int word = 0; word < WORDS; word++) {
             const u32 set = read_global<u32>(bits + row * BIT_ROW_BYTES + 4 * word);
             words[word] &= TILE_KV < 32 ? set >> first_key % BLOCK_KV % 32 : set;
         }

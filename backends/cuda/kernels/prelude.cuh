@@ -93,7 +93,17 @@ DEVICE T read_global(u64 address) {
     return __ldg(reinterpret_cast<const T *>(address));
 }
 
+// For memory that the kernel also writes.
+template <typename T>
+DEVICE T read_written(u64 address) {
+    return __ldcg(reinterpret_cast<const T *>(address));
+}
+
 template <typename T>
 DEVICE void write_global(u64 address, T value) {
     __stwb(reinterpret_cast<T *>(address), value);
+}
+
+DEVICE void add_to_gradient(u64 address, f32 value) {
+    asm volatile("red.global.add.f32 [%0], %1;" ::"l"(address), "f"(value));
 }

@@ -45,6 +45,9 @@ public:
         }
     }
 
+    // What a capped level is multiplied by to give tanh's value.
+    DEVICE f32 per_cap() const { return 0.25f * per_quarter_cap_; }
+
 private:
     // Either branch gives a small level the same bits, so hidden elements cannot affect others.
     template <int COUNT>

@@ -47,6 +47,11 @@ DEVICE void pin(f32 (&registers)[COUNT]) {
     UNROLL for (int i = 0; i < COUNT; i++) { asm volatile("" : "+f"(registers[i])::"memory"); }
 }
 
+template <int COUNT>
+DEVICE void pin(u32 (&registers)[COUNT]) {
+    UNROLL for (int i = 0; i < COUNT; i++) { asm volatile("" : "+r"(registers[i])::"memory"); }
+}
+
 // Inline assembly must spell out each register, so every width extends the lists of the one before.
 // clang-format off
 #define NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"

@@ -1,0 +1,173 @@
+/* The settings and tensor maps of kernels/hopper_backward.cu. It accepts what hopper.cu does. */
+#include "error.h"
+#include "hopper.h"
+
+enum {
+    STAGES = OA_FIRST_OWN_SETTING,
+    WEIGHED_STAGES,
+    SPLIT_RESULTS,
+    TAKE_TURNS,
+    PRODUCER_REGISTERS
+};
+static const char *const own_settings[] = {"stages",     "weighed_stages",     "split_results",
+                                           "take_turns", "producer_registers", NULL};
+
+enum { MOST_CONSUMERS = 3, MOST_STAGES = 6, ROW_TERM_BYTES = 8, PANEL_ALIGNMENT = 1024 };
+
+static bool owns_keys(const oa_structure *structure) {
+    return structure->backward == OA_KEY_GRADIENTS;
+}
+
+/* The setting with the tile of the side whose gradients an item makes, and that of the other. */
+static int resident_side(const oa_structure *structure) {
+    return owns_keys(structure) ? OA_TILE_KV : OA_TILE_Q;
+}
+
+static int streamed_side(const oa_structure *structure) {
+    return owns_keys(structure) ? OA_TILE_Q : OA_TILE_KV;
+}
+
+static oa_cuda_block block(const oa_structure *structure, const oa_settings *settings) {
+    const int32_t *value = settings->value;
+    const int32_t resident = value[resident_side(structure)];
+    const int32_t streamed = value[streamed_side(structure)];
+    const int32_t scored_bytes = oa_panel_row_bytes(structure->qk_dim);
+    const int32_t weighed_bytes = oa_panel_row_bytes(structure->v_dim);
+    const int32_t term_bytes = owns_keys(structure) ? ROW_TERM_BYTES : 0;
+    const int32_t bytes = resident * (scored_bytes + weighed_bytes) +
+                          streamed * (value[STAGES] * (scored_bytes + term_bytes) +
+                                      value[WEIGHED_STAGES] * weighed_bytes);
+    const int32_t consumers = resident / OA_CONSUMER_ROWS * (1 + value[SPLIT_RESULTS]);
+    const int32_t aligned = (bytes + PANEL_ALIGNMENT - 1) / PANEL_ALIGNMENT * PANEL_ALIGNMENT;
+    return (oa_cuda_block){(uint32_t)(OA_WARPGROUP * (1 + consumers)),
+                           (uint32_t)(aligned + OA_CONTROL_BYTES)};
+}
+
+static oa_status check_settings(const oa_device *device, const oa_structure *structure,
+                                const oa_settings *settings, oa_error *reason) {
+    static const char *const tile_names[] = {[OA_TILE_Q] = "tile_q", [OA_TILE_KV] = "tile_kv"};
+    const int32_t *value = settings->value;
+    const int resident = resident_side(structure);
+    const int streamed = streamed_side(structure);
+    OA_TRY(oa_cuda_check_multiple(value[SPLIT_RESULTS], 1, 0, owns_keys(structure), "split_results",
+                                  reason));
+    const int32_t most_slices = MOST_CONSUMERS / (1 + value[SPLIT_RESULTS]);
+    OA_TRY(oa_cuda_check_multiple(value[resident], OA_CONSUMER_ROWS, OA_CONSUMER_ROWS,
+                                  most_slices * OA_CONSUMER_ROWS, tile_names[resident], reason));
+    OA_TRY(oa_cuda_check_multiple(value[streamed], 16, 32, 192, tile_names[streamed], reason));
+    OA_TRY(oa_cuda_check_multiple(value[STAGES], 1, 2, MOST_STAGES, "stages", reason));
+    OA_TRY(
+        oa_cuda_check_multiple(value[WEIGHED_STAGES], 1, 1, MOST_STAGES, "weighed_stages", reason));
+    OA_TRY(oa_cuda_check_multiple(value[TAKE_TURNS], 1, 0, 1, "take_turns", reason));
+    OA_TRY(
+        oa_cuda_check_multiple(value[PRODUCER_REGISTERS], 8, 24, 40, "producer_registers", reason));
+    OA_TRY(oa_cuda_check_mask_blocks(structure, settings, reason));
+    return oa_cuda_check_shared(device, block(structure, settings), reason);
+}
+
+typedef struct tuning {
+    oa_gradients gradients;
+    int32_t most_qk_dim;
+    int32_t most_v_dim;
+    bool needs_plain_scores; /* the tiles fill the registers */
+    oa_settings settings;
+} tuning;
+
+/* Fastest first. The first row that suits the problem, the mask and shared memory is taken. */
+/* clang-format off */
+static const tuning tunings[] = {
+    /* Settings: tile_q, tile_kv, stages, weighed_stages, split_results, take_turns */
+    {OA_QUERY_GRADIENTS, 128, 128, true,  {{128, 128, 3, 2, 0, 1, 40}}},
+    {OA_QUERY_GRADIENTS, 192, 256, false, {{128,  64, 3, 3, 0, 1, 40}}},
+    {OA_QUERY_GRADIENTS, 256, 256, true,  {{128,  64, 2, 1, 0, 0, 40}}},
+    {OA_QUERY_GRADIENTS, 256, 256, false, {{128,  32, 3, 3, 0, 1, 40}}},
+    {OA_QUERY_GRADIENTS, 256, 256, false, {{ 64,  64, 3, 2, 0, 0, 40}}},
+    {OA_QUERY_GRADIENTS, 256, 256, false, {{ 64,  32, 2, 1, 0, 0, 40}}},
+    {OA_KEY_GRADIENTS,    64,  64, true,  {{128, 128, 4, 4, 0, 1, 40}}},
+    {OA_KEY_GRADIENTS,   128, 128, false, {{ 64, 128, 4, 4, 0, 1, 40}}},
+    {OA_KEY_GRADIENTS,   256, 256, false, {{ 64,  64, 3, 2, 1, 0, 40}}},
+    {OA_KEY_GRADIENTS,   256, 256, false, {{ 32,  64, 2, 1, 1, 0, 40}}},
+};
+/* clang-format on */
+
+static bool suits(const tuning *row, const oa_structure *structure) {
+    return row->gradients == structure->backward && structure->qk_dim <= row->most_qk_dim &&
+           structure->v_dim <= row->most_v_dim &&
+           !(row->needs_plain_scores && oa_cuda_works_on_scores(structure));
+}
+
+static oa_status configure(const oa_device *device, const oa_problem *problem,
+                           oa_settings *settings, oa_error *reason) {
+    const oa_structure *structure = &problem->structure;
+    OA_TRY(oa_hopper_check_structure(structure, reason));
+    for (size_t i = 0; i < sizeof tunings / sizeof *tunings; i++) {
+        oa_settings candidate = *settings;
+        for (int setting = 0; setting <= PRODUCER_REGISTERS; setting++) {
+            oa_setting_default(&candidate, setting, tunings[i].settings.value[setting]);
+        }
+        if (suits(&tunings[i], structure) &&
+            check_settings(device, structure, &candidate, reason) == OA_OK) {
+            *settings = candidate;
+            return OA_OK;
+        }
+    }
+    return OA_ERROR_UNSUPPORTED; /* each kernel's last row suits every problem, and gave the reason
+                                  */
+}
+
+/* One side of the call: rows or keys. */
+typedef struct side {
+    int32_t box_tokens;
+    uint64_t sizes[3];
+} side;
+
+/* The kernel reads no map of an empty tensor, or of one that it must convert. */
+static oa_status map_tensor(const oa_cu_driver *driver, side of, oa_mapped_tensor tensor,
+                            bool is_copied, oa_cu_tensor_map *map, oa_error *error) {
+    tensor.box_tokens = of.box_tokens;
+    for (int axis = 0; axis < 3; axis++) {
+        tensor.sizes[axis] = of.sizes[axis];
+    }
+    return is_copied && of.sizes[0] != 0 ? oa_hopper_encode(driver, tensor, map, error) : OA_OK;
+}
+
+#define MAPPED(args, name, head_size)                                        \
+    (oa_mapped_tensor) {                                                     \
+        .address = (args)->name##_base, .dim = (head_size),                  \
+        .strides = {(args)->name##_token_stride, (args)->name##_head_stride, \
+                    (args)->name##_batch_stride},                            \
+    }
+
+static oa_status map_tensors(const oa_cu_driver *driver, const oa_dispatch *dispatch,
+                             oa_cuda_tensor_maps *maps, oa_error *error) {
+    const oa_arguments *args = &dispatch->arguments;
+    const oa_structure *structure = &dispatch->program->structure;
+    const int32_t *settings = dispatch->program->settings.value;
+    /* Only the list knows a packed call's batch, and no entry of it is out of range. */
+    const uint64_t batch = structure->packed ? INT32_MAX : args->lanes / args->head_tiles;
+    const side rows = {
+        owns_keys(structure) ? settings[OA_TILE_Q] : OA_CONSUMER_ROWS,
+        {(uint64_t)(structure->packed ? args->q_tokens : args->q_len), args->q_heads, batch}};
+    const side keys = {owns_keys(structure) ? OA_CONSUMER_ROWS : settings[OA_TILE_KV],
+                       {(uint64_t)(structure->packed ? args->kv_slots : args->kv_len),
+                        args->q_heads / args->heads_per_kv_head, batch}};
+    OA_TRY(map_tensor(driver, rows, MAPPED(args, q, structure->qk_dim),
+                      structure->q_dtype == structure->compute_dtype, &maps->q, error));
+    OA_TRY(map_tensor(driver, rows, MAPPED(args, dout, structure->v_dim),
+                      structure->out_dtype == structure->compute_dtype, &maps->dout, error));
+    OA_TRY(map_tensor(driver, keys, MAPPED(args, k, structure->qk_dim), true, &maps->k, error));
+    return map_tensor(driver, keys, MAPPED(args, v, structure->v_dim), true, &maps->v, error);
+}
+
+const oa_cuda_kernel oa_cuda_hopper_backward = {
+    .base = {.name = "hopper",
+             .own_settings = own_settings,
+             .available = oa_hopper_available,
+             .configure = configure,
+             .compile = oa_cuda_compile_program},
+    .source_name = "hopper_backward",
+    .architecture_suffix = "a",
+    .is_resident = true,
+    .block = block,
+    .map_tensors = map_tensors,
+};

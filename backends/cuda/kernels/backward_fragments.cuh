@@ -1,0 +1,159 @@
+// Backward's work on accumulators in the layout of fragments.cuh. A quad holds two resident tokens,
+// 8 apart, and the columns are the streamed ones: so for dk and dv, scores are transposed.
+#pragma once
+
+#include "backward_scores.cuh"
+#include "fragments.cuh"
+
+constexpr int ELEMENTS = STREAMED_TOKENS / 2;  // in each lane
+
+// The tile that starts this many words of columns later.
+DEVICE KeyTile without_words(KeyTile tile, u32 words) {
+    const i32 columns = i32(32 * words);
+    tile.columns -= columns;
+    tile.lowest -= columns;
+    tile.highest -= columns;
+#if OA_MASK_BY_POSITION
+    tile.part.first_column += columns;
+    tile.part.columns = max(tile.part.columns - columns, 0);
+#else
+    tile.bits += tile.bits != 0 ? 4 * words : 0;
+#endif
+    return tile;
+}
+
+// Each lane finds what some rows see, and hands that to the lanes that hold them. `key` is the
+// quad's first, within the tile; a warp's keys share a word.
+DEVICE void hide_transposed(f32 (&levels)[ELEMENTS], const KeyTile &tile, u32 key) {
+    const int lane = thread_index_here() % WARP;
+    const KeyTile own = without_words(tile, key / 32);
+    UNROLL for (int first = 0; first < TILE_Q; first += WARP) {
+        u32 words[1];
+        own.visible_columns(min(first + lane, TILE_Q - 1), words);
+        UNROLL for (int i = 0; i < ELEMENTS; i++) {
+            if (half_of(i) == 0 && 2 * i / WARP * WARP == first) {
+                const u32 seen = __shfl_sync(ALL_LANES, words[0], column_of(i) - first) >> key % 32;
+                levels[i] = seen & 1 ? levels[i] : minus_infinity();
+                levels[i + 2] = seen >> 8 & 1 ? levels[i + 2] : minus_infinity();
+            }
+        }
+    }
+}
+
+// `token` is the quad's first resident token, within the tile.
+DEVICE void hide_in_pair(f32 (&levels)[ELEMENTS], [[maybe_unused]] const Arguments &args,
+                         const TilePair &at, int token) {
+#if OWNS_KEYS
+    hide_transposed(levels, at.tile, token);
+#else
+    hide_invisible(levels, args, at.rows, at.tile, token);
+#endif
+}
+
+#if OA_SCORE
+constexpr int TURN_ELEMENTS = SCORE_IS_LONG ? 8 : ELEMENTS;
+#else
+constexpr int TURN_ELEMENTS = ELEMENTS;
+#endif
+
+// `turn(done, first)` gives the results for the elements from `first`, whose inputs are then at the
+// front. A long expression makes the turns a loop, and since registers have no indices, each turn
+// puts its results last.
+template <typename Turn>
+DEVICE void replace_in_turns(f32 (&levels)[ELEMENTS], f32 (&dots)[ELEMENTS], Turn turn) {
+    constexpr int REST = ELEMENTS - TURN_ELEMENTS;
+    NO_UNROLL for (int first = 0; first < ELEMENTS; first += TURN_ELEMENTS) {
+        ElementGradient done[TURN_ELEMENTS];
+        turn(done, REST != 0 ? first : 0);
+        UNROLL for (int i = 0; i < REST; i++) {
+            levels[i] = levels[i + TURN_ELEMENTS];
+            dots[i] = dots[i + TURN_ELEMENTS];
+        }
+        UNROLL for (int i = 0; i < TURN_ELEMENTS; i++) {
+            levels[REST + i] = done[i].weight;
+            dots[REST + i] = done[i].score;
+        }
+    }
+}
+
+// With modifiers, levels become weights and dots the scores' gradients. `terms_of(first, i)` gives
+// the terms of element first + i, where `first` is a multiple of 8.
+template <typename TermsOf>
+DEVICE void differentiate_modified(f32 (&levels)[ELEMENTS], f32 (&dots)[ELEMENTS],
+                                   const Arguments &args, const Scoring &scoring,
+                                   const TilePair &at, int token, TermsOf terms_of) {
+    const TileGradient tile(args, at);
+    const int first_column = column_of(0);
+    if constexpr (OWNS_KEYS) {
+        replace_in_turns(levels, dots, [&](ElementGradient(&done)[TURN_ELEMENTS], int first) {
+            UNROLL for (int pair = 0; pair < TURN_ELEMENTS / 2; pair++) {
+                const int i = pair / 2 * 4 + pair % 2;
+                const int row = 2 * first + FragmentLayout::column(pair) + first_column;
+                const RowGradient gradient(args, at, tile, row, token);
+                const RowTerms terms = terms_of(first, i);
+                done[i] = gradient.at(0, levels[i], dots[i], terms, scoring);
+                done[i + 2] = gradient.at(8, levels[i + 2], dots[i + 2], terms, scoring);
+            }
+        });
+    } else {
+        const RowGradient gradients[2] = {{args, at, tile, token, first_column},
+                                          {args, at, tile, token + 8, first_column}};
+        replace_in_turns(levels, dots, [&](ElementGradient(&done)[TURN_ELEMENTS], int first) {
+            UNROLL for (int i = 0; i < TURN_ELEMENTS; i++) {
+                done[i] = gradients[half_of(i)].at(2 * first + 8 * (i / 4) + i % 2, levels[i],
+                                                   dots[i], terms_of(first, i), scoring);
+            }
+        });
+    }
+}
+
+// As a left operand, which has the accumulator's layout with two elements to a register.
+DEVICE void pack(u32 (&to)[ELEMENTS / 2], const f32 (&from)[ELEMENTS]) {
+    UNROLL for (int i = 0; i < ELEMENTS; i += 2) {
+        to[i / 2] = narrow_pair<OA_COMPUTE_DTYPE>(from[i], from[i + 1]);
+    }
+}
+
+// A quad's two tokens, of which `token` is the first. Sums past the sequence's end may be NaN, and
+// are stored as zeros. Tensor::DIM is a multiple of 8, and rows are 16-byte aligned.
+template <typename Tensor, int COUNT>
+DEVICE void store_gradients(const f32 (&sums)[COUNT], f32 factor, const Arguments &args,
+                            const TilePair &at, int token) {
+    constexpr int OCTETS = Tensor::DIM / 8;
+    const Span span = resident_span(args, at);
+    const int lane = lane_in_quad();
+    UNROLL for (int half = 0; half < 2; half++) {
+        const bool is_stored = token + 8 * half < at.results;
+        const bool is_zero = OWNS_KEYS && token + 8 * half >= span.count;
+        const u64 address = Tensor::row(args, span, token + 8 * half);
+        const auto pair_of = [&](int octet) {
+            const int i = 4 * (octet < OCTETS ? octet : 0) + 2 * half;
+            return float2{__fmul_rn(sums[i], factor), __fmul_rn(sums[i + 1], factor)};
+        };
+        if constexpr (Tensor::DTYPE == F32) {
+            UNROLL for (int octet = 0; octet < OCTETS; octet++) {
+                const u64 to = address + 8 * lane + 32 * octet;
+                const float2 pair = is_zero ? float2{} : pair_of(octet);
+                if (is_stored && args.accumulates) {
+                    const float2 earlier = read_written<float2>(to);
+                    write_global(to, float2{earlier.x + pair.x, earlier.y + pair.y});
+                } else if (is_stored) {
+                    write_global(to, pair);
+                }
+            }
+        } else {
+            UNROLL for (int first = 0; first < OCTETS; first += 4) {
+                u32 words[4];
+                UNROLL for (int i = 0; i < 4; i++) {
+                    const float2 pair = pair_of(first + i);
+                    words[i] = is_zero ? 0 : narrow_pair<Tensor::DTYPE>(pair.x, pair.y);
+                }
+                transpose_in_quad(words);
+                if (is_stored && first + lane < OCTETS) {
+                    write_global(address + 16 * lane + 16 * first,
+                                 uint4{words[0], words[1], words[2], words[3]});
+                }
+            }
+        }
+    }
+}

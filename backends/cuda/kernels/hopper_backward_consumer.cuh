@@ -1,0 +1,261 @@
+// A warpgroup that owns a slice of each backward item. Its products follow each other without a
+// gap: one tile's gradients, the next tile's scores, and then its dots of dout and V, which take
+// over the registers that the gradients' operands had. The exponentials run beside those dots, and
+// the little work that is left beside another warpgroup's products.
+#pragma once
+
+#include "backward_fragments.cuh"
+#include "hopper_backward_pipeline.cuh"
+
+// MAKES_SCORED stands for dq or dk, and MAKES_VALUES for dv.
+template <bool MAKES_SCORED, bool MAKES_VALUES>
+class Consumer {
+public:
+    DEVICE Consumer(Pipeline &pipeline, const Arguments &args, int index)
+        : pipeline_(pipeline), args_(args), scoring_(args), index_(index) {}
+
+    DEVICE void run() {
+        if (index_ == CONSUMERS - 1) {
+            pass_turn();
+        }
+        NO_UNROLL for (u32 flags = await_step(count_); flags != ENDS_STREAM;
+                       flags = await_step(count_)) {
+            UNROLL for (f32 &sum : scored_sums_) { sum = 0; }
+            UNROLL for (f32 &sum : value_sums_) { sum = 0; }
+            if (RARELY(flags == IS_EMPTY)) {
+                pipeline_.weighed_ring.wait_filled({count_});
+                pipeline_.weighed_ring.release({count_});
+                pipeline_.scored_ring.release({count_});
+                count_++;
+            } else {
+                run_item(flags);
+            }
+            store_results(pipeline_.step(count_ - 1).pair);
+        }
+        if (index_ == 0) {
+            await_turn();  // leaves no barrier half passed
+        }
+    }
+
+private:
+    static constexpr bool TAKES_TURNS = OA_TAKE_TURNS && CONSUMERS > 1;
+    static constexpr u32 SLICE_PANEL_BYTES = CONSUMER_ROWS * PANEL_ROW_BYTES;
+    static constexpr u32 STREAMED_PANEL_BYTES = STREAMED_TOKENS * PANEL_ROW_BYTES;
+
+    DEVICE void run_item(u32 flags) {
+        if constexpr (!OWNS_KEYS) {
+            const Span rows = row_span(args_, pipeline_.step(count_).pair);
+            own_terms_[0] = load_terms(args_, rows, token());
+            own_terms_[1] = load_terms(args_, rows, token() + 8);
+        }
+        pipeline_.scored_slice_rings[slice()].wait_filled(slice_at_);
+        pipeline_.weighed_slice_filled[slice()].wait(slice_at_.parity());
+        pin_sums();
+        NO_UNROLL for (bool is_first = true, is_last = false; !is_last; is_first = false) {
+            is_last = flags & ENDS_ITEM;
+            start_scores();
+            products_wait<1>();
+            if (!is_first) {
+                release_previous();
+            }
+            pipeline_.weighed_ring.wait_filled({count_});
+            start_dots();
+            if (!is_first) {
+                pass_turn();
+            }
+            products_wait<MAKES_SCORED ? 1 : 0>();
+            finish_scores(flags);
+            // Besides, this branch stops the assembler moving the next wait above the exponentials.
+            if (STAGES > 2 && !is_last) {
+                flags = await_step(count_ + 1);
+            }
+            products_wait<0>();
+            finish_dots(is_last);
+            // An item's last products go out of turn, so that its stores hold up no one.
+            if (!is_last) {
+                await_turn();
+            }
+            start_gradients();
+            count_++;
+            if (STAGES == 2 && !is_last) {
+                flags = await_step(count_);
+            }
+        }
+        products_wait<0>();
+        pin_sums();
+        release_previous();
+        slice_at_.count++;
+    }
+
+    DEVICE int slice() const { return index_ / SLICE_CONSUMERS; }
+
+    // The first of this thread's two resident tokens, within the tile.
+    DEVICE int token() const {
+        const u32 thread = thread_index_here() % WARPGROUP;
+        return slice() * CONSUMER_ROWS + thread / WARP * 16 + thread % WARP / 4;
+    }
+
+    DEVICE void await_turn() const {
+        if constexpr (TAKES_TURNS) {
+            named_barrier_sync(TURN_BARRIERS + index_, 2 * WARPGROUP);
+        }
+    }
+
+    DEVICE void pass_turn() const {
+        if constexpr (TAKES_TURNS) {
+            named_barrier_arrive(TURN_BARRIERS + (index_ + 1) % CONSUMERS, 2 * WARPGROUP);
+        }
+    }
+
+    DEVICE u32 await_step(u32 count) {
+        pipeline_.scored_ring.wait_filled({count});
+        // The shuffle tells the compiler that branches on the flags do not diverge.
+        return __shfl_sync(ALL_LANES, pipeline_.step(count).flags, 0);
+    }
+
+    DEVICE void release_previous() {
+        pipeline_.scored_ring.release({count_ - 1});
+        if constexpr (MAKES_VALUES) {
+            pipeline_.weighed_ring.release({count_ - 1});
+        }
+    }
+
+    DEVICE void pin_sums() {
+        if constexpr (MAKES_SCORED) {
+            pin(scored_sums_);
+        }
+        if constexpr (MAKES_VALUES) {
+            pin(value_sums_);
+        }
+    }
+
+    DEVICE SharedOperand streamed_scored() const {
+        return {shared_address(&pipeline_.scored[count_ % STAGES]), STREAMED_PANEL_BYTES};
+    }
+
+    DEVICE SharedOperand streamed_weighed() const {
+        return {shared_address(&pipeline_.weighed[count_ % WEIGHED_STAGES]), STREAMED_PANEL_BYTES};
+    }
+
+    template <int DEPTH>
+    DEVICE static void start_product(f32 (&to)[ELEMENTS], const void *own,
+                                     const SharedOperand &streamed) {
+        const SharedOperand resident(shared_address(own), SLICE_PANEL_BYTES);
+        products_begin();
+        product_set(to, resident.at(0, 0), streamed.at(0, 0));
+        UNROLL for (int dim = 16; dim < DEPTH; dim += 16) {
+            product_add(to, resident.at(0, dim), streamed.at(0, dim));
+        }
+        products_commit();
+    }
+
+    DEVICE void start_scores() {
+        start_product<QK_PADDED>(levels_, &pipeline_.slices[slice()].scored, streamed_scored());
+    }
+
+    DEVICE void start_dots() {
+        if constexpr (MAKES_SCORED) {
+            start_product<V_PADDED>(dots_, &pipeline_.slices[slice()].weighed, streamed_weighed());
+        }
+    }
+
+    // Of element first + i, where `first` is a multiple of 8.
+    DEVICE RowTerms terms_of(int first, int i) const {
+        if constexpr (!OWNS_KEYS) {
+            return own_terms_[half_of(i)];
+        } else {
+            const StreamedTerms &terms = pipeline_.terms[count_ % STAGES];
+            const int place = 2 * first + i / 8 * 16 + threadIdx.x % 4 * 4;
+            const auto pick = [i](const f32 &start) {
+                const float4 four = reinterpret_cast<const float4 &>(start);
+                return i % 8 < 4 ? (i % 2 == 0 ? four.x : four.y) : (i % 2 == 0 ? four.z : four.w);
+            };
+            return {pick(terms.offsets[place]), pick(terms.deltas[place])};
+        }
+    }
+
+    DEVICE void finish_scores(u32 flags) {
+        pin(levels_);
+        make_levels(levels_, args_, scoring_);
+        if (RARELY(flags & HIDES_KEYS)) {
+            hide_in_pair(levels_, args_, pipeline_.step(count_).pair, token());
+        }
+        if constexpr (!WORKS_ON_SCORES) {
+            UNROLL for (int i = 0; i < ELEMENTS; i++) {
+                levels_[i] = weight_of(levels_[i], terms_of(0, i).offset, scoring_);
+            }
+        }
+        pin(levels_);
+    }
+
+    DEVICE void finish_dots(bool is_last) {
+        if constexpr (MAKES_SCORED) {
+            pin(dots_);
+        }
+        if constexpr (!MAKES_VALUES) {
+            pipeline_.weighed_ring.release({count_});
+        }
+        if (is_last) {
+            pipeline_.scored_slice_rings[slice()].release(slice_at_);
+        }
+        if constexpr (WORKS_ON_SCORES) {
+            differentiate_modified(levels_, dots_, args_, scoring_, pipeline_.step(count_).pair,
+                                   token(), [&](int first, int i) { return terms_of(first, i); });
+        } else {
+            UNROLL for (int i = 0; i < ELEMENTS; i++) {
+                dots_[i] = score_gradient(levels_[i], dots_[i], terms_of(0, i).delta);
+            }
+        }
+        if constexpr (MAKES_SCORED) {
+            pack(score_gradients_, dots_);
+            pin(score_gradients_);
+        }
+        if constexpr (MAKES_VALUES) {
+            pack(weights_, levels_);
+            pin(weights_);
+        }
+    }
+
+    template <int COUNT>
+    DEVICE static void add_products(f32 (&sums)[COUNT], const u32 (&factors)[ELEMENTS / 2],
+                                    const SharedOperand &streamed) {
+        UNROLL for (int token = 0; token < STREAMED_TOKENS; token += 16) {
+            product_by_rows(sums, &factors[token / 4], streamed.at(token, 0), true);
+        }
+    }
+
+    DEVICE void start_gradients() {
+        products_begin();
+        if constexpr (MAKES_SCORED) {
+            add_products(scored_sums_, score_gradients_, streamed_scored());
+        }
+        if constexpr (MAKES_VALUES) {
+            add_products(value_sums_, weights_, streamed_weighed());
+        }
+        products_commit();
+    }
+
+    DEVICE void store_results(const TilePair &at) const {
+        if constexpr (MAKES_SCORED) {
+            store_gradients<ScoredGradients>(scored_sums_, args_.scale, args_, at, token());
+        }
+        if constexpr (MAKES_VALUES) {
+            store_gradients<ValueGradients>(value_sums_, value_gradient_factor(args_), args_, at,
+                                            token());
+        }
+    }
+
+    Pipeline &pipeline_;
+    const Arguments &args_;
+    const Scoring scoring_;
+    const int index_;
+    u32 count_ = 0;  // of steps
+    Cursor<1> slice_at_;
+    RowTerms own_terms_[2];
+    f32 levels_[ELEMENTS];
+    f32 dots_[ELEMENTS] = {};
+    u32 weights_[ELEMENTS / 2];
+    u32 score_gradients_[ELEMENTS / 2];
+    f32 scored_sums_[QK_PADDED / 2];
+    f32 value_sums_[V_PADDED / 2];
+};

@@ -1,0 +1,77 @@
+// The shared memory through which backward's producer feeds its consumers.
+//
+// An item's resident tokens are cut into slices of 64, each with its own barriers, so a consumer
+// starts its next item without waiting for the others to finish theirs.
+#pragma once
+
+#include "backward_scores.cuh"
+#include "hopper_rings.cuh"
+
+constexpr int SLICES = RESIDENT_TOKENS / CONSUMER_ROWS;
+// Where dk and dv together would fill the registers, each has its own consumer.
+constexpr int SLICE_CONSUMERS = OA_SPLIT_RESULTS ? 2 : 1;
+constexpr int CONSUMERS = SLICES * SLICE_CONSUMERS;  // warpgroups
+constexpr int STAGES = OA_STAGES;
+constexpr int WEIGHED_STAGES = OA_WEIGHED_STAGES;
+
+// A bulk copy cannot convert, so then the producer's whole warpgroup loads the tensor.
+template <typename Tensor>
+constexpr bool IS_CONVERTED = Tensor::DTYPE != OA_COMPUTE_DTYPE;
+constexpr bool CONVERTS = IS_CONVERTED<Queries> || IS_CONVERTED<OutputGradients>;
+
+// Barrier 0 is __syncthreads.
+enum NamedBarriers { PRODUCER_BARRIER = 1, TURN_BARRIERS };
+
+enum StepFlags : u32 { ENDS_ITEM = 1, HIDES_KEYS = 2, IS_EMPTY = 4, ENDS_STREAM = 8 };
+
+struct __align__(16) Step {
+    u32 flags;
+    TilePair pair;
+};
+
+// A step is written before its stage is free, and read until the next one's is released.
+constexpr int STEP_SLOTS = 8;
+static_assert(STEP_SLOTS >= STAGES + 2, "a step outlives its stage by two");
+
+// The terms of a streamed tile of rows. The four that a lane needs of each 16 lie together.
+struct __align__(16) StreamedTerms {
+    f32 offsets[OWNS_KEYS ? TILE_Q : 1];
+    f32 deltas[OWNS_KEYS ? TILE_Q : 1];
+
+    DEVICE static int place_of(int row) {
+        return row / 16 * 16 + row % 8 / 2 * 4 + row / 8 % 2 * 2 + row % 2;
+    }
+};
+
+struct Slice {
+    Panels<CONSUMER_ROWS, QK_DIM> scored;
+    Panels<CONSUMER_ROWS, V_DIM> weighed;
+};
+
+struct Pipeline {
+    Slice slices[SLICES];
+    Panels<STREAMED_TOKENS, QK_DIM> scored[STAGES];
+    Panels<STREAMED_TOKENS, V_DIM> weighed[WEIGHED_STAGES];
+    StreamedTerms terms[STAGES];  // these two are published with the scored tile
+    Step steps[STEP_SLOTS];
+    RingBarriers<1> scored_slice_rings[SLICES];
+    Barrier weighed_slice_filled[SLICES];  // the ring above releases both
+    RingBarriers<STAGES> scored_ring;
+    RingBarriers<WEIGHED_STAGES> weighed_ring;
+    Barrier tail_arrived;
+    u32 drawn_item;
+
+    DEVICE void init() {
+        constexpr int WARPS = WARPGROUP / WARP;
+        for (int slice = 0; slice < SLICES; slice++) {
+            scored_slice_rings[slice].init(SLICE_CONSUMERS * WARPS);
+            weighed_slice_filled[slice].init(1);
+        }
+        scored_ring.init(CONSUMERS * WARPS);
+        weighed_ring.init(CONSUMERS * WARPS);
+        tail_arrived.init(1);
+    }
+
+    DEVICE Step &step(u32 count) { return steps[count % STEP_SLOTS]; }
+};
+static_assert(sizeof(Pipeline) <= OA_SHARED_BYTES, "the host sizes shared memory");
