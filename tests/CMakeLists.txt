@@ -105,7 +105,7 @@ add_test(NAME suite_rest COMMAND omniattn_tests --gtest_filter=-*matrix*:*Matrix
 add_subdirectory(interface)
 
 if(OMNIATTN_CUDA)
-  target_sources(omniattn_suite PRIVATE cuda_target_test.cpp)
+  target_sources(omniattn_suite PRIVATE cuda_mma_test.cpp cuda_target_test.cpp)
   add_executable(cuda_compile_test cuda_compile_test.c)
   target_include_directories(cuda_compile_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(cuda_compile_test PRIVATE omniattn::static)

@@ -3,18 +3,20 @@
 #ifndef OA_CUDA_DRIVER_H
 #define OA_CUDA_DRIVER_H
 
+#include <stdalign.h>
+
 #include "omniattn/omniattn.h"
 
 typedef int oa_cu_result;
 typedef void *oa_cu_handle; /* a context, stream, event, module, function or graph */
 
 typedef struct oa_cu_tensor_map {
-    _Alignas(64) uint64_t opaque[16];
+    alignas(64) uint64_t opaque[16];
 } oa_cu_tensor_map;
 
 typedef struct oa_cu_launch_attribute {
     int id;
-    _Alignas(8) int value[16];
+    alignas(8) int value[16];
 } oa_cu_launch_attribute;
 
 typedef struct oa_cu_launch {

@@ -163,8 +163,8 @@ static oa_settings decode_wish(const oa_problem *problem, int32_t column_warps) 
     const int32_t rows = tile_for(oa_problem_decode_rows(problem), most_rows < 64 ? most_rows : 64);
     const int32_t team_warps = rows / BAND * column_warps;
     const bool converts = is_quantised(structure->k_dtype) && is_quantised(structure->v_dtype);
-    const bool is_wide = rows > BAND || has_heads_within(structure, 64) ||
-                         (problem->typical_batch == 1 && !converts);
+    const bool is_alone = problem->typical_batch == 1 && !problem->batch_invariant;
+    const bool is_wide = rows > BAND || has_heads_within(structure, 64) || (is_alone && !converts);
     const bool needs_few_registers =
         rows == BAND && has_heads_within(structure, 128) && !oa_cuda_works_on_scores(structure);
     return (oa_settings){{rows, is_wide ? 2 * BAND : BAND, converts ? 2 : 3, BAND, column_warps,

@@ -85,6 +85,15 @@ __host__ __device__ constexpr int bytes_of(int elements) {
                              : elements * ELEMENT_BYTES<DTYPE>;
 }
 
+// The tensor reaches at least this far, and no key of the sequence further.
+template <typename Tensor>
+DEVICE u64 known_end(const Arguments &args, const Rows &rows) {
+    const KeyPlace last = {PAGED ? args.page_count - 1 : rows.sequence,
+                           (PAGED ? PAGE_SIZE : u32(args.kv_slots)) - 1, true};
+    return Tensor::row(args, args.q_heads / args.heads_per_kv_head - 1, last) +
+           bytes_of<Tensor::DTYPE>(Tensor::DIM);
+}
+
 // Moved into an f16, e4m3's bits are worth 1 / 256 of their value, subnormals too.
 DEVICE f32 widen_e4m3(u32 byte) {
     const u32 magnitude = byte & 0x7f;

@@ -62,6 +62,8 @@ extern "C" __global__ __launch_bounds__(THREADS, OA_BLOCKS) void omniattn_mma(
     if (threadIdx.x == 0) {
         shared.item = work_item(args, args.first_item + blockIdx.x);
         shared.kv_head = item.rows.kv_head(args);
+        shared.keys_end = known_end<Keys>(args, item.rows);
+        shared.values_end = known_end<Values>(args, item.rows);
     }
     __syncthreads();
     await_earlier_work();

@@ -5,15 +5,17 @@
 
 constexpr int CHUNK_BYTES = 16;  // of a copy, and of a row of an 8x8 matrix
 
-// Reads only the first `bytes`, and fills the rest with zeros.
-DEVICE void copy_chunk(u32 to, u64 from, u32 bytes) {
+// Unless it `reads`, a copy writes zeros and its source may be anything.
+DEVICE void copy_chunk(u32 to, u64 from, bool reads) {
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-                 "r"(bytes)
+                 "r"(reads ? CHUNK_BYTES : 0)
                  : "memory");
 }
 
-DEVICE void copy_word(u32 to, u64 from, u32 bytes) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(bytes)
+template <int BYTES>
+DEVICE void copy_small(u32 to, u64 from, bool reads) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(BYTES),
+                 "r"(reads ? BYTES : 0)
                  : "memory");
 }
 

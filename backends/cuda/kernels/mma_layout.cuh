@@ -167,6 +167,8 @@ struct Shared {
     // These are little used, and registers are short.
     WorkItem item;
     u32 kv_head;
+    u64 keys_end;
+    u64 values_end;
 };
 static_assert(sizeof(Shared) <= OA_SHARED_BYTES, "the host sizes shared memory");
 

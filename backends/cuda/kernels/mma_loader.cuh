@@ -49,10 +49,7 @@ DEVICE void load_queries(QueryTile &to, const Arguments &args, const Rows &rows)
 class Loader {
 public:
     DEVICE Loader(Shared &shared, const Arguments &args)
-        : team_(shared.teams[team_index()]),
-          args_(args),
-          item_(shared.item),
-          head_(shared.kv_head) {
+        : shared_(shared), team_(shared.teams[team_index()]), args_(args), item_(shared.item) {
         walk_.start(args, item_);
         walk_.skip(args, item_, team_index());
         find_tile(thread_in_team());
@@ -66,9 +63,9 @@ public:
             const u32 thread = thread_in_team();
             KeyPlace places[OWN_KEYS];
             place_keys(places, thread);
-            copy_tile<Keys>(team_.cached.keys, places, thread);
+            copy_tile<Keys>(team_.cached.keys, places, thread, shared_.keys_end);
             if (!values_are_keys(args_)) {
-                copy_tile<Values>(team_.cached.values, places, thread);
+                copy_tile<Values>(team_.cached.values, places, thread, shared_.values_end);
             }
             started_++;
             walk_.skip(args_, item_, TEAMS - 1);
@@ -81,6 +78,7 @@ private:
     // The lanes that copy a key: a cache line's worth, or fewer for short rows, since every lane
     // computes the row's address.
     static constexpr int KEY_LANES = IS_QUANTISED<OA_K_DTYPE> && IS_QUANTISED<OA_V_DTYPE> ? 4 : 8;
+    static constexpr int PASS_BYTES = KEY_LANES * CHUNK_BYTES;
     static constexpr int KEYS_AT_ONCE = TEAM_THREADS / KEY_LANES;
     static constexpr int OWN_KEYS = divide_up(TILE_KV, KEYS_AT_ONCE);
 
@@ -122,68 +120,83 @@ private:
         }
     }
 
+    // `end` is how far the tensor is known to reach.
     template <typename Tensor, typename To>
-    DEVICE void copy_tile(To &to, const KeyPlace (&places)[OWN_KEYS], u32 thread) const {
+    DEVICE void copy_tile(To &to, const KeyPlace (&places)[OWN_KEYS], u32 thread, u64 end) const {
         auto &stage = to.stages[started_ % STAGES];
-        const u32 head = head_;
-        u32 left_out = 0;  // a bit for each key whose first chunk starts before the tensor
+        const u32 head = shared_.kv_head;
+        const u32 lane = thread % KEY_LANES;
         UNROLL for (int i = 0; i < OWN_KEYS; i++) {
-            if (TILE_KV % KEYS_AT_ONCE == 0 || own_key(thread, i) < TILE_KV) {
-                left_out |= !copy_key<Tensor, To::COPIED_CHUNKS>(
-                                stage, own_key(thread, i), thread % KEY_LANES, head, places[i])
-                            << i;
+            const u32 key = own_key(thread, i);
+            if (TILE_KV % KEYS_AT_ONCE != 0 && key >= TILE_KV) {
+                break;
             }
-        }
-        if constexpr (HAS_BLOCKS<Tensor::DTYPE>) {
-            NO_UNROLL for (; RARELY(left_out != 0); left_out &= left_out - 1) {
-                copy_tensor_start(stage.bytes[own_key(thread, __ffs(left_out) - 1)],
-                                  Tensor::base(args_));
+            const u64 row = Tensor::row(args_, head, places[i]);
+            if constexpr (HAS_BLOCKS<Tensor::DTYPE>) {
+                copy_blocks(stage, key, lane, row, places[i].exists, end);
+            } else {
+                copy_elements<Tensor, To::COPIED_CHUNKS>(stage.address(key, lane), lane, row,
+                                                         places[i].exists);
+            }
+            if constexpr (Tensor::DTYPE == E4M3) {
+                if (lane == 0 && Tensor::has_scales(args_)) {
+                    copy_small<sizeof(f32)>(shared_address(&stage.scales[key]),
+                                            Tensor::scale(args_, head, places[i]),
+                                            places[i].exists);
+                }
             }
         }
     }
 
-    // Copies must be aligned, so a row of blocks comes with the bytes that lead up to it. False if
-    // those are not the tensor's, and this lane has left its first chunk out.
-    template <typename Tensor, int CHUNKS, typename Stage>
-    DEVICE bool copy_key(Stage &stage, u32 key, u32 lane, u32 head, const KeyPlace &place) const {
-        constexpr bool BLOCKS = HAS_BLOCKS<Tensor::DTYPE>;
+    // Chunks past the row's end are zeros. A row of bytes may end in the middle of one.
+    template <typename Tensor, int CHUNKS>
+    DEVICE static void copy_elements(u32 to, u32 lane, u64 row, bool exists) {
         constexpr int ROW_BYTES = bytes_of<Tensor::DTYPE>(Tensor::DIM);
-        constexpr int PASS_BYTES = KEY_LANES * CHUNK_BYTES;
-        const u64 row = Tensor::row(args_, head, place);
-        const u32 lead = BLOCKS ? u32(row) % CHUNK_BYTES : 0;
-        const u64 from = row - lead + lane * CHUNK_BYTES;
+        constexpr int HALF = CHUNK_BYTES / 2;
+        const u64 from = row + lane * CHUNK_BYTES;
+        UNROLL for (int passed = 0; passed < CHUNKS * CHUNK_BYTES; passed += PASS_BYTES) {
+            const u32 offset = passed + lane * CHUNK_BYTES;
+            if (ROW_BYTES % CHUNK_BYTES != 0 && offset + HALF == ROW_BYTES) {
+                copy_small<HALF>(to + passed, from + passed, exists);
+                copy_small<HALF>(to + passed + HALF, from + passed, false);
+            } else if (offset < CHUNKS * CHUNK_BYTES) {
+                copy_chunk(to + passed, from + passed, exists && offset < ROW_BYTES);
+            }
+        }
+    }
+
+    // Copies must be aligned, so a row comes with the bytes that share its first and last chunk,
+    // unless those lie outside the tensor.
+    template <typename Tensor>
+    DEVICE void copy_blocks(RawTile<Tensor> &stage, u32 key, u32 lane, u64 row, bool exists,
+                            u64 end) const {
+        constexpr int ROW_BYTES = bytes_of<Tensor::DTYPE>(Tensor::DIM);
+        const u32 lead = u32(row) % CHUNK_BYTES;
+        const u32 span = (lead + ROW_BYTES + CHUNK_BYTES - 1) / CHUNK_BYTES * CHUNK_BYTES;
+        const u64 start = row - lead;
+        const bool fits = !exists || (start >= Tensor::base(args_) && start + span <= end);
+        const u64 from = start + lane * CHUNK_BYTES;
         const u32 to = stage.address(key, lane);
-        const bool starts_outside = BLOCKS && place.exists && from < Tensor::base(args_);
-        UNROLL for (int pass = 0; pass < divide_up(CHUNKS, KEY_LANES); pass++) {
-            const i32 left = i32(lead - lane * CHUNK_BYTES) + ROW_BYTES - pass * PASS_BYTES;
-            const bool is_whole = (pass + 1) * PASS_BYTES <= ROW_BYTES;
-            const u32 bytes = is_whole ? CHUNK_BYTES : max(min(left, CHUNK_BYTES), 0);
-            if (pass * KEY_LANES + lane < CHUNKS && !(pass == 0 && starts_outside)) {
-                copy_chunk(to + pass * PASS_BYTES, from + pass * PASS_BYTES,
-                           place.exists ? bytes : 0);
+        UNROLL for (int passed = 0; passed < RawTile<Tensor>::CHUNKS * CHUNK_BYTES;
+                    passed += PASS_BYTES) {
+            const bool is_in_any_span = passed + PASS_BYTES <= ROW_BYTES;
+            if (fits && (is_in_any_span || passed + lane * CHUNK_BYTES < span)) {
+                copy_chunk(to + passed, from + passed, exists);
             }
         }
-        if constexpr (BLOCKS) {
-            stage.leads[key] = lead;
-        } else if constexpr (Tensor::DTYPE == E4M3) {
-            if (lane == 0 && Tensor::has_scales(args_)) {
-                copy_word(shared_address(&stage.scales[key]), Tensor::scale(args_, head, place),
-                          place.exists ? sizeof(f32) : 0);
+        stage.leads[key] = lead;
+        if (RARELY(!fits)) {
+            NO_UNROLL for (u32 offset = 2 * lane; offset < ROW_BYTES; offset += 2 * KEY_LANES) {
+                reinterpret_cast<u16 &>(stage.bytes[key][lead + offset]) =
+                    read_global<u16>(row + offset);
             }
-        }
-        return !starts_outside;
-    }
-
-    DEVICE static void copy_tensor_start(char *chunk, u64 base) {
-        NO_UNROLL for (u64 from = base; from % CHUNK_BYTES != 0; from += 2) {
-            *reinterpret_cast<u16 *>(chunk + from % CHUNK_BYTES) = read_global<u16>(from);
         }
     }
 
+    const Shared &shared_;
     Team &team_;
     const Arguments &args_;
     const WorkItem &item_;
-    const u32 &head_;
     KeyWalk walk_;
     u32 started_ = 0;
     i32 first_key_;  // of the tile to start next; past every length if there is none
