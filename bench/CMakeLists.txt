@@ -3,7 +3,8 @@ add_library(omniattn_workloads OBJECT
   catalogue.c check.c inputs.c noise.c placement.c tensors.c timing.c workload.c)
 target_include_directories(omniattn_workloads PRIVATE ../cli ${PROJECT_SOURCE_DIR}/include)
 set(workload_objects $<TARGET_OBJECTS:omniattn_workloads>)
-target_sources(omniattn_cli PRIVATE ${workload_objects} bench.c call.c measure.c report.c turns.c)
+target_sources(omniattn_cli PRIVATE ${workload_objects}
+  bench.c call.c gradient_check.c gradient_reference.c measure.c report.c turns.c)
 
 add_executable(omniattn-record-time
   record_time/main.c record_time/native_cuda.c call.c ${workload_objects}

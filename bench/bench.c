@@ -41,7 +41,7 @@ typedef struct bench_state {
     bench_options options;
     cli_device device;
     bench_turns turns;
-    bench_samples expected;
+    bench_expected expected;
     bench_report report;
     size_t results;
     size_t failures;
@@ -70,12 +70,13 @@ static const cli_option option_table[] = {
     {"WORKLOAD", NULL, add_workload, FIELD(workloads),
      "NAME[,VARIANT]... with a name from --list; by default all", CLI_REPEATED},
     {"--shape", "SHAPE", add_workload, FIELD(workloads),
-     "B,HQ,HKV,LQ,LKV,D[,VARIANT]..., such as causal, kv=q8_0 or page=16", CLI_REPEATED},
+     "B,HQ,HKV,LQ,LKV,D[,VARIANT]..., such as causal, kv=q8_0 or backward", CLI_REPEATED},
     {"--device", "DEVICE", cli_parse_device, FIELD(device), CLI_DEVICE_HELP},
     {"--kernel", "NAME", cli_parse_text_list, FIELD(kernels),
      "by default the fastest that accepts the workload", CLI_REPEATED},
     {"--settings", "TEXT", cli_parse_text_list, FIELD(settings),
-     "the kernel's settings, such as tile_q=64,tile_kv=128", CLI_REPEATED},
+     "the kernel's settings, such as tile_q=64,tile_kv=128 or for backward dq.tile_q=64",
+     CLI_REPEATED},
     {"--kv-splits", "N", add_kv_splits, FIELD(kv_splits),
      "the parts into which decode divides the keys; 0 is the default", CLI_REPEATED},
     {"--pass", "PASS", cli_parse_pass, FIELD(passes),
@@ -176,9 +177,12 @@ static oa_status prepare_workload(bench_state *state, const bench_workload *work
                                   bench_inputs *inputs, bench_tensors *tensors, oa_error *error) {
     CLI_TRY(bench_turns_take(&state->turns, BENCH_USE_NONE, error));
     CLI_TRY(bench_inputs_create(inputs, workload, error));
-    CLI_TRY(bench_compute_expected(inputs, &state->expected, error));
+    CLI_TRY(bench_compute_expected(inputs, &state->expected.forward, error));
     CLI_TRY(bench_turns_take(&state->turns, BENCH_USE_SHARED, error));
-    return bench_tensors_create(tensors, inputs, state->device.handle, error);
+    CLI_TRY(bench_tensors_create(tensors, inputs, state->device.handle, error));
+    return bench_is_backward(workload)
+               ? bench_prepare_backward(inputs, tensors, &state->expected, error)
+               : OA_OK;
 }
 
 /* Measures every configuration. Returns false once the device is lost. */

@@ -61,11 +61,29 @@ static oa_plan_desc describe_plan(const bench_tensors *tensors,
     return desc;
 }
 
+static oa_backward_args backward_arguments(const bench_tensors *tensors,
+                                           const oa_forward_args *forward) {
+    oa_backward_args args = OA_BACKWARD_ARGS(.forward = forward, .dout = forward->out);
+    args.dout.address = oa_buffer_range(tensors->dout).address;
+    args.dq = bench_tensors_gradient(tensors, BENCH_DQ);
+    args.dk = bench_tensors_gradient(tensors, BENCH_DK);
+    args.dv = bench_tensors_gradient(tensors, BENCH_DV);
+    return args;
+}
+
 oa_status bench_call_create(bench_call *call, const bench_tensors *tensors,
                             const bench_configuration *configuration, oa_error *error) {
     *call = (bench_call){tensors, configuration->kv_splits, .mask = OA_MASK_VIEW(),
                          .info = OA_CALL_INFO()};
-    const oa_plan_desc desc = describe_plan(tensors, configuration);
+    call->is_backward = bench_is_backward(tensors->workload) && !configuration->forward_only;
+    oa_plan_desc desc = describe_plan(tensors, configuration);
+    if (call->is_backward) {
+        if (configuration->passes != 0 || configuration->kv_splits != 0) {
+            return CLI_BAD_INPUT(error, "--pass and --kv-splits do not apply to backward");
+        }
+        desc.passes = OA_PASS_BACKWARD;
+        desc.atomics = tensors->workload->atomics;
+    }
     const double start = cli_wall_seconds();
     CLI_TRY(oa_plan_create(tensors->device, &desc, &call->plan, error));
     call->plan_seconds = cli_wall_seconds() - start;
@@ -73,6 +91,10 @@ oa_status bench_call_create(bench_call *call, const bench_tensors *tensors,
         CLI_TRY(oa_mask_upload(tensors->mask, call->plan, &call->mask_buffer, &call->mask, error));
     }
     const oa_forward_args args = bench_call_arguments(call, 0);
+    if (call->is_backward) {
+        const oa_backward_args backward = backward_arguments(tensors, &args);
+        return oa_backward_query(call->plan, &backward, &call->info, error);
+    }
     return oa_forward_query(call->plan, &args, &call->info, error);
 }
 
@@ -87,4 +109,14 @@ oa_forward_args bench_call_arguments(const bench_call *call, int index) {
     args.mask = call->tensors->mask ? &call->mask : NULL;
     args.kv_splits = call->kv_splits;
     return args;
+}
+
+oa_status bench_call_send(const bench_call *call, int index, const oa_target *target,
+                          oa_error *error) {
+    const oa_forward_args args = bench_call_arguments(call, index);
+    if (call->is_backward) {
+        const oa_backward_args backward = backward_arguments(call->tensors, &args);
+        return oa_backward(call->plan, &backward, target, error);
+    }
+    return oa_forward(call->plan, &args, target, error);
 }

@@ -10,11 +10,13 @@ typedef struct bench_configuration {
     const char *settings;
     uint32_t passes;
     int32_t kv_splits;
+    bool forward_only; /* even for a backward workload */
 } bench_configuration;
 
 typedef struct bench_call {
     const bench_tensors *tensors;
     int32_t kv_splits;
+    bool is_backward;
     oa_plan *plan;
     double plan_seconds; /* next to none if an earlier plan compiled the same kernel */
     oa_buffer *mask_buffer;
@@ -27,7 +29,11 @@ oa_status bench_call_create(bench_call *call, const bench_tensors *tensors,
                             const bench_configuration *configuration, oa_error *error);
 void bench_call_destroy(bench_call *call);
 
-/* Those of the call with this index in a run, which picks the cache. They have no workspace. */
+/* Those of the forward call with this index in a run, which picks the cache. They have no
+ * workspace. */
 oa_forward_args bench_call_arguments(const bench_call *call, int index);
+
+oa_status bench_call_send(const bench_call *call, int index, const oa_target *target,
+                          oa_error *error);
 
 #endif

@@ -41,6 +41,13 @@ static const standard_workload standard_workloads[] = {
     {"decode-skewed",       "64,32,8,1,32768,128,rest=1x512,page=16,lens", "decode-uniform"},
     {"latent-h16",          "32,16,1,1,4096,576,latent=512"},
     {"latent-h128",         "32,128,1,1,4096,576,latent=512"},
+
+    {"dense-d128-backward",    "4,16,16,4096,4096,128,backward",               "dense-d128"},
+    {"causal-d128-backward",   "4,16,16,4096,4096,128,causal,backward",        "causal-d128"},
+    {"dense-d64-backward",     "4,32,32,4096,4096,64,backward",                "dense-d64"},
+    {"causal-gqa-8k-backward", "1,32,8,8192,8192,128,causal,backward",         "causal-gqa-8k"},
+    {"window-backward",        "1,16,16,16384,16384,128,window=1024,backward", "window"},
+    {"documents-backward",     "1,16,16,16384,16384,128,documents,backward",   "documents"},
 };
 /* clang-format on */
 
@@ -91,7 +98,8 @@ static oa_status unknown_variant(oa_error *error) {
     return CLI_BAD_INPUT(error,
                          "the variants are causal, window=N, documents, softcap=X, softcap-expr=X, "
                          "alibi, alibi-expr, kv=TYPE, k=TYPE, v=TYPE, page=N, lens, packed, "
-                         "rest=LQxLKV, latent=DV and invariant");
+                         "rest=LQxLKV, latent=DV, invariant, backward, backward=dq, "
+                         "backward=dkv and atomics");
 }
 
 static oa_status apply_switch(bench_workload *workload, const char *name, oa_error *error) {
@@ -112,6 +120,10 @@ static oa_status apply_switch(bench_workload *workload, const char *name, oa_err
         workload->packed = true;
     } else if (is(name, "invariant")) {
         workload->batch_invariant = true;
+    } else if (is(name, "backward")) {
+        workload->backward = BENCH_BACKWARD_ALL;
+    } else if (is(name, "atomics")) {
+        workload->atomics = true;
     } else {
         return unknown_variant(error);
     }
@@ -143,6 +155,10 @@ static oa_status apply_value(bench_workload *workload, const char *name, char *v
     if (is(name, "latent")) {
         workload->latent = true;
         return read_size(value, workload->dim, &workload->v_dim, error);
+    }
+    if (is(name, "backward") && (is(value, "dq") || is(value, "dkv"))) {
+        workload->backward = is(value, "dq") ? BENCH_BACKWARD_DQ : BENCH_BACKWARD_DKV;
+        return OA_OK;
     }
     return is(name, "rest") ? set_rest(workload, value, error) : unknown_variant(error);
 }
@@ -203,6 +219,19 @@ static oa_status check_blocks(oa_dtype dtype, int32_t dim, oa_error *error) {
     return OA_OK;
 }
 
+static bool is_quantised(oa_dtype dtype) { return dtype == OA_F8_E4M3 || cli_has_blocks(dtype); }
+
+static oa_status check_backward(const bench_workload *workload, oa_error *error) {
+    if (!bench_is_backward(workload)) {
+        return workload->atomics ? CLI_BAD_INPUT(error, "atomics needs backward") : OA_OK;
+    }
+    if (workload->page_size > 0 || is_quantised(workload->k_dtype) ||
+        is_quantised(workload->v_dtype)) {
+        return CLI_BAD_INPUT(error, "backward takes no paged or quantised cache");
+    }
+    return OA_OK;
+}
+
 static oa_status check_workload(const bench_workload *workload, oa_error *error) {
     if (workload->q_heads % workload->kv_heads != 0) {
         return CLI_BAD_INPUT(error, "%d query heads are not a multiple of %d KV heads",
@@ -228,6 +257,7 @@ static oa_status check_workload(const bench_workload *workload, oa_error *error)
         workload->v_dtype != workload->k_dtype) {
         return CLI_BAD_INPUT(error, "a latent V is a view of K, so it has K's type");
     }
+    CLI_TRY(check_backward(workload, error));
     CLI_TRY(check_blocks(bench_k_dtype(workload), workload->dim, error));
     return check_blocks(bench_v_dtype(workload), workload->v_dim, error);
 }

@@ -17,42 +17,48 @@ typedef struct reference_head {
     unsigned char *v;
 } reference_head;
 
-static int64_t random_below(int64_t limit, uint64_t *draws) {
-    return (int64_t)(bench_random_bits(BENCH_STREAM_SAMPLES, (*draws)++) % (uint64_t)limit);
+static int32_t random_below(int32_t limit, int draw) {
+    return (int32_t)(bench_random_bits(BENCH_STREAM_SAMPLES, (uint64_t)draw) % (uint64_t)limit);
 }
 
-static void add_sample(bench_samples *expected, const bench_workload *workload, int64_t head,
-                       int64_t row) {
-    if (row < 0 || row >= bench_sequence_at(workload, head / workload->q_heads).q_len) {
-        return;
-    }
-    for (size_t i = 0; i < expected->count; i++) {
-        if (expected->samples[i].head == head && expected->samples[i].row == row) {
-            return;
+int64_t bench_sampled_head(const bench_workload *workload, int turn) {
+    return ((int64_t)workload->batch * workload->q_heads - 1) * turn / (BENCH_SAMPLED_HEADS - 1);
+}
+
+static int compare_tokens(const void *left, const void *right) {
+    return *(const int32_t *)left - *(const int32_t *)right;
+}
+
+int32_t bench_sampled_tokens(int32_t length, int turn, int32_t tokens[BENCH_ROWS_PER_HEAD]) {
+    const int32_t last_tile = (length - 1) / TILE_UNIT;
+    const int32_t early = (turn + 1) * TILE_UNIT;
+    const int32_t late = (last_tile - turn) * TILE_UNIT;
+    const int32_t edge = random_below(last_tile + 1, 3 * turn) * TILE_UNIT;
+    const int32_t one = random_below(length, 3 * turn + 1);
+    const int32_t other = random_below(length, 3 * turn + 2);
+    int32_t wanted[] = {0,    length - 1, early - 1, early, late - 1,
+                        late, edge - 1,   edge,      one,   other};
+    _Static_assert(CLI_COUNT(wanted) == BENCH_ROWS_PER_HEAD, "samples must have room");
+    qsort(wanted, CLI_COUNT(wanted), sizeof *wanted, compare_tokens);
+    int32_t count = 0;
+    for (size_t i = 0; i < CLI_COUNT(wanted); i++) {
+        if (wanted[i] > (count > 0 ? tokens[count - 1] : -1) && wanted[i] < length) {
+            tokens[count++] = wanted[i];
         }
     }
-    expected->samples[expected->count++] = (bench_sample){.head = head, .row = (int32_t)row};
+    return count;
 }
 
-/* Heads from the first to the last. In each, the first and last rows, both sides of an early, a
- * late and a random tile edge, and two random rows. */
 static void choose_samples(const bench_workload *workload, bench_samples *expected) {
-    const int64_t last_head = (int64_t)workload->batch * workload->q_heads - 1;
-    uint64_t draws = 0;
     expected->count = 0;
-    for (int64_t turn = 0; turn < BENCH_SAMPLED_HEADS; turn++) {
-        const int64_t head = last_head * turn / (BENCH_SAMPLED_HEADS - 1);
-        const int64_t last_row = bench_sequence_at(workload, head / workload->q_heads).q_len - 1;
-        const int64_t last_tile = last_row / TILE_UNIT;
-        const int64_t tiles[] = {turn + 1, last_tile - turn, random_below(last_tile + 1, &draws)};
-        add_sample(expected, workload, head, 0);
-        add_sample(expected, workload, head, last_row);
-        for (size_t i = 0; i < CLI_COUNT(tiles); i++) {
-            add_sample(expected, workload, head, tiles[i] * TILE_UNIT - 1);
-            add_sample(expected, workload, head, tiles[i] * TILE_UNIT);
+    for (int turn = 0; turn < BENCH_SAMPLED_HEADS; turn++) {
+        const int64_t head = bench_sampled_head(workload, turn);
+        const int32_t length = bench_sequence_at(workload, head / workload->q_heads).q_len;
+        int32_t rows[BENCH_ROWS_PER_HEAD];
+        const int32_t count = bench_sampled_tokens(length, turn, rows);
+        for (int32_t i = 0; i < count; i++) {
+            expected->samples[expected->count++] = (bench_sample){.head = head, .row = rows[i]};
         }
-        add_sample(expected, workload, head, random_below(last_row + 1, &draws));
-        add_sample(expected, workload, head, random_below(last_row + 1, &draws));
     }
 }
 
@@ -208,7 +214,7 @@ double bench_out_error(const bench_workload *workload, const bench_samples *got,
     return relative_error(&totals);
 }
 
-static double out_bound(oa_dtype dtype) {
+double bench_out_bound(oa_dtype dtype) {
     if (dtype == OA_F32) {
         return 1e-5;
     }
@@ -223,22 +229,24 @@ oa_status bench_check(const bench_tensors *tensors, const bench_samples *expecte
         CLI_TRY(download_sample(tensors, &got.samples[i], error));
     }
     const error_totals totals = total_errors(workload, &got, expected);
-    uint64_t non_finite = 0;
-    CLI_TRY(bench_tensors_count_non_finite(tensors, &non_finite, error));
+    bench_non_finite non_finite = {0};
+    CLI_TRY(
+        bench_tensors_find_non_finite(tensors, tensors->out, workload->dtype, &non_finite, error));
 
     const double rounding = 0x1p-23 * totals.largest_lse;
     *accuracy =
         (bench_accuracy){.out_error = relative_error(&totals), .lse_error = totals.lse_error};
-    if (non_finite > 0) {
+    if (non_finite.count > 0) {
         cli_set_error(&accuracy->fault, OA_ERROR_DRIVER,
                       "%" PRIu64 " of %" PRIu64 " output elements are unwritten or not finite",
-                      non_finite, bench_row_count(workload) * (uint64_t)workload->v_dim);
-    } else if (accuracy->out_error > out_bound(workload->dtype) + rounding) {
-        cli_set_error(
-            &accuracy->fault, OA_ERROR_DRIVER,
-            "output error %.2e is above %.0e; worst at batch %" PRId64 ", head %" PRId64 ", row %d",
-            accuracy->out_error, out_bound(workload->dtype), totals.worst->head / workload->q_heads,
-            totals.worst->head % workload->q_heads, totals.worst->row);
+                      non_finite.count, bench_row_count(workload) * (uint64_t)workload->v_dim);
+    } else if (accuracy->out_error > bench_out_bound(workload->dtype) + rounding) {
+        cli_set_error(&accuracy->fault, OA_ERROR_DRIVER,
+                      "output error %.2e is above %.0e; worst at batch %" PRId64 ", head %" PRId64
+                      ", row %d",
+                      accuracy->out_error, bench_out_bound(workload->dtype),
+                      totals.worst->head / workload->q_heads,
+                      totals.worst->head % workload->q_heads, totals.worst->row);
     } else if (accuracy->lse_error > lse_bound + rounding) {
         cli_set_error(&accuracy->fault, OA_ERROR_DRIVER, "LSE error %.2e is above %.0e",
                       accuracy->lse_error, lse_bound);

@@ -19,11 +19,22 @@ typedef struct bench_samples {
 } bench_samples;
 
 typedef struct bench_accuracy {
-    double out_error; /* relative L2 */
+    double out_error; /* relative L2; for backward, the largest of gradient_errors */
     double lse_error; /* the largest, relative to max(1, |LSE|) */
+    double gradient_errors[BENCH_GRADIENTS];
     bool passed;
     oa_error fault; /* what is wrong, unless passed */
 } bench_accuracy;
+
+/* From the batch's first query head to its last, as `turn` goes up to BENCH_SAMPLED_HEADS. */
+int64_t bench_sampled_head(const bench_workload *workload, int turn);
+
+/* The first and last of `length` tokens, both sides of an early, a late and a random tile edge, and
+ * two at random. They ascend, and it returns their number. */
+int32_t bench_sampled_tokens(int32_t length, int turn, int32_t tokens[BENCH_ROWS_PER_HEAD]);
+
+/* The contract's, on the relative L2 error. */
+double bench_out_bound(oa_dtype dtype);
 
 oa_status bench_compute_expected(const bench_inputs *inputs, bench_samples *expected,
                                  oa_error *error);

@@ -28,6 +28,9 @@ oa_status bench_inputs_create(bench_inputs *inputs, const bench_workload *worklo
                               oa_error *error) {
     *inputs = (bench_inputs){workload};
     CLI_TRY(bench_noise_create(&inputs->q, BENCH_STREAM_Q, workload->dtype, 0, 1, error));
+    if (bench_is_backward(workload)) {
+        CLI_TRY(bench_noise_create(&inputs->dout, BENCH_STREAM_DOUT, workload->dtype, 0, 1, error));
+    }
     CLI_TRY(create_part(inputs, BENCH_K, bench_k_dtype(workload), workload->dim, error));
     if (workload->latent) {
         return OA_OK;
@@ -37,6 +40,7 @@ oa_status bench_inputs_create(bench_inputs *inputs, const bench_workload *worklo
 
 void bench_inputs_destroy(bench_inputs *inputs) {
     free(inputs->q.levels);
+    free(inputs->dout.levels);
     for (int part = 0; part < BENCH_PARTS; part++) {
         free(inputs->parts[part].levels);
     }

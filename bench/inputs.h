@@ -11,6 +11,7 @@ typedef enum bench_part { BENCH_K, BENCH_V, BENCH_K_SCALE, BENCH_V_SCALE, BENCH_
 typedef struct bench_inputs {
     const bench_workload *workload;
     bench_noise q;
+    bench_noise dout; /* for backward */
     bench_noise parts[BENCH_PARTS];
     int32_t columns[BENCH_PARTS]; /* 0 for a part that has no memory of its own */
 } bench_inputs;

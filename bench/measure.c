@@ -37,8 +37,7 @@ static oa_status time_runs(const bench_call *call, int calls, int runs, double *
     const oa_target target = oa_recording_target(recording);
     oa_status status = OA_OK;
     for (int i = 0; i < calls && status == OA_OK; i++) {
-        const oa_forward_args args = bench_call_arguments(call, i);
-        status = oa_forward(call->plan, &args, &target, error);
+        status = bench_call_send(call, i, &target, error);
     }
     for (int run = 0; run < runs && status == OA_OK; run++) {
         double total = 0;
@@ -68,13 +67,44 @@ static oa_status time_call(const bench_call *call, double estimate, bench_timing
     return OA_OK;
 }
 
-static oa_status check_and_time(const bench_call *call, const bench_samples *expected,
+static oa_status run_and_check(const bench_call *call, const bench_expected *expected,
+                               double *seconds, bench_accuracy *accuracy, oa_error *error) {
+    const bench_tensors *tensors = call->tensors;
+    oa_buffer *const forward[BENCH_GRADIENTS] = {tensors->out, tensors->lse};
+    oa_buffer *const *results = call->is_backward ? tensors->gradients : forward;
+    for (size_t i = 0; i < BENCH_GRADIENTS; i++) {
+        CLI_TRY(bench_tensors_fill_with_nan(tensors, results[i], error));
+    }
+    CLI_TRY(time_runs(call, 1, 1, seconds, error));
+    return call->is_backward ? bench_check_gradients(tensors, &expected->gradients, accuracy, error)
+                             : bench_check(tensors, &expected->forward, accuracy, error);
+}
+
+oa_status bench_prepare_backward(const bench_inputs *inputs, const bench_tensors *tensors,
+                                 bench_expected *expected, oa_error *error) {
+    const bench_configuration configuration = {.forward_only = true};
+    bench_call call = {0};
+    bench_accuracy accuracy = {0};
+    double seconds = 0;
+    oa_status status = bench_call_create(&call, tensors, &configuration, error);
+    if (status == OA_OK) {
+        status = run_and_check(&call, expected, &seconds, &accuracy, error);
+    }
+    bench_call_destroy(&call);
+    if (status == OA_OK && !accuracy.passed) {
+        *error = accuracy.fault;
+    }
+    if (status != OA_OK || !accuracy.passed) {
+        return cli_add_context(error, "the forward call");
+    }
+    return bench_compute_expected_gradients(inputs, tensors, &expected->gradients, error);
+}
+
+static oa_status check_and_time(const bench_call *call, const bench_expected *expected,
                                 const bench_turns *turns, bench_result *result, oa_error *error) {
     double first_seconds = 0;
     CLI_TRY(bench_turns_take(turns, BENCH_USE_SHARED, error));
-    CLI_TRY(bench_tensors_fill_results_with_nan(call->tensors, error));
-    CLI_TRY(time_runs(call, 1, 1, &first_seconds, error));
-    CLI_TRY(bench_check(call->tensors, expected, &result->accuracy, error));
+    CLI_TRY(run_and_check(call, expected, &first_seconds, &result->accuracy, error));
     if (!result->accuracy.passed) {
         return OA_OK;
     }
@@ -88,7 +118,7 @@ bench_result bench_failed_result(const bench_configuration *configuration, const
     return result;
 }
 
-bench_result bench_measure(const bench_tensors *tensors, const bench_samples *expected,
+bench_result bench_measure(const bench_tensors *tensors, const bench_expected *expected,
                            const bench_configuration *configuration, const bench_turns *turns) {
     bench_call call = {0};
     bench_result result = {.outcome = BENCH_OK};

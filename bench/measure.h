@@ -3,7 +3,7 @@
 #define BENCH_MEASURE_H
 
 #include "call.h"
-#include "check.h"
+#include "gradient_check.h"
 #include "timing.h"
 #include "turns.h"
 
@@ -28,9 +28,18 @@ typedef struct bench_result {
     bench_timing timing;     /* for BENCH_OK */
 } bench_result;
 
+typedef struct bench_expected {
+    bench_samples forward;
+    bench_gradient_samples gradients;
+} bench_expected;
+
+/* Runs and checks the forward call that backward reads, and then fills `expected->gradients`. */
+oa_status bench_prepare_backward(const bench_inputs *inputs, const bench_tensors *tensors,
+                                 bench_expected *expected, oa_error *error);
+
 bench_result bench_failed_result(const bench_configuration *configuration, const oa_error *cause);
 
-bench_result bench_measure(const bench_tensors *tensors, const bench_samples *expected,
+bench_result bench_measure(const bench_tensors *tensors, const bench_expected *expected,
                            const bench_configuration *configuration, const bench_turns *turns);
 
 #endif

@@ -13,7 +13,8 @@ typedef enum bench_stream {
     BENCH_STREAM_SAMPLES,
     BENCH_STREAM_K_SCALE,
     BENCH_STREAM_V_SCALE,
-    BENCH_STREAM_PAGES
+    BENCH_STREAM_PAGES,
+    BENCH_STREAM_DOUT
 } bench_stream;
 
 /* Elements, or whole blocks of them, are drawn from a table. That is a hundred times faster than

@@ -50,6 +50,14 @@ static void write_workload(bench_report *report, const bench_workload *workload)
     cli_json_number(json, "softcap", workload->softcap);
     cli_json_bool(json, "alibi", workload->alibi);
     cli_json_bool(json, "as_expression", workload->as_expression);
+    cli_json_begin_array(json, "gradients");
+    for (bench_gradient gradient = BENCH_DQ; gradient < BENCH_GRADIENTS; gradient++) {
+        if (bench_has_gradient(workload, gradient)) {
+            cli_json_text(json, NULL, bench_gradient_name(gradient));
+        }
+    }
+    cli_json_end_array(json);
+    cli_json_bool(json, "atomics", workload->atomics);
     cli_json_integer(json, "caches", bench_cache_count(workload));
     cli_json_integer(json, "calls_per_run", bench_calls_per_run(workload));
     cli_json_number(json, "flops", bench_flops(workload));
@@ -90,6 +98,9 @@ static void print_workload(const bench_report *report, const bench_workload *wor
     printf("%s%s", workload->alibi ? ", ALiBi" : "",
            workload->as_expression ? " as an expression" : "");
     print_cache(workload);
+    static const char *const backward_names[] = {"", ", backward for dQ",
+                                                 ", backward for dK and dV", ", backward"};
+    printf("%s%s", backward_names[workload->backward], workload->atomics ? " with atomics" : "");
     putchar('\n');
 }
 
@@ -126,6 +137,20 @@ void bench_report_begin(bench_report *report, const cli_device *device) {
     fflush(stdout);
 }
 
+static void write_accuracy(cli_json *json, const bench_workload *workload,
+                           const bench_accuracy *accuracy) {
+    static const char *const keys[] = {"dq_error", "dk_error", "dv_error"};
+    cli_json_number(json, "out_error", accuracy->out_error);
+    if (!bench_is_backward(workload)) {
+        cli_json_number(json, "lse_error", accuracy->lse_error);
+    }
+    for (bench_gradient gradient = BENCH_DQ; gradient < BENCH_GRADIENTS; gradient++) {
+        if (bench_has_gradient(workload, gradient)) {
+            cli_json_number(json, keys[gradient], accuracy->gradient_errors[gradient]);
+        }
+    }
+}
+
 static void write_result(bench_report *report, const bench_workload *workload,
                          const bench_result *result) {
     cli_json *json = &report->json;
@@ -151,8 +176,7 @@ static void write_result(bench_report *report, const bench_workload *workload,
         cli_json_text(json, "message", result->cause.message);
     }
     if (result->outcome == BENCH_OK || result->outcome == BENCH_WRONG) {
-        cli_json_number(json, "out_error", result->accuracy.out_error);
-        cli_json_number(json, "lse_error", result->accuracy.lse_error);
+        write_accuracy(json, workload, &result->accuracy);
     }
     cli_json_end_object(json);
 }

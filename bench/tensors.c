@@ -10,15 +10,16 @@ static size_t chunk_bytes_at(uint64_t offset, uint64_t total) {
     return total - offset < CHUNK_BYTES ? (size_t)(total - offset) : CHUNK_BYTES;
 }
 
-static oa_status create_q(bench_tensors *tensors, const bench_noise *noise, oa_error *error) {
-    const uint64_t elements = bench_row_count(tensors->workload) * (uint64_t)tensors->workload->dim;
+static oa_status create_rows(const bench_tensors *tensors, const bench_noise *noise,
+                             int32_t columns, oa_buffer **buffer, oa_error *error) {
+    const uint64_t elements = bench_row_count(tensors->workload) * (uint64_t)columns;
     const uint64_t total = oa_dtype_bytes(noise->dtype, elements);
-    CLI_TRY(oa_buffer_create(tensors->device, total, &tensors->q, error));
+    CLI_TRY(oa_buffer_create(tensors->device, total, buffer, error));
     for (uint64_t offset = 0; offset < total; offset += CHUNK_BYTES) {
         const size_t bytes = chunk_bytes_at(offset, total);
         bench_noise_fill(noise, offset / noise->level_bytes, bytes / noise->level_bytes,
                          tensors->chunk);
-        CLI_TRY(oa_buffer_upload(tensors->q, offset, tensors->chunk, bytes, error));
+        CLI_TRY(oa_buffer_upload(*buffer, offset, tensors->chunk, bytes, error));
     }
     return OA_OK;
 }
@@ -153,6 +154,21 @@ static oa_status create_modifier(bench_tensors *tensors, oa_error *error) {
     return OA_OK;
 }
 
+static oa_status create_gradients(bench_tensors *tensors, const bench_inputs *inputs,
+                                  oa_error *error) {
+    const bench_workload *workload = tensors->workload;
+    const int64_t keys = tensors->placement.slabs * workload->kv_heads * tensors->placement.slots;
+    for (bench_gradient gradient = BENCH_DQ; gradient < BENCH_GRADIENTS; gradient++) {
+        const uint64_t rows = gradient == BENCH_DQ ? bench_row_count(workload) : (uint64_t)keys;
+        const uint64_t elements = rows * (uint64_t)bench_gradient_columns(workload, gradient);
+        const uint64_t bytes = oa_dtype_bytes(bench_gradient_dtype(workload, gradient), elements);
+        if (bench_has_gradient(workload, gradient)) {
+            CLI_TRY(oa_buffer_create(tensors->device, bytes, &tensors->gradients[gradient], error));
+        }
+    }
+    return create_rows(tensors, &inputs->dout, workload->v_dim, &tensors->dout, error);
+}
+
 oa_status bench_tensors_create(bench_tensors *tensors, const bench_inputs *inputs,
                                oa_device *device, oa_error *error) {
     const bench_workload *workload = inputs->workload;
@@ -161,7 +177,7 @@ oa_status bench_tensors_create(bench_tensors *tensors, const bench_inputs *input
     if (!tensors->chunk) {
         return OA_ERROR_OUT_OF_HOST_MEMORY;
     }
-    CLI_TRY(create_q(tensors, &inputs->q, error));
+    CLI_TRY(create_rows(tensors, &inputs->q, workload->dim, &tensors->q, error));
     CLI_TRY(bench_placement_create(&tensors->placement, workload, error));
     for (int part = 0; part < BENCH_PARTS; part++) {
         if (inputs->columns[part] > 0) {
@@ -173,6 +189,9 @@ oa_status bench_tensors_create(bench_tensors *tensors, const bench_inputs *input
     const uint64_t out_bytes = oa_dtype_bytes(workload->dtype, rows * (uint64_t)workload->v_dim);
     CLI_TRY(oa_buffer_create(device, out_bytes, &tensors->out, error));
     CLI_TRY(oa_buffer_create(device, oa_dtype_bytes(OA_F32, rows), &tensors->lse, error));
+    if (bench_is_backward(workload)) {
+        CLI_TRY(create_gradients(tensors, inputs, error));
+    }
     CLI_TRY(create_modifier(tensors, error));
     return bench_has_block_mask(workload) ? create_mask(workload, &tensors->mask, error) : OA_OK;
 }
@@ -191,9 +210,21 @@ void bench_tensors_destroy(bench_tensors *tensors) {
     oa_buffer_destroy(tensors->kv_starts);
     oa_buffer_destroy(tensors->out);
     oa_buffer_destroy(tensors->lse);
+    oa_buffer_destroy(tensors->dout);
+    for (int gradient = 0; gradient < BENCH_GRADIENTS; gradient++) {
+        oa_buffer_destroy(tensors->gradients[gradient]);
+    }
     oa_buffer_destroy(tensors->slopes);
     oa_mask_destroy(tensors->mask);
     free(tensors->chunk);
+}
+
+static oa_tensor rows_view(const bench_workload *workload, const oa_buffer *buffer,
+                           int32_t columns) {
+    const int64_t slabs = workload->packed ? 1 : workload->batch;
+    const int64_t rows = (int64_t)bench_row_count(workload) / (slabs * workload->q_heads);
+    return oa_tensor_4d(oa_buffer_range(buffer), workload->dtype, slabs, workload->q_heads, rows,
+                        columns);
 }
 
 static oa_tensor cache_view(const bench_tensors *tensors, const oa_buffer *buffer, oa_dtype dtype,
@@ -254,31 +285,36 @@ oa_forward_args bench_tensors_arguments(const bench_tensors *tensors, int cache)
     } else {
         args.softcap = (oa_optional_f32){workload->softcap, workload->softcap > 0};
     }
-    const int64_t slabs = workload->packed ? 1 : workload->batch;
-    const int32_t heads = workload->q_heads;
-    const int64_t rows = (int64_t)bench_row_count(workload) / (slabs * heads);
-    args.q = oa_tensor_4d(oa_buffer_range(tensors->q), workload->dtype, slabs, heads, rows,
-                          workload->dim);
-    args.out = oa_tensor_4d(oa_buffer_range(tensors->out), workload->dtype, slabs, heads, rows,
-                            workload->v_dim);
-    args.lse = oa_tensor_3d(oa_buffer_range(tensors->lse), OA_F32, slabs, heads, rows);
+    args.q = rows_view(workload, tensors->q, workload->dim);
+    args.out = rows_view(workload, tensors->out, workload->v_dim);
+    const int64_t *shape = args.q.shape;
+    args.lse = oa_tensor_3d(oa_buffer_range(tensors->lse), OA_F32, shape[0], shape[1], shape[2]);
     add_cache(tensors, cache, &args);
     add_lengths(tensors, &args);
     return args;
 }
 
-static oa_status fill_with_chunk(oa_buffer *buffer, const void *chunk, oa_error *error) {
-    const uint64_t total = oa_buffer_range(buffer).bytes;
-    for (uint64_t offset = 0; offset < total; offset += CHUNK_BYTES) {
-        CLI_TRY(oa_buffer_upload(buffer, offset, chunk, chunk_bytes_at(offset, total), error));
+oa_tensor bench_tensors_gradient(const bench_tensors *tensors, bench_gradient gradient) {
+    const bench_workload *workload = tensors->workload;
+    const oa_buffer *buffer = tensors->gradients[gradient];
+    if (!buffer) {
+        return (oa_tensor){0};
     }
-    return OA_OK;
+    return gradient == BENCH_DQ
+               ? rows_view(workload, buffer, workload->dim)
+               : cache_view(tensors, buffer, bench_gradient_dtype(workload, gradient),
+                            bench_gradient_columns(workload, gradient));
 }
 
-oa_status bench_tensors_fill_results_with_nan(const bench_tensors *tensors, oa_error *error) {
-    memset(tensors->chunk, NAN_BYTE, CHUNK_BYTES);
-    CLI_TRY(fill_with_chunk(tensors->out, tensors->chunk, error));
-    return fill_with_chunk(tensors->lse, tensors->chunk, error);
+oa_status bench_tensors_fill_with_nan(const bench_tensors *tensors, oa_buffer *buffer,
+                                      oa_error *error) {
+    const uint64_t total = buffer ? oa_buffer_range(buffer).bytes : 0;
+    memset(tensors->chunk, NAN_BYTE, chunk_bytes_at(0, total));
+    for (uint64_t offset = 0; offset < total; offset += CHUNK_BYTES) {
+        CLI_TRY(
+            oa_buffer_upload(buffer, offset, tensors->chunk, chunk_bytes_at(offset, total), error));
+    }
+    return OA_OK;
 }
 
 /* Reads the exponent's bits, since converting every element would take longer than the timing. */
@@ -299,14 +335,23 @@ static uint32_t count_non_finite(const void *chunk, size_t bytes, oa_dtype dtype
     return count;
 }
 
-oa_status bench_tensors_count_non_finite(const bench_tensors *tensors, uint64_t *count,
-                                         oa_error *error) {
-    const uint64_t total = oa_buffer_range(tensors->out).bytes;
-    *count = 0;
+oa_status bench_tensors_find_non_finite(const bench_tensors *tensors, const oa_buffer *buffer,
+                                        oa_dtype dtype, bench_non_finite *found, oa_error *error) {
+    const uint64_t total = oa_buffer_range(buffer).bytes;
+    const size_t size = (size_t)oa_dtype_bytes(dtype, 1);
+    *found = (bench_non_finite){0};
     for (uint64_t offset = 0; offset < total; offset += CHUNK_BYTES) {
         const size_t bytes = chunk_bytes_at(offset, total);
-        CLI_TRY(oa_buffer_download(tensors->out, offset, tensors->chunk, bytes, error));
-        *count += count_non_finite(tensors->chunk, bytes, tensors->workload->dtype);
+        CLI_TRY(oa_buffer_download(buffer, offset, tensors->chunk, bytes, error));
+        const uint32_t count = count_non_finite(tensors->chunk, bytes, dtype);
+        if (count > 0 && found->count == 0) {
+            size_t place = 0;
+            while (count_non_finite((const char *)tensors->chunk + place, size, dtype) == 0) {
+                place += size;
+            }
+            found->first = (offset + place) / size;
+        }
+        found->count += count;
     }
     return OA_OK;
 }

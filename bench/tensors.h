@@ -17,8 +17,10 @@ typedef struct bench_tensors {
     oa_buffer *kv_starts;
     oa_buffer *out;
     oa_buffer *lse;
-    oa_buffer *slopes; /* NULL without ALiBi */
-    const char *score; /* NULL unless the workload has an expression */
+    oa_buffer *dout;                       /* for backward */
+    oa_buffer *gradients[BENCH_GRADIENTS]; /* NULL for those that the workload lacks */
+    oa_buffer *slopes;                     /* NULL without ALiBi */
+    const char *score;                     /* NULL unless the workload has an expression */
     oa_expr_input score_input;
     oa_mask *mask; /* NULL unless the workload has a block mask */
     void *chunk;   /* host memory that transfers go through */
@@ -32,10 +34,20 @@ void bench_tensors_destroy(bench_tensors *tensors);
 /* All of a call's arguments but the mask. */
 oa_forward_args bench_tensors_arguments(const bench_tensors *tensors, int cache);
 
-oa_status bench_tensors_fill_results_with_nan(const bench_tensors *tensors, oa_error *error);
+/* Absent if the workload lacks it. */
+oa_tensor bench_tensors_gradient(const bench_tensors *tensors, bench_gradient gradient);
 
-/* Counts the elements of the output that are NaN or infinite. */
-oa_status bench_tensors_count_non_finite(const bench_tensors *tensors, uint64_t *count,
-                                         oa_error *error);
+/* `buffer` may be NULL. */
+oa_status bench_tensors_fill_with_nan(const bench_tensors *tensors, oa_buffer *buffer,
+                                      oa_error *error);
+
+/* Elements that are NaN or infinite. */
+typedef struct bench_non_finite {
+    uint64_t count;
+    uint64_t first; /* an index */
+} bench_non_finite;
+
+oa_status bench_tensors_find_non_finite(const bench_tensors *tensors, const oa_buffer *buffer,
+                                        oa_dtype dtype, bench_non_finite *found, oa_error *error);
 
 #endif

@@ -43,6 +43,31 @@ oa_dtype bench_v_dtype(const bench_workload *workload) {
     return workload->v_dtype != OA_DTYPE_NONE ? workload->v_dtype : workload->dtype;
 }
 
+bool bench_is_backward(const bench_workload *workload) {
+    return workload->backward != BENCH_FORWARD;
+}
+
+bool bench_has_gradient(const bench_workload *workload, bench_gradient gradient) {
+    const bench_backward alone = gradient == BENCH_DQ ? BENCH_BACKWARD_DQ : BENCH_BACKWARD_DKV;
+    return workload->backward == alone || workload->backward == BENCH_BACKWARD_ALL;
+}
+
+const char *bench_gradient_name(bench_gradient gradient) {
+    static const char *const names[] = {"dq", "dk", "dv"};
+    return names[gradient];
+}
+
+oa_dtype bench_gradient_dtype(const bench_workload *workload, bench_gradient gradient) {
+    if (gradient == BENCH_DQ) {
+        return workload->dtype;
+    }
+    return gradient == BENCH_DK ? bench_k_dtype(workload) : bench_v_dtype(workload);
+}
+
+int32_t bench_gradient_columns(const bench_workload *workload, bench_gradient gradient) {
+    return gradient == BENCH_DV ? workload->v_dim : workload->dim;
+}
+
 const char *bench_mask_name(bench_mask mask) {
     static const char *const names[] = {"none", "causal", "window", "documents"};
     return names[mask];
@@ -98,7 +123,14 @@ static double visible_scores(const bench_workload *workload, int64_t sequence) {
 double bench_flops(const bench_workload *workload) {
     const double scores =
         visible_scores(workload, 0) + (workload->batch - 1) * visible_scores(workload, 1);
-    return 2.0 * (workload->dim + workload->v_dim) * scores * workload->q_heads;
+    /* Forward has the scores and the output; backward the scores, dO V' and each gradient. */
+    int32_t columns = workload->dim + workload->v_dim;
+    for (bench_gradient gradient = BENCH_DQ; gradient < BENCH_GRADIENTS; gradient++) {
+        if (bench_has_gradient(workload, gradient)) {
+            columns += bench_gradient_columns(workload, gradient);
+        }
+    }
+    return 2.0 * columns * scores * workload->q_heads;
 }
 
 static uint64_t scaled_row_bytes(oa_dtype dtype, int32_t dim) {
@@ -126,9 +158,13 @@ uint64_t bench_row_index(const bench_workload *workload, int64_t head, int32_t r
 }
 
 int bench_cache_count(const bench_workload *workload) {
-    return bench_passes(workload) == OA_PASS_DECODE ? BENCH_MAX_CACHES : 1;
+    const bool decodes = !bench_is_backward(workload) && bench_passes(workload) == OA_PASS_DECODE;
+    return decodes ? BENCH_MAX_CACHES : 1;
 }
 
 int bench_calls_per_run(const bench_workload *workload) {
+    if (bench_is_backward(workload)) {
+        return 5;
+    }
     return bench_passes(workload) == OA_PASS_DECODE ? BENCH_MAX_CALLS_PER_RUN : 10;
 }

@@ -12,6 +12,16 @@ typedef enum bench_mask {
     BENCH_MASK_DOCUMENTS /* likewise */
 } bench_mask;
 
+typedef enum bench_gradient { BENCH_DQ, BENCH_DK, BENCH_DV, BENCH_GRADIENTS } bench_gradient;
+
+/* The kernels of a backward call. */
+typedef enum bench_backward {
+    BENCH_FORWARD,
+    BENCH_BACKWARD_DQ,
+    BENCH_BACKWARD_DKV,
+    BENCH_BACKWARD_ALL
+} bench_backward;
+
 typedef struct bench_workload {
     const char *name;
     const char *baseline; /* NULL, or the workload whose time shows what this one's form costs */
@@ -37,6 +47,8 @@ typedef struct bench_workload {
     float softcap;  /* 0 for none */
     bool alibi;
     bool as_expression; /* the soft cap or ALiBi is a score expression, and not built in */
+    bench_backward backward;
+    bool atomics;
 } bench_workload;
 
 typedef struct bench_sequence {
@@ -61,11 +73,17 @@ bool bench_is_uniform(const bench_workload *workload);
 /* Uniform, and neither paged nor packed. */
 bool bench_is_contiguous(const bench_workload *workload);
 
-/* The oa_pass values that its sequences take. */
+/* The oa_pass values that its sequences take forward. */
 uint32_t bench_passes(const bench_workload *workload);
 
 oa_dtype bench_k_dtype(const bench_workload *workload);
 oa_dtype bench_v_dtype(const bench_workload *workload);
+
+bool bench_is_backward(const bench_workload *workload);
+bool bench_has_gradient(const bench_workload *workload, bench_gradient gradient);
+const char *bench_gradient_name(bench_gradient gradient);
+oa_dtype bench_gradient_dtype(const bench_workload *workload, bench_gradient gradient);
+int32_t bench_gradient_columns(const bench_workload *workload, bench_gradient gradient);
 
 const char *bench_mask_name(bench_mask mask);
 bool bench_has_block_mask(const bench_workload *workload);
@@ -77,7 +95,7 @@ float bench_alibi_slope(const bench_workload *workload, int64_t head);
 int32_t bench_document_start(const bench_workload *workload, int document);
 bench_keys bench_visible_keys(const bench_workload *workload, int64_t sequence, int32_t row);
 
-/* 2 * (dim + v_dim) for each visible score. */
+/* Of the matrix products that the results need, over the visible scores. */
 double bench_flops(const bench_workload *workload);
 
 /* Of the keys, values and scales that one call's sequences have. */

@@ -163,6 +163,9 @@ static void upload_mask(peer_state *peer, const peer_problem *problem) {
 }
 
 static oa_status check_expressible(const bench_workload *workload, oa_error *error) {
+    if (bench_is_backward(workload)) {
+        return CLI_FAIL(error, OA_ERROR_UNSUPPORTED, "this program runs ggml only forward");
+    }
     if (workload->alibi) {
         return CLI_FAIL(error, OA_ERROR_UNSUPPORTED, "this program does not give ggml ALiBi");
     }

@@ -78,6 +78,9 @@ static oa_status report_workload(timed_workload *timed, const cli_device *device
                                  oa_error *error) {
     const bench_configuration defaults = {0};
     CLI_TRY(bench_workload_parse(name, &timed->workload, error));
+    if (bench_is_backward(&timed->workload)) {
+        return CLI_BAD_INPUT(error, "this program times only forward calls");
+    }
     CLI_TRY(bench_inputs_create(&timed->inputs, &timed->workload, error));
     CLI_TRY(bench_tensors_create(&timed->tensors, &timed->inputs, device->handle, error));
     CLI_TRY(bench_call_create(&timed->call, &timed->tensors, &defaults, error));

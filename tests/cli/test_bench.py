@@ -44,9 +44,12 @@ def test_standard_workloads_count_visible_scores() -> None:
         scores_times_dim[f"{name}-paged"] = scores_times_dim[name]
     for form in ("q8_0", "q4_0", "e4m3", "paged"):
         scores_times_dim[f"decode-b1-32k-{form}"] = scores_times_dim["decode-b1-32k"]
+    flops = {name: 4 * count for name, count in scores_times_dim.items()}
+    for name in ("dense-d128", "causal-d128", "dense-d64", "causal-gqa-8k", "window", "documents"):
+        flops[f"{name}-backward"] = 10 * scores_times_dim[name]
     listed = strict_json(succeed("bench", "--list", "--json"))["workloads"]
-    assert {each["name"]: each["flops"] / 4 for each in listed} == scores_times_dim
-    assert [each["documents"] for each in listed if each["documents"]] == [DOCUMENTS]
+    assert {each["name"]: each["flops"] for each in listed} == flops
+    assert [each["documents"] for each in listed if each["documents"]] == [DOCUMENTS] * 2
     for each in listed:
         assert each["caches"] == (5 if each["q_len"] == 1 else 1)
         assert each["baseline"] in [None, *scores_times_dim]
@@ -90,6 +93,33 @@ def test_each_form_of_cache_is_checked_and_timed() -> None:
     assert [result["workload"] for result in results] == shapes
     for result in results:
         assert 0 < result["out_error"] <= BOUNDS["f16"]
+
+
+def test_each_variant_is_checked_and_timed_backward() -> None:
+    variants = ["causal", "window=1", "documents", "softcap-expr=2", "alibi", "latent=8,k=f32"]
+    variants += ["causal,rest=3x9", "rest=20x9", "atomics"]
+    shapes = [f"2,4,2,20,70,16,backward,{variant}" for variant in variants]
+    shapes += ["1,1,1,70,20,5,causal,backward", "1,2,1,1,9,8,backward"]
+    results = strict_json(succeed("bench", "--json", "--device=reference", *shapes))["results"]
+    assert [result["workload"] for result in results] == shapes
+    for result in results:
+        errors = [result[f"{name}_error"] for name in ("dq", "dk", "dv")]
+        assert 0 <= max(errors) == result["out_error"] <= BOUNDS["f16"]
+        assert result["dispatches"] <= 4
+
+
+def test_a_backward_kernel_is_timed_alone() -> None:
+    shapes = [f"1,1,1,9,9,5,backward{which}" for which in ("", "=dq", "=dkv")]
+    command = ["bench", "--json", "--device=reference", "--dtype=bf16", *shapes]
+    whole, dq, dkv = results = strict_json(succeed(*command))["results"]
+    flops = [result["tflops"] * result["seconds"] * 1e12 for result in results]
+    assert flops == pytest.approx([per_score * 5 * 81 for per_score in (10, 6, 8)])
+    assert dq["dispatches"] == dkv["dispatches"] == whole["dispatches"] - 1
+    assert "dk_error" not in dq
+    assert "dq_error" not in dkv
+    assert 0 < dq["dq_error"] == whole["dq_error"]
+    assert 0 < dkv["dk_error"] == whole["dk_error"]
+    assert_fails(omniattn(*command, "--kv-splits=2"), 1, "do not apply to backward")
 
 
 def test_splits_are_swept_and_the_pass_can_be_chosen(gpu: str) -> None:
@@ -152,6 +182,10 @@ def test_a_refused_configuration_stops_no_other() -> None:
         ("2,1,1,4,8,8,rest=1x8,window=2", "does not combine"),
         (f"{TINY},latent=33", "1 to 32"),
         (f"{TINY},latent=32,v=q8_0", "K's type"),
+        (f"{TINY},backward=dk", "variants"),
+        (f"{TINY},backward,page=8", "no paged or quantised"),
+        (f"{TINY},backward,v=f8_e4m3", "no paged or quantised"),
+        (f"{TINY},atomics", "needs backward"),
         ("--kv-splits 1025", "0 to 1024"),
         ("--pass backward", "prefill or decode"),
         ("--lock /", "--lock /"),

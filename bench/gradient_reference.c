@@ -1,0 +1,225 @@
+/* The reference's gradients for a sample: a few rows against all keys, or a few keys against all
+ * rows. The latter is a shard, in the contract's sense. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "gradient_check.h"
+
+/* The rows or the keys that the reference is given. */
+typedef struct token_list {
+    int32_t count;
+    const int32_t *sampled; /* ascending; NULL for all of the sequence's */
+} token_list;
+
+/* One head at a time on the reference device, whose addresses are host pointers. */
+typedef struct excerpt {
+    const bench_inputs *inputs;
+    const bench_tensors *tensors;
+    oa_device *device;
+    oa_plan *plan;
+    int64_t sequence;
+    token_list rows;
+    token_list keys;
+    void *q, *out, *dout, *lse, *k, *v;
+    float *bias;
+    float sums[BENCH_GRADIENTS][BENCH_ROWS_PER_HEAD * OA_MAX_HEAD_DIM];
+} excerpt;
+
+static int32_t token_at(token_list list, int32_t index) {
+    return list.sampled ? list.sampled[index] : index;
+}
+
+static size_t row_bytes(const bench_workload *workload, int32_t columns) {
+    return (size_t)oa_dtype_bytes(workload->dtype, (uint64_t)columns);
+}
+
+static oa_status open_excerpt(excerpt *own, oa_error *error) {
+    const bench_workload *workload = own->inputs->workload;
+    const oa_device_desc device_desc = OA_DEVICE_DESC(.backend = OA_BACKEND_REFERENCE);
+    const oa_plan_desc plan_desc =
+        OA_PLAN_DESC(.dtype = workload->dtype, .bias_dtype = OA_F32, .q_heads = 1,
+                     .qk_dim = workload->dim, .v_dim = workload->v_dim,
+                     .softcap = workload->softcap > 0, .alignment = 2, .passes = OA_PASS_BACKWARD,
+                     .grad_dtype = OA_F32);
+    CLI_TRY(oa_device_open(&device_desc, &own->device, error));
+    CLI_TRY(oa_plan_create(own->device, &plan_desc, &own->plan, error));
+    const uint64_t rows = (uint64_t)workload->q_len;
+    const uint64_t keys = (uint64_t)workload->kv_len;
+    own->q = cli_allocate(rows, row_bytes(workload, workload->dim), error);
+    own->out = cli_allocate(rows, row_bytes(workload, workload->v_dim), error);
+    own->dout = cli_allocate(rows, row_bytes(workload, workload->v_dim), error);
+    own->lse = cli_allocate(rows, sizeof(float), error);
+    own->k = cli_allocate(keys, row_bytes(workload, workload->dim), error);
+    own->v = cli_allocate(keys, row_bytes(workload, workload->v_dim), error);
+    own->bias = cli_allocate(rows > keys ? rows : keys, BENCH_ROWS_PER_HEAD * sizeof(float), error);
+    const bool has_all =
+        own->q && own->out && own->dout && own->lse && own->k && own->v && own->bias;
+    return has_all ? OA_OK : OA_ERROR_OUT_OF_HOST_MEMORY;
+}
+
+static void close_excerpt(excerpt *own) {
+    void *const arrays[] = {own->q, own->out, own->dout, own->lse, own->k, own->v, own->bias};
+    for (size_t i = 0; i < CLI_COUNT(arrays); i++) {
+        free(arrays[i]);
+    }
+    oa_plan_destroy(own->plan);
+    oa_device_close(own->device);
+}
+
+static void gather(void *array, size_t bytes, token_list list) {
+    for (size_t i = 0; list.sampled && i < (size_t)list.count; i++) {
+        memmove((char *)array + i * bytes, (char *)array + (size_t)list.sampled[i] * bytes, bytes);
+    }
+}
+
+static oa_status load_rows(excerpt *own, int32_t head, oa_error *error) {
+    const bench_workload *workload = own->inputs->workload;
+    const uint64_t first = bench_row_index(workload, own->sequence * workload->q_heads + head, 0);
+    const size_t count = (size_t)bench_sequence_at(workload, own->sequence).q_len;
+    const size_t dim = (size_t)workload->dim;
+    const size_t v_dim = (size_t)workload->v_dim;
+    const size_t out_bytes = row_bytes(workload, workload->v_dim);
+    bench_noise_fill(&own->inputs->q, first * dim, count * dim, own->q);
+    bench_noise_fill(&own->inputs->dout, first * v_dim, count * v_dim, own->dout);
+    CLI_TRY(oa_buffer_download(own->tensors->out, first * out_bytes, own->out, count * out_bytes,
+                               error));
+    CLI_TRY(oa_buffer_download(own->tensors->lse, first * sizeof(float), own->lse,
+                               count * sizeof(float), error));
+    gather(own->q, row_bytes(workload, workload->dim), own->rows);
+    gather(own->dout, out_bytes, own->rows);
+    gather(own->out, out_bytes, own->rows);
+    gather(own->lse, sizeof(float), own->rows);
+    return OA_OK;
+}
+
+static oa_status load_keys(excerpt *own, int32_t kv_head, oa_error *error) {
+    const bench_workload *workload = own->inputs->workload;
+    CLI_TRY(bench_dequantise_head(own->inputs, BENCH_K, own->sequence, kv_head, own->k, error));
+    CLI_TRY(bench_dequantise_head(own->inputs, BENCH_V, own->sequence, kv_head, own->v, error));
+    gather(own->k, row_bytes(workload, workload->dim), own->keys);
+    gather(own->v, row_bytes(workload, workload->v_dim), own->keys);
+    return OA_OK;
+}
+
+/* Gathered tokens have lost their positions, so a bias stands for the mask and for ALiBi. */
+static void fill_bias(excerpt *own, int32_t head) {
+    const bench_workload *workload = own->inputs->workload;
+    const float slope = workload->alibi ? bench_alibi_slope(workload, head) : 0;
+    float *bias = own->bias;
+    for (int32_t i = 0; i < own->rows.count; i++) {
+        const bench_keys seen = bench_visible_keys(workload, own->sequence, token_at(own->rows, i));
+        for (int32_t j = 0; j < own->keys.count; j++) {
+            const int32_t key = token_at(own->keys, j);
+            const bool is_visible = key >= seen.begin && key < seen.end;
+            *bias++ = is_visible ? -slope * (float)(seen.end - 1 - key) : -INFINITY;
+        }
+    }
+}
+
+static oa_tensor host_matrix(const void *data, oa_dtype dtype, int32_t rows, int32_t columns) {
+    const size_t bytes = (size_t)oa_dtype_bytes(dtype, (uint64_t)rows * (uint64_t)columns);
+    return oa_tensor_4d(oa_host_range(data, bytes), dtype, 1, 1, rows, columns);
+}
+
+/* Adds one query head's share to the sums of whichever side is sampled. */
+static oa_status add_head(excerpt *own, int32_t head, oa_error *error) {
+    const bench_workload *workload = own->inputs->workload;
+    const oa_dtype dtype = workload->dtype;
+    const int32_t rows = own->rows.count;
+    const int32_t keys = own->keys.count;
+    CLI_TRY(load_rows(own, head, error));
+    fill_bias(own, head);
+    const oa_forward_args forward =
+        OA_FORWARD_ARGS(.q = host_matrix(own->q, dtype, rows, workload->dim),
+                        .k = host_matrix(own->k, dtype, keys, workload->dim),
+                        .v = host_matrix(own->v, dtype, keys, workload->v_dim),
+                        .out = host_matrix(own->out, dtype, rows, workload->v_dim),
+                        .lse = oa_tensor_3d(oa_host_range(own->lse, (size_t)rows * sizeof(float)),
+                                            OA_F32, 1, 1, rows),
+                        .softcap = {workload->softcap, workload->softcap > 0},
+                        .bias = host_matrix(own->bias, OA_F32, rows, keys));
+    oa_backward_args args = OA_BACKWARD_ARGS(.forward = &forward, .accumulate = true);
+    args.dout = host_matrix(own->dout, dtype, rows, workload->v_dim);
+    if (own->rows.sampled) {
+        args.dq = host_matrix(own->sums[BENCH_DQ], OA_F32, rows, workload->dim);
+    } else {
+        args.dk = host_matrix(own->sums[BENCH_DK], OA_F32, keys, workload->dim);
+        args.dv = host_matrix(own->sums[BENCH_DV], OA_F32, keys, workload->v_dim);
+    }
+    return oa_backward(own->plan, &args, NULL, error);
+}
+
+/* With standard normal data, a sum of terms weighted by probabilities has the mean square
+ * sum(p * p). dQ's and dK's terms also have the factor scale * dot(dO, v). */
+static double usual_square(const excerpt *own, bench_gradient gradient, int32_t token) {
+    const bench_workload *workload = own->inputs->workload;
+    const double factor = gradient == BENCH_DV ? 1 : (double)workload->v_dim / workload->dim;
+    if (gradient == BENCH_DQ) {
+        const bench_keys seen = bench_visible_keys(workload, own->sequence, token);
+        return seen.end > seen.begin ? factor / (seen.end - seen.begin) : 0;
+    }
+    double sum = 0;
+    for (int32_t row = 0; row < own->rows.count; row++) {
+        const bench_keys seen = bench_visible_keys(workload, own->sequence, row);
+        const double count = seen.end - seen.begin;
+        sum += token >= seen.begin && token < seen.end ? 1 / (count * count) : 0;
+    }
+    return factor * sum * workload->q_heads / workload->kv_heads;
+}
+
+static void take_samples(excerpt *own, bench_gradient gradient, int32_t head,
+                         bench_gradient_samples *expected) {
+    const token_list list = gradient == BENCH_DQ ? own->rows : own->keys;
+    const size_t columns = (size_t)bench_gradient_columns(own->inputs->workload, gradient);
+    for (int32_t i = 0; i < list.count; i++) {
+        const int32_t token = list.sampled[i];
+        bench_gradient_sample *sample = &expected->samples[gradient][expected->counts[gradient]++];
+        *sample =
+            (bench_gradient_sample){own->sequence, head, token, usual_square(own, gradient, token)};
+        memcpy(sample->values, own->sums[gradient] + (size_t)i * columns, columns * sizeof(float));
+    }
+}
+
+static oa_status sample_head(excerpt *own, int turn, bench_gradient_samples *expected,
+                             oa_error *error) {
+    const bench_workload *workload = own->inputs->workload;
+    const int64_t batch_head = bench_sampled_head(workload, turn);
+    const int32_t head = (int32_t)(batch_head % workload->q_heads);
+    const int32_t group = workload->q_heads / workload->kv_heads;
+    const int32_t kv_head = head / group;
+    own->sequence = batch_head / workload->q_heads;
+    const bench_sequence lengths = bench_sequence_at(workload, own->sequence);
+    int32_t tokens[BENCH_ROWS_PER_HEAD];
+    memset(own->sums, 0, sizeof own->sums);
+    if (bench_has_gradient(workload, BENCH_DQ)) {
+        own->rows = (token_list){bench_sampled_tokens(lengths.q_len, turn, tokens), tokens};
+        own->keys = (token_list){lengths.kv_len};
+        CLI_TRY(load_keys(own, kv_head, error));
+        CLI_TRY(add_head(own, head, error));
+        take_samples(own, BENCH_DQ, head, expected);
+    }
+    if (bench_has_gradient(workload, BENCH_DK)) {
+        own->rows = (token_list){lengths.q_len};
+        own->keys = (token_list){bench_sampled_tokens(lengths.kv_len, turn, tokens), tokens};
+        CLI_TRY(load_keys(own, kv_head, error));
+        for (int32_t member = 0; member < group; member++) {
+            CLI_TRY(add_head(own, kv_head * group + member, error));
+        }
+        take_samples(own, BENCH_DK, kv_head, expected);
+        take_samples(own, BENCH_DV, kv_head, expected);
+    }
+    return OA_OK;
+}
+
+oa_status bench_compute_expected_gradients(const bench_inputs *inputs, const bench_tensors *tensors,
+                                           bench_gradient_samples *expected, oa_error *error) {
+    memset(expected->counts, 0, sizeof expected->counts);
+    excerpt own = {inputs, tensors};
+    oa_status status = open_excerpt(&own, error);
+    for (int turn = 0; turn < BENCH_SAMPLED_HEADS && status == OA_OK; turn++) {
+        status = sample_head(&own, turn, expected, error);
+    }
+    close_excerpt(&own);
+    return status;
+}
