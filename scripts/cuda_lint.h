@@ -36,6 +36,7 @@ template <typename T> __device__ T __shfl_xor_sync(unsigned, T, int);
 // clang-format on
 __device__ bool __all_sync(unsigned, bool);
 __device__ bool __any_sync(unsigned, bool);
+__device__ bool __isGlobal(const void *);
 __device__ void __syncwarp();
 __device__ unsigned atomicAdd(unsigned *, unsigned);
 __device__ unsigned atomicMax(unsigned *, unsigned);
@@ -50,6 +51,8 @@ __device__ unsigned __funnelshift_r(unsigned, unsigned, unsigned);
 __device__ unsigned __funnelshift_rc(unsigned, unsigned, unsigned);
 __device__ unsigned __float_as_uint(float);
 __device__ float __uint_as_float(unsigned);
+__device__ float __fadd_rn(float, float);
+__device__ float __fdiv_rn(float, float);
 __device__ float __fmul_rn(float, float);
 __device__ float __log2f(float);
 __device__ float abs(float);
@@ -83,6 +86,7 @@ __device__ bool isnan(float);
 #define OA_TILE_KV 64
 #define OA_UTILITY 0
 #define OA_DTYPE F16
+#define OA_BACKWARD 0
 #define OA_DECODE 1
 #define OA_PACKED 1
 #define OA_PAGE_SIZE 16

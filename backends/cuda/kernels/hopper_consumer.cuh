@@ -172,7 +172,7 @@ private:
 
     // Where scores climb, the attempt would be wasted.
     DEVICE bool try_weigh() {
-        const auto has_row = [&](int half) {
+        [[maybe_unused]] const auto has_row = [&](int half) {
             return pipeline_.step(at_).rows.has(args_, row() + 8 * half);
         };
         return !SCORES_CLIMB && softmax_.try_weigh(weights_, levels_, args_, scoring_, has_row);

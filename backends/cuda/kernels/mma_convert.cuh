@@ -52,7 +52,7 @@ DEVICE u32 widen_e4m3_pair(u16 bytes) {
 template <typename Tensor, bool IS_BLOCK = HAS_BLOCKS<Tensor::DTYPE>>
 class Piece {
 public:
-    DEVICE void read(const RawTile<Tensor> &raw, u32 key, u32 index, const Arguments &) {
+    DEVICE void read(const RawTile<Tensor> &raw, u32 key, u32 index, const Arguments & /*args*/) {
         const u32 start = raw.leads[key] + index * BYTES;
         shift_ = start % 4 * 8;
         UNROLL for (int i = 0; i < WORDS; i++) {

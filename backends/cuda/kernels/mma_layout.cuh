@@ -107,7 +107,7 @@ struct Buffers<Tensor, COLUMNS, Route::CONVERTED> {
     RawTile<Tensor> stages[STAGES];
     Operand converted;
 
-    DEVICE const Operand &operand(u32) const { return converted; }
+    DEVICE const Operand &operand(u32 /*stage*/) const { return converted; }
 };
 
 template <typename Tensor, int COLUMNS>

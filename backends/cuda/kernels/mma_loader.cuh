@@ -61,7 +61,7 @@ public:
     DEVICE void start_tile() {
         if (columns() > 0) {
             const u32 thread = thread_in_team();
-            KeyPlace places[OWN_KEYS];
+            KeyPlace places[OWN_KEYS] = {};
             place_keys(places, thread);
             copy_tile<Keys>(team_.cached.keys, places, thread, shared_.keys_end);
             if (!values_are_keys(args_)) {
@@ -77,6 +77,7 @@ public:
 private:
     // The lanes that copy a key: a cache line's worth, or fewer for short rows, since every lane
     // computes the row's address.
+    // NOLINTNEXTLINE(misc-redundant-expression): the types may differ
     static constexpr int KEY_LANES = IS_QUANTISED<OA_K_DTYPE> && IS_QUANTISED<OA_V_DTYPE> ? 4 : 8;
     static constexpr int PASS_BYTES = KEY_LANES * CHUNK_BYTES;
     static constexpr int KEYS_AT_ONCE = TEAM_THREADS / KEY_LANES;
@@ -200,5 +201,5 @@ private:
     KeyWalk walk_;
     u32 started_ = 0;
     i32 first_key_;  // of the tile to start next; past every length if there is none
-    u32 pages_[OWN_KEYS];
+    u32 pages_[OWN_KEYS] = {};
 };

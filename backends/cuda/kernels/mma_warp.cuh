@@ -123,7 +123,7 @@ private:
             const QueryOperands queries = queries_at(queries_from, depth);
             UNROLL for (int key = 0; key < TILE_KV; key += 16) {
                 u32 b[4];
-                load_matrices(b, keys.moved(corner, key, 16 * depth));
+                load_matrices(b, Tile<TILE_KV, QK_PADDED>::moved(corner, key, 16 * depth));
                 add_dots(levels, queries, key, &b[0]);
                 add_dots(levels, queries, key + 8, &b[2]);
             }
@@ -162,7 +162,9 @@ private:
         if (RARELY(step.hides_keys)) {
             hide_invisible(levels, args_, rows_, step.tile, quad_row(band));
         }
-        const auto has_row = [&](int half) { return rows_.has(args_, quad_row(band) + 8 * half); };
+        [[maybe_unused]] const auto has_row = [&](int half) {
+            return rows_.has(args_, quad_row(band) + 8 * half);
+        };
         FragmentSoftmax &softmax = softmax_[band];
         // Where scores climb, the attempt would be wasted.
         if (SCORES_CLIMB || RARELY(!softmax.try_weigh(weights, levels, args_, scoring_, has_row))) {
@@ -180,7 +182,7 @@ private:
         UNROLL for (int key = 0; key < TILE_KV; key += 16) {
             UNROLL for (int column = 0; column < WARP_COLUMNS; column += 16) {
                 u32 b[4];
-                load_transposed_matrices(b, values.moved(corner, key, column));
+                load_transposed_matrices(b, ValueBuffers::Operand::moved(corner, key, column));
                 UNROLL for (int band = 0; band < BANDS; band++) {
                     product_add(&output_[band][column / 2], &weights[band][key / 4], &b[0]);
                     product_add(&output_[band][column / 2 + 4], &weights[band][key / 4], &b[2]);
