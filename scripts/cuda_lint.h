@@ -30,6 +30,7 @@ struct uint4 {
 template <typename T> __device__ T min(T, T);
 template <typename T> __device__ T max(T, T);
 template <typename T> __device__ T __ldg(const T *);
+template <typename T> __device__ T __ldcg(const T *);
 template <typename T> __device__ void __stwb(T *, T);
 template <typename T> __device__ T __shfl_sync(unsigned, T, int);
 template <typename T> __device__ T __shfl_xor_sync(unsigned, T, int);
@@ -55,6 +56,7 @@ __device__ float __fadd_rn(float, float);
 __device__ float __fdiv_rn(float, float);
 __device__ float __fmul_rn(float, float);
 __device__ float __log2f(float);
+__device__ float __saturatef(float);
 __device__ float abs(float);
 __device__ float fma(float, float, float);
 __device__ float fabsf(float);
@@ -98,3 +100,9 @@ __device__ bool isnan(float);
 #define OA_STAGES 2
 #define OA_Q_STAGES 2
 #define OA_TAKE_TURNS 1
+#define OA_BACKWARD 2
+#define OA_GRAD_DTYPE F32
+#define OA_BIAS_GRADIENT 1
+#define OA_WEIGHED_STAGES 2
+#define OA_SPLIT_RESULTS 1
+#define OA_PRODUCER_REGISTERS 40

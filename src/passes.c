@@ -10,7 +10,7 @@ static uint64_t divide_up(uint64_t value, uint64_t divisor) {
 /* Uneven items finish together only if long ones start first, which wants wide groups; but a
  * group's keys must stay in the cache, beside its queries and outputs. */
 static uint32_t lanes_that_fit_the_cache(const oa_plan *plan, const oa_arguments *arguments,
-                                         uint32_t per_kv_head, uint64_t most_groups) {
+                                         uint32_t per_kv_head, uint64_t least_lanes) {
     const oa_structure *structure = &plan->problem.structure;
     const uint64_t key_bytes = oa_dtype_bytes(structure->k_dtype, (uint64_t)structure->qk_dim) +
                                oa_dtype_bytes(structure->v_dtype, (uint64_t)structure->v_dim);
@@ -20,8 +20,7 @@ static uint32_t lanes_that_fit_the_cache(const oa_plan *plan, const oa_arguments
     const uint64_t budget = (cache != 0 ? cache : ASSUMED_CACHE_BYTES) / 3;
     const uint64_t fit = budget / (key_bytes * (uint64_t)(keys > 0 ? keys : 0) + 1);
     const uint64_t kv_lanes = arguments->lanes / per_kv_head;
-    uint64_t groups = divide_up(kv_lanes, fit > 0 ? fit : 1);
-    groups = groups < most_groups ? groups : most_groups;
+    const uint64_t groups = divide_up(kv_lanes, fit > least_lanes ? fit : least_lanes);
     return (uint32_t)divide_up(kv_lanes, groups) * per_kv_head;
 }
 
@@ -60,12 +59,10 @@ void oa_add_schedule(const oa_lowering *l) {
 
 /* A tile of keys serves all its query heads, so such items are few and long. Unless a group has
  * enough to fill the device, the last group's longest runs on alone. */
-static uint64_t most_groups_of(const oa_tiling *tiling) {
-    const uint64_t least_items = (uint64_t)tiling->program->resident_groups * 3 / 2;
-    if (tiling->program->structure.backward != OA_KEY_GRADIENTS || least_items == 0) {
-        return UINT64_MAX;
-    }
-    return tiling->items > least_items ? tiling->items / least_items : 1;
+static uint64_t least_lanes_of(const oa_tiling *tiling) {
+    const bool owns_keys = tiling->program->structure.backward == OA_KEY_GRADIENTS;
+    const uint64_t items = owns_keys ? (uint64_t)tiling->program->resident_groups * 3 / 2 : 0;
+    return items / tiling->row_tiles + 1;
 }
 
 static void order_items(const oa_lowering *l, const oa_tiling *tiling, oa_dispatch *dispatch) {
@@ -81,7 +78,7 @@ static void order_items(const oa_lowering *l, const oa_tiling *tiling, oa_dispat
         to->group_lanes = tiling->head_tiles;
     } else {
         to->group_lanes =
-            uneven ? lanes_that_fit_the_cache(l->plan, to, per_kv_head, most_groups_of(tiling))
+            uneven ? lanes_that_fit_the_cache(l->plan, to, per_kv_head, least_lanes_of(tiling))
                    : per_kv_head;
     }
     if (resident != 0 && resident < tiling->items) {

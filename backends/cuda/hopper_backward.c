@@ -65,35 +65,62 @@ static oa_status check_settings(const oa_device *device, const oa_structure *str
     return oa_cuda_check_shared(device, block(structure, settings), reason);
 }
 
+/* What a row of the table asks of a problem, besides its head sizes. Each includes the one before.
+ */
+typedef enum need {
+    NOTHING,
+    PLAIN_SCORES, /* the tiles fill the registers, so any work on scores would spill */
+    /* That, enough rows to make up for a wasteful last tile, and a producer that needs few
+     * registers, since it reads no list and converts nothing. */
+    LONG_AND_SIMPLE
+} need;
+
+enum { LONG_ROWS = 3072 };
+
 typedef struct tuning {
     oa_gradients gradients;
     int32_t most_qk_dim;
     int32_t most_v_dim;
-    bool needs_plain_scores; /* the tiles fill the registers */
+    need needs;
     oa_settings settings;
 } tuning;
 
 /* Fastest first. The first row that suits the problem, the mask and shared memory is taken. */
 /* clang-format off */
 static const tuning tunings[] = {
-    /* Settings: tile_q, tile_kv, stages, weighed_stages, split_results, take_turns */
-    {OA_QUERY_GRADIENTS, 128, 128, true,  {{128, 128, 3, 2, 0, 1, 40}}},
-    {OA_QUERY_GRADIENTS, 192, 256, false, {{128,  64, 3, 3, 0, 1, 40}}},
-    {OA_QUERY_GRADIENTS, 256, 256, true,  {{128,  64, 2, 1, 0, 0, 40}}},
-    {OA_QUERY_GRADIENTS, 256, 256, false, {{128,  32, 3, 3, 0, 1, 40}}},
-    {OA_QUERY_GRADIENTS, 256, 256, false, {{ 64,  64, 3, 2, 0, 0, 40}}},
-    {OA_QUERY_GRADIENTS, 256, 256, false, {{ 64,  32, 2, 1, 0, 0, 40}}},
-    {OA_KEY_GRADIENTS,    64,  64, true,  {{128, 128, 4, 4, 0, 1, 40}}},
-    {OA_KEY_GRADIENTS,   128, 128, false, {{ 64, 128, 4, 4, 0, 1, 40}}},
-    {OA_KEY_GRADIENTS,   256, 256, false, {{ 64,  64, 3, 2, 1, 0, 40}}},
-    {OA_KEY_GRADIENTS,   256, 256, false, {{ 32,  64, 2, 1, 1, 0, 40}}},
+    /* Settings: tile_q, tile_kv, stages, weighed_stages, split_results, take_turns,
+     * producer_registers */
+    {OA_QUERY_GRADIENTS,  64,  64, LONG_AND_SIMPLE, {{192,  96, 4, 4, 0, 1, 32}}},
+    {OA_QUERY_GRADIENTS, 128, 128, PLAIN_SCORES,    {{128, 128, 3, 2, 0, 1, 40}}},
+    {OA_QUERY_GRADIENTS, 192, 256, NOTHING,         {{128,  64, 3, 3, 0, 1, 40}}},
+    {OA_QUERY_GRADIENTS, 256, 256, PLAIN_SCORES,    {{128,  64, 2, 1, 0, 0, 40}}},
+    {OA_QUERY_GRADIENTS, 256, 256, NOTHING,         {{128,  32, 3, 3, 0, 1, 40}}},
+    {OA_QUERY_GRADIENTS, 256, 256, NOTHING,         {{ 64,  64, 3, 2, 0, 0, 40}}},
+    {OA_QUERY_GRADIENTS, 256, 256, NOTHING,         {{ 64,  32, 2, 1, 0, 0, 40}}},
+    {OA_KEY_GRADIENTS,    64,  64, PLAIN_SCORES,    {{128, 128, 4, 4, 0, 1, 40}}},
+    {OA_KEY_GRADIENTS,   128, 128, LONG_AND_SIMPLE, {{ 80, 128, 3, 4, 0, 1, 24}}},
+    {OA_KEY_GRADIENTS,   128, 128, NOTHING,         {{ 64, 128, 4, 4, 0, 1, 40}}},
+    {OA_KEY_GRADIENTS,   256, 256, NOTHING,         {{ 64,  64, 3, 2, 1, 1, 40}}},
+    {OA_KEY_GRADIENTS,   256, 256, NOTHING,         {{ 32,  64, 2, 1, 1, 1, 40}}},
 };
 /* clang-format on */
 
-static bool suits(const tuning *row, const oa_structure *structure) {
+static need most_that_it_meets(const oa_problem *problem) {
+    const oa_structure *structure = &problem->structure;
+    if (oa_cuda_works_on_scores(structure)) {
+        return NOTHING;
+    }
+    const bool is_long = problem->typical_q_len >= LONG_ROWS && !problem->window;
+    const bool is_simple = structure->q_dtype == structure->compute_dtype &&
+                           structure->out_dtype == structure->compute_dtype && !structure->packed &&
+                           structure->mask_block_q == 0;
+    return is_long && is_simple ? LONG_AND_SIMPLE : PLAIN_SCORES;
+}
+
+static bool suits(const tuning *row, const oa_problem *problem) {
+    const oa_structure *structure = &problem->structure;
     return row->gradients == structure->backward && structure->qk_dim <= row->most_qk_dim &&
-           structure->v_dim <= row->most_v_dim &&
-           !(row->needs_plain_scores && oa_cuda_works_on_scores(structure));
+           structure->v_dim <= row->most_v_dim && row->needs <= most_that_it_meets(problem);
 }
 
 static oa_status configure(const oa_device *device, const oa_problem *problem,
@@ -105,7 +132,7 @@ static oa_status configure(const oa_device *device, const oa_problem *problem,
         for (int setting = 0; setting <= PRODUCER_REGISTERS; setting++) {
             oa_setting_default(&candidate, setting, tunings[i].settings.value[setting]);
         }
-        if (suits(&tunings[i], structure) &&
+        if (suits(&tunings[i], problem) &&
             check_settings(device, structure, &candidate, reason) == OA_OK) {
             *settings = candidate;
             return OA_OK;

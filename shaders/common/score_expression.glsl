@@ -57,6 +57,8 @@ uint read_u8(uvec2 address) {
     return read_u16(uvec2(address.x & ~1u, address.y)) >> (address.x & 1u) * 8 & 0xffu;
 }
 
+#define SCORE_SUMS
+#define SCORE_SUM(read)
 void add_to_gradient(uvec2 address, float value);  // in backward_scores.glsl
 
 // clang-format off

@@ -252,12 +252,14 @@ static void put_element(writer *w) {
 static void put_gradients(writer *w, bool has_any) {
     const oa_expr *steps = w->steps;
     put(w,
-        "OA_FUNCTION void add_score_gradients(ScoreRow row, f32 score, i32 column, f32 ds) {\n"
+        "OA_FUNCTION void add_score_gradients(SCORE_SUMS ScoreRow row, f32 score, i32 column, "
+        "f32 ds) {\n"
         "    const bool is_quick = false;\n    const bool is_small = false;\n");
+    uint32_t reads = 0;
     for (uint32_t at = 0; has_any && at + 1 < steps->count; at++) {
         const oa_expr_node *step = &steps->nodes[at];
         if (step->op == OA_OP_GRADIENT) {
-            put(w, "    add_to_gradient(");
+            put(w, "    add_to_gradient(SCORE_SUM(%" PRIu32 ") ", reads++);
             put_operand(w, step->operands[0], OA_STAGE_ELEMENT);
             put(w, ", ds * ");
             put_operand(w, step->operands[1], OA_STAGE_ELEMENT);
@@ -266,7 +268,7 @@ static void put_gradients(writer *w, bool has_any) {
             put_step(w, at);
         }
     }
-    put(w, "}\n");
+    put(w, "}\n#define SCORE_GRADIENT_READS %" PRIu32 "\n", reads);
 }
 
 static bool has_step(const oa_expr *steps, oa_expr_op op) {

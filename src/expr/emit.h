@@ -11,8 +11,10 @@
  *   ScoreValue score_element(ScoreRow row, f32 score, i32 column, bool is_quick, bool is_small)
  * In a backward program ScoreValue's slope is the result's derivative in `score`, and there is also
  *   SCORE_HAS_GRADIENTS   a macro that is 0 or 1; if 1, the kernel has defined
- *                         add_to_gradient(u64 address, f32 value), which adds atomically
- *   void add_score_gradients(ScoreRow row, f32 score, i32 column, f32 ds), for visible elements */
+ *                         add_to_gradient(SCORE_SUM(read) u64 address, f32 value), which adds
+ *   SCORE_GRADIENT_READS  the reads of tensors that get a gradient
+ *   void add_score_gradients(SCORE_SUMS ScoreRow row, f32 score, i32 column, f32 ds), for visible
+ *                         elements. The kernel's two macros may pass along partial sums. */
 #ifndef OA_EXPR_EMIT_H
 #define OA_EXPR_EMIT_H
 

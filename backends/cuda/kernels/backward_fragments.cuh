@@ -76,6 +76,15 @@ DEVICE void replace_in_turns(f32 (&levels)[ELEMENTS], f32 (&dots)[ELEMENTS], Tur
     }
 }
 
+// Of row first_row + lane % 32. Each lane works out one key, and not all those that it needs.
+DEVICE DropoutKey shared_dropout_key(const TileGradient &tile, int first_row, int lane) {
+    if constexpr (!OA_DROPOUT) {
+        return {};
+    }
+    const DropoutKey own = tile.dropout_key(first_row + threadIdx.x % WARP);
+    return {__shfl_sync(ALL_LANES, own.low, lane), __shfl_sync(ALL_LANES, own.high, lane)};
+}
+
 // With modifiers, levels become weights and dots the scores' gradients. `terms_of(first, i)` gives
 // the terms of element first + i, where `first` is a multiple of 8.
 template <typename TermsOf>
@@ -88,22 +97,26 @@ DEVICE void differentiate_modified(f32 (&levels)[ELEMENTS], f32 (&dots)[ELEMENTS
         replace_in_turns(levels, dots, [&](ElementGradient(&done)[TURN_ELEMENTS], int first) {
             UNROLL for (int pair = 0; pair < TURN_ELEMENTS / 2; pair++) {
                 const int i = pair / 2 * 4 + pair % 2;
-                const int row = 2 * first + FragmentLayout::column(pair) + first_column;
-                const RowGradient gradient(args, at, tile, row, token);
+                const int row = FragmentLayout::column(pair) + first_column;  // in the turn
+                RowGradient gradient(args, at, tile.offsets, 2 * first + row, token,
+                                     shared_dropout_key(tile, 2 * first + pair / 8 * WARP, row));
                 const RowTerms terms = terms_of(first, i);
                 done[i] = gradient.at(0, levels[i], dots[i], terms, scoring);
                 done[i + 2] = gradient.at(8, levels[i + 2], dots[i + 2], terms, scoring);
             }
         });
     } else {
-        const RowGradient gradients[2] = {{args, at, tile, token, first_column},
-                                          {args, at, tile, token + 8, first_column}};
+        RowGradient gradients[2] = {
+            {args, at, tile.offsets, token, first_column, tile.dropout_key(token)},
+            {args, at, tile.offsets, token + 8, first_column, tile.dropout_key(token + 8)}};
         replace_in_turns(levels, dots, [&](ElementGradient(&done)[TURN_ELEMENTS], int first) {
             UNROLL for (int i = 0; i < TURN_ELEMENTS; i++) {
                 done[i] = gradients[half_of(i)].at(2 * first + 8 * (i / 4) + i % 2, levels[i],
                                                    dots[i], terms_of(first, i), scoring);
             }
         });
+        gradients[0].finish();
+        gradients[1].finish();
     }
 }
 

@@ -10,7 +10,7 @@
 constexpr int BOOST_BITS = OWNS_KEYS && OA_COMPUTE_DTYPE == F16 ? 14 : 0;
 constexpr f32 UNBOOST = 1.0f / (1 << BOOST_BITS);
 
-constexpr bool WORKS_ON_SCORES = MODIFIED || OA_SOFTCAP || OA_DROPOUT;
+constexpr bool WORKS_ON_SCORES = MODIFIED || OA_SOFTCAP + OA_DROPOUT != 0;
 
 struct RowTerms {
     f32 offset;  // of the exponent
@@ -52,22 +52,30 @@ DEVICE f32 value_gradient_factor(const Arguments &args) {
 }
 
 // What the rows of a tile share.
-struct TileGradient {
-    Offsets offsets;
-    DropoutKey head_key;
+class TileGradient {
+public:
+    Offsets offsets = {};
 
-    DEVICE TileGradient(const Arguments &args, const TilePair &at) {
-        if constexpr (WORKS_ON_SCORES) {
+    DEVICE TileGradient(const Arguments &args, const TilePair &at) : first_token_(at.rows.first) {
+        if constexpr (MODIFIED || OA_DROPOUT) {
             offsets = tile_offsets(args, at.rows, at.tile);
         }
         if constexpr (OA_DROPOUT) {
             const u64 seed =
                 args.seed_address != 0 ? read_global<u64>(args.seed_address) : args.seed;
-            head_key =
+            head_key_ =
                 dropout_absorb({u32(seed), u32(seed >> 32)}, args.batch_base + at.rows.sequence);
-            head_key = dropout_absorb(head_key, args.head_base + at.rows.head);
+            head_key_ = dropout_absorb(head_key_, args.head_base + at.rows.head);
         }
     }
+
+    DEVICE DropoutKey dropout_key(int row) const {
+        return dropout_absorb(head_key_, u32(offsets.q) + first_token_ + row);
+    }
+
+private:
+    i32 first_token_;
+    DropoutKey head_key_ = {};
 };
 
 struct ElementGradient {
@@ -78,33 +86,31 @@ struct ElementGradient {
 // One row of a tile, with every modifier. Columns count from a lane's first.
 class RowGradient {
 public:
-    DEVICE RowGradient(const Arguments &args, const TilePair &at, const TileGradient &tile, int row,
-                       int first_column)
+    DEVICE RowGradient(const Arguments &args, const TilePair &at, const Offsets &offsets, int row,
+                       int first_column, DropoutKey dropout_key)
         : args_(args),
-          modifier_(args, at.rows, at.tile, tile.offsets, row, first_column),
-          exists_(at.rows.has(args, row)) {
+          modifier_(args, at.rows, at.tile, offsets, row, first_column),
+          exists_(at.rows.has(args, row)),
+          dropout_key_(dropout_key),
+          first_position_(u32(offsets.kv) + at.tile.first_key + first_column) {
         [[maybe_unused]] const Rows &rows = at.rows;
         [[maybe_unused]] const i32 token = rows.first + row;
         [[maybe_unused]] const i32 key = at.tile.first_key + first_column;
-        if constexpr (OA_DROPOUT) {
-            dropout_key_ = dropout_absorb(tile.head_key, u32(tile.offsets.q + token));
-            first_position_ = u32(tile.offsets.kv + key);
-        }
         if constexpr (OA_BIAS_GRADIENT) {
             dbias_ = ROW_ADDRESS(args, dbias, rows.sequence, rows.head, token) +
                      key * args.dbias_key_stride;
         }
 #if OA_SCORE
         shared_ = start_score_row(
-            args, {i32(rows.sequence), i32(rows.head), token, key, i32(tile.offsets.q + token),
-                   i32(tile.offsets.kv + key), rows.q_first + token, rows.kv_first + key});
+            args, {i32(rows.sequence), i32(rows.head), token, key, i32(offsets.q + token),
+                   i32(offsets.kv + key), rows.q_first + token, rows.kv_first + key});
 #endif
     }
 
-    // A hidden element's level is -inf. Also adds to the gradients of the bias and the score
-    // inputs.
+    // A hidden element's level is -inf, and its dot finite. Also adds to the gradients of the bias
+    // and the score inputs.
     DEVICE ElementGradient at(int column, f32 level, f32 dot, RowTerms terms,
-                              const Scoring &scoring) const {
+                              const Scoring &scoring) {
         bool is_visible = exists_ && level != minus_infinity();
         const f32 modified = modifier_.apply(level, column);
         is_visible &= modified != minus_infinity();
@@ -123,29 +129,43 @@ public:
 #if OA_SCORE
 #if SCORE_HAS_GRADIENTS && !OWNS_KEYS
         if (is_visible) {
-            add_score_gradients(shared_, score, column, gradient);
+            add_score_gradients(sums_, shared_, score, column, gradient);
         }
 #endif
         gradient *= value.slope;
 #endif
         if (OA_BIAS_GRADIENT && is_visible) {
-            add_to_gradient(dbias_ + u32(column) * args_.dbias_key_stride, gradient);
+            add_atomically(dbias_ + u32(column) * args_.dbias_key_stride, gradient);
         }
         if constexpr (OA_SOFTCAP) {
             const f32 share = level * scoring.per_cap();
-            gradient *= fmaf(-share, share, 1);
+            gradient *= __saturatef(fmaf(-share, share, 1));
         }
-        return {is_visible && is_kept ? weight : 0, is_visible ? gradient : 0};
+        // Without a bias or an expression, a hidden element already has zeros.
+        const bool counts = is_visible || (OA_BIAS_DTYPE == 0 && !OA_SCORE);
+        return {counts && is_kept ? weight : 0, counts ? gradient : 0};
+    }
+
+    // After the last element. The whole warp calls it.
+    DEVICE void finish() {
+#if OA_SCORE && !OWNS_KEYS
+        UNROLL for (int read = 0; read < GRADIENT_SUMS; read++) {
+            if (read < SCORE_GRADIENT_READS) {
+                sums_[read].finish();
+            }
+        }
+#endif
     }
 
 private:
     const Arguments &args_;
     const RowModifier modifier_;
     const bool exists_;
-    DropoutKey dropout_key_;
-    u32 first_position_;
+    const DropoutKey dropout_key_;
+    const u32 first_position_;
     u64 dbias_;
 #if OA_SCORE
     ScoreRow shared_;
+    GradientSums sums_;
 #endif
 };

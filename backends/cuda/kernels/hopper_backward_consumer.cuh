@@ -48,11 +48,12 @@ private:
             own_terms_[0] = load_terms(args_, rows, token());
             own_terms_[1] = load_terms(args_, rows, token() + 8);
         }
-        pipeline_.scored_slice_rings[slice()].wait_filled(slice_at_);
-        pipeline_.weighed_slice_filled[slice()].wait(slice_at_.parity());
+        pipeline_.slice_barriers[slice()].ring.wait_filled(slice_at_);
+        pipeline_.slice_barriers[slice()].weighed_filled.wait(slice_at_.parity());
         pin_sums();
         NO_UNROLL for (bool is_first = true, is_last = false; !is_last; is_first = false) {
             is_last = flags & ENDS_ITEM;
+            const bool hides_keys = flags & HIDES_KEYS;
             start_scores();
             products_wait<1>();
             if (!is_first) {
@@ -64,13 +65,14 @@ private:
                 pass_turn();
             }
             products_wait<MAKES_SCORED ? 1 : 0>();
-            finish_scores(flags);
-            // Besides, this branch stops the assembler moving the next wait above the exponentials.
+            finish_scores(hides_keys);
+            // Waiting here is a branch, which stops the assembler from moving the next wait above
+            // the exponentials. With two stages, the tile's copy has only just started.
             if (STAGES > 2 && !is_last) {
                 flags = await_step(count_ + 1);
             }
             products_wait<0>();
-            finish_dots(is_last);
+            finish_dots(hides_keys, is_last);
             // An item's last products go out of turn, so that its stores hold up no one.
             if (!is_last) {
                 await_turn();
@@ -174,10 +176,10 @@ private:
         }
     }
 
-    DEVICE void finish_scores(u32 flags) {
+    DEVICE void finish_scores(bool hides_keys) {
         pin(levels_);
         make_levels(levels_, args_, scoring_);
-        if (RARELY(flags & HIDES_KEYS)) {
+        if (RARELY(hides_keys)) {
             hide_in_pair(levels_, args_, pipeline_.step(count_).pair, token());
         }
         if constexpr (!WORKS_ON_SCORES) {
@@ -188,7 +190,15 @@ private:
         pin(levels_);
     }
 
-    DEVICE void finish_dots(bool is_last) {
+    // Hidden values are finite, but in bf16 their dots may not be.
+    DEVICE void clear_hidden_dots() {
+        const f32 hidden = WORKS_ON_SCORES ? minus_infinity() : 0;
+        UNROLL for (int i = 0; i < ELEMENTS; i++) {
+            dots_[i] = levels_[i] == hidden ? 0 : dots_[i];
+        }
+    }
+
+    DEVICE void finish_dots(bool hides_keys, bool is_last) {
         if constexpr (MAKES_SCORED) {
             pin(dots_);
         }
@@ -196,7 +206,10 @@ private:
             pipeline_.weighed_ring.release({count_});
         }
         if (is_last) {
-            pipeline_.scored_slice_rings[slice()].release(slice_at_);
+            pipeline_.slice_barriers[slice()].ring.release(slice_at_);
+        }
+        if (MAKES_SCORED && OA_COMPUTE_DTYPE == BF16 && RARELY(hides_keys)) {
+            clear_hidden_dots();
         }
         if constexpr (WORKS_ON_SCORES) {
             differentiate_modified(levels_, dots_, args_, scoring_, pipeline_.step(count_).pair,

@@ -48,14 +48,18 @@ struct Slice {
     Panels<CONSUMER_ROWS, V_DIM> weighed;
 };
 
+struct SliceBarriers {
+    RingBarriers<1> ring;  // its `filled` is the scored tensor's
+    Barrier weighed_filled;
+};
+
 struct Pipeline {
     Slice slices[SLICES];
     Panels<STREAMED_TOKENS, QK_DIM> scored[STAGES];
     Panels<STREAMED_TOKENS, V_DIM> weighed[WEIGHED_STAGES];
     StreamedTerms terms[STAGES];  // these two are published with the scored tile
     Step steps[STEP_SLOTS];
-    RingBarriers<1> scored_slice_rings[SLICES];
-    Barrier weighed_slice_filled[SLICES];  // the ring above releases both
+    SliceBarriers slice_barriers[SLICES];
     RingBarriers<STAGES> scored_ring;
     RingBarriers<WEIGHED_STAGES> weighed_ring;
     Barrier tail_arrived;
@@ -64,8 +68,8 @@ struct Pipeline {
     DEVICE void init() {
         constexpr int WARPS = WARPGROUP / WARP;
         for (int slice = 0; slice < SLICES; slice++) {
-            scored_slice_rings[slice].init(SLICE_CONSUMERS * WARPS);
-            weighed_slice_filled[slice].init(1);
+            slice_barriers[slice].ring.init(SLICE_CONSUMERS * WARPS);
+            slice_barriers[slice].weighed_filled.init(1);
         }
         scored_ring.init(CONSUMERS * WARPS);
         weighed_ring.init(CONSUMERS * WARPS);

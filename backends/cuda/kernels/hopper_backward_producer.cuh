@@ -10,10 +10,10 @@ struct TensorMaps {
     TensorMap v;
     TensorMap dout;
 
-    DEVICE const TensorMap &of(Queries) const { return q; }
-    DEVICE const TensorMap &of(Keys) const { return k; }
-    DEVICE const TensorMap &of(Values) const { return v; }
-    DEVICE const TensorMap &of(OutputGradients) const { return dout; }
+    DEVICE const TensorMap &of(Queries /*tensor*/) const { return q; }
+    DEVICE const TensorMap &of(Keys /*tensor*/) const { return k; }
+    DEVICE const TensorMap &of(Values /*tensor*/) const { return v; }
+    DEVICE const TensorMap &of(OutputGradients /*tensor*/) const { return dout; }
 };
 
 class Producer {
@@ -131,13 +131,13 @@ private:
         Span span = resident_span(args_, walk_.at);
         NO_UNROLL for (int index = 0; index < SLICES; index++) {
             Slice &slice = pipeline_.slices[index];
-            RingBarriers<1> &ring = pipeline_.scored_slice_rings[index];
+            RingBarriers<1> &ring = pipeline_.slice_barriers[index].ring;
             if (is_first_warp_) {
                 ring.wait_empty(slice_at_);
             }
             fill<ResidentScored>(slice.scored, span, false, ring.filled[0]);
             fill<ResidentWeighed>(slice.weighed, span, false,
-                                  pipeline_.weighed_slice_filled[index]);
+                                  pipeline_.slice_barriers[index].weighed_filled);
             span.first += CONSUMER_ROWS;
             span.count -= CONSUMER_ROWS;
         }

@@ -86,16 +86,18 @@ private:
             u32 visible[TILE_WORDS];
             at.tile.visible_columns(own_row(row), visible);
             const RowTerms terms = load_terms(args_, row_span(args_, at), own_row(row));
-            const RowGradient gradient(args_, at, tile, own_row(row), own_key(0));
+            RowGradient gradient(args_, at, tile.offsets, own_row(row), own_key(0),
+                                 tile.dropout_key(own_row(row)));
             UNROLL for (int key = 0; key < OWN_KEYS; key++) {
                 const int i = row * OWN_KEYS + key;
                 const bool is_shown = visible[key * SIDE / 32] >> own_key(key) % 32 & 1;
                 const ElementGradient element =
                     gradient.at(OwnLayout::column(key), is_shown ? levels[i] : minus_infinity(),
-                                dots[i], terms, scoring_);
+                                is_shown ? dots[i] : 0, terms, scoring_);
                 levels[i] = element.weight;
                 dots[i] = element.score;
             }
+            gradient.finish();
         }
     }
 

@@ -103,7 +103,3 @@ template <typename T>
 DEVICE void write_global(u64 address, T value) {
     __stwb(reinterpret_cast<T *>(address), value);
 }
-
-DEVICE void add_to_gradient(u64 address, f32 value) {
-    asm volatile("red.global.add.f32 [%0], %1;" ::"l"(address), "f"(value));
-}
