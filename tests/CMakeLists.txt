@@ -15,7 +15,8 @@ set(support_sources
   support/random.cpp
   support/refusal.cpp
   support/replay.cpp
-  support/results.cpp)
+  support/results.cpp
+  support/turns.cpp)
 add_library(omniattn_suite OBJECT
   ${support_sources}
   append_test.cpp

@@ -185,6 +185,17 @@ TEST_P(KvAppend, StartsOutsideTheAxisAreClamped) {
                   .separate_buffers = true});
 }
 
+TEST_P(KvAppend, StartsThatDecreaseCauseNoStrayWrite) {
+    const Problem problem{.shape = {5, 2, 2, 8, 8, 64},
+                          .kv_lens = {8, 8, 9, 8, 1},
+                          .q_packing = Packing{{8, 0, 8, -1, 5, 2}, 8},
+                          .passes = OA_PASS_KV_APPEND};
+    const Plan plan = make_plan(device(), plan_desc_of(problem, nullptr));
+    Append append(device(), plan.get(), problem, {});
+    append.send();
+    append.expect_only_the_cache_written();
+}
+
 TEST_P(KvAppend, NothingToAppend) {
     check_append({.shape = {2, 2, 2, 0, 8, 64}, .kv_len = 3});
     check_append({.shape = {0, 2, 2, 1, 8, 64}, .kv_len = 3});

@@ -15,11 +15,19 @@ protected:
         const uint32_t own = open_device(kernel.device).info.shared_bytes;
         kernel.device.max_shared_bytes = bytes;
         EXPECT_EQ(open_device(kernel.device).info.shared_bytes, std::min(own, bytes));
-        check({.shape = {1, 2, 1, 131, 270, 128}, .causal = true, .mask = patchwork(1, 32)});
-        check({.shape = {1, 1, 1, 40, 70, 576}, .types = {OA_F32}, .causal = true});
+        check({.shape = {1, 2, 1, 131, 270, 128},
+               .causal = true,
+               .mask = patchwork(1, 32),
+               .passes = OA_PASS_PREFILL});
+        check({.shape = {1, 1, 1, 40, 70, 576},
+               .types = {OA_F32},
+               .causal = true,
+               .passes = OA_PASS_PREFILL});
         if (on_gpu() || bytes == 16 << 10) {
-            check_split(
-                {.shape = {1, 2, 1, 3, 270, 128}, .causal = true, .mask = patchwork(1, 32)});
+            check_split({.shape = {1, 2, 1, 3, 270, 128},
+                         .causal = true,
+                         .mask = patchwork(1, 32),
+                         .passes = OA_PASS_DECODE});
             check({.shape = {1, 16, 1, 1, 70, 576, 512},
                    .types = cache_of(OA_Q8_0, OA_Q8_0),
                    .v_in_k = true,
@@ -36,8 +44,10 @@ TEST_P(Devices, DescribeThemselves) {
     EXPECT_STRNE(info.name, "");
     EXPECT_STRNE(info.driver, "");
     ASSERT_GT(info.kernel_count, 0);
-    EXPECT_STREQ(info.kernels[info.kernel_count - 1],
-                 info.backend == OA_BACKEND_REFERENCE ? "reference" : "portable");
+    const Device &opened = open_device(kernel.device);
+    const bool is_reference = info.backend == OA_BACKEND_REFERENCE;
+    EXPECT_EQ(opened.prefill_kernels().back(), is_reference ? "reference" : "portable");
+    EXPECT_EQ(opened.offers("decode"), !is_reference);
 }
 
 TEST_P(Devices, HaveNoKernelThatTheSuiteLeavesOut) {
@@ -57,10 +67,7 @@ TEST_P(Devices, WorkWith48KiBOfSharedMemory) { check_with_shared_bytes(48 << 10)
 TEST_P(Devices, WorkWithoutMatrixUnits) {
     kernel.device.no_matrix_units = true;
     check({.shape = {1, 2, 1, 70, 150, 64}, .causal = true});
-    const oa_device_info &info = open_device(kernel.device).info;
-    for (int32_t i = 0; i < info.kernel_count - 1; i++) {
-        EXPECT_STREQ(info.kernels[i], "decode");
-    }
+    EXPECT_EQ(open_device(kernel.device).prefill_kernels().size(), 1U);
     for (const Kernel &tuned : all_kernels()) {
         if (tuned.device == GetParam().device && !open_device(kernel.device).offers(tuned.name)) {
             const oa_plan_desc desc =

@@ -9,7 +9,11 @@ namespace {
 class ForwardErrors : public KernelTest {
 protected:
     // Lays out a valid call for the test to spoil.
-    void start(const Problem &problem = {.shape = {2, 4, 2, 10, 20, 64}}) {
+    void start(Problem problem = {.shape = {2, 4, 2, 10, 20, 64}}) {
+        if (problem.passes == 0) {
+            problem.passes =
+                OA_PASS_DECODE;  // which these calls would take, and it saves a compile
+        }
         plan = make_plan(device(), plan_desc_of(problem, nullptr));
         call = std::make_unique<Call>(device(), plan.get(), problem);
         recording = make_recording(device());

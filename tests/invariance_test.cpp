@@ -57,9 +57,11 @@ Results of_sequence(const Results &all, const Shape &shape, int64_t batch, int64
 
 class Invariance : public KernelTest {
 protected:
-    // In f32, the output keeps every bit that an order of sums can change.
-    static Problem structure() {
-        return {.shape = {1, 4, 1, 1, 1, 64}, .types = {.out = OA_F32}, .causal = true};
+    // In f32 the output shows as much of an order of sums as LSE does, but that costs a compile.
+    [[nodiscard]] Problem structure() const {
+        return {.shape = {1, 4, 1, 1, 1, 64},
+                .types = {.out = rivals.empty() ? OA_F32 : OA_F16},
+                .causal = true};
     }
 
     void check_request(const Problem &structure, const Request &request) {

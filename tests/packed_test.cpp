@@ -92,6 +92,12 @@ TEST_P(Packed, StartsOutsideTheAxisAreClamped) {
     }
 }
 
+TEST_P(Packed, ASequenceThatEndsBeforeItStartsIsEmpty) {
+    check_split({.shape = {4, 2, 1, 40, 300, 64},
+                 .q_packing = Packing{{3, 43, 45, 0, 3}, 50},
+                 .kv_packing = Packing{{300, 0, 290, 295, 300}, 300}});
+}
+
 // Sequences then share rows, whose values are unspecified, and need more items than a list holds.
 TEST_P(Packed, StartsThatDecreaseCauseNoStrayWrite) {
     for (const int32_t rows : {3, 150}) {
@@ -101,7 +107,8 @@ TEST_P(Packed, StartsThatDecreaseCauseNoStrayWrite) {
             to_and_fro.starts.push_back(i % 2 == 0 ? rows : -i);
             keys.starts.push_back(i % 2 == 0 ? 600 : 0);
         }
-        Problem problem{.shape = {8, 2, 1, rows, 600, 64}, .q_packing = to_and_fro, .kv_packing = keys};
+        Problem problem{
+            .shape = {8, 2, 1, rows, 600, 64}, .q_packing = to_and_fro, .kv_packing = keys};
         const Plan plan = plan_for(problem);
         for (int run = 0; plan && run < 4; run++) {
             problem.kv_splits = kernel.decode && run % 2 == 1 ? 3 : 0;

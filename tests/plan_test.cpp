@@ -148,24 +148,19 @@ constexpr Shape ordinary{1, 8, 8, 512, 512, 64};
 
 // Those that prefill passes over, if it can take only the last.
 std::vector<std::string> tuned_kernels(const DeviceId &id) {
-    const oa_device_info &info = open_device(id).info;
-    std::vector<std::string> names(info.kernels, info.kernels + info.kernel_count - 1);
-    std::erase(names, "decode");
+    std::vector<std::string> names = open_device(id).prefill_kernels();
+    names.pop_back();
     return names;
 }
 
 TEST_P(KernelChoice, IsTheFastestThatCan) {
     const Choice choice = choice_for({.shape = ordinary}, kernel);
-    const std::vector<std::string> tuned = tuned_kernels(kernel.device);
-    const oa_device_info &info = open_device(kernel.device).info;
-    EXPECT_EQ(choice.kernel, tuned.empty() ? info.kernels[info.kernel_count - 1] : tuned[0])
-        << choice.passed_over;
+    EXPECT_EQ(choice.kernel, open_device(kernel.device).info.kernels[0]) << choice.passed_over;
 }
 
 TEST_P(KernelChoice, TellsWhyEachFasterKernelWasPassedOver) {
     const Choice choice = choice_for({.shape = ordinary, .types = {OA_F32}}, kernel);
-    const oa_device_info &info = open_device(kernel.device).info;
-    EXPECT_EQ(choice.kernel, info.kernels[info.kernel_count - 1]);
+    EXPECT_EQ(choice.kernel, open_device(kernel.device).prefill_kernels().back());
     for (const std::string &name : tuned_kernels(kernel.device)) {
         const size_t line = choice.passed_over.find(name + ": ");
         EXPECT_NE(choice.passed_over.find("f32", line), std::string::npos) << choice.passed_over;

@@ -19,12 +19,10 @@ OA_INSTANTIATE(Replay, kernels_and_devices());
 TEST_P(Replay, OfDecodeAtAnyLength) { check_decode(); }
 TEST_P(Replay, OfAPackedBatchThatChanges) { check_packed_batch(); }
 
-TEST_P(Replay, OfAGenerationStep) {
-    if (kernel.name != nullptr && !kernel.decode && kernel.device.backend != OA_BACKEND_REFERENCE) {
-        GTEST_SKIP() << "a step needs only the decode pass";
-    }
-    check_generation();
-}
+class StepReplay : public Replay {};
+OA_INSTANTIATE(StepReplay, one_per_device());
+
+TEST_P(StepReplay, AppendsAndThenAttends) { check_generation(); }
 
 }  // namespace
 }  // namespace oa_test

@@ -17,6 +17,15 @@ using expr_test::vector_input;
 
 class ScoreProperty : public KernelTest {
 protected:
+    // Each kernel has its own expressions, so in place of turns only the prefill ones run.
+    void SetUp() override {
+        KernelTest::SetUp();
+        if (kernel.decode && !rivals.empty()) {
+            GTEST_SKIP() << "it is prefill's turn, since OMNIATTN_EVERY_KERNEL is not set";
+        }
+        rivals.clear();
+    }
+
     // The largest result of each row.
     std::vector<float> row_maxima(const Problem &problem) {
         const Plan plan = plan_for(problem);
@@ -294,7 +303,8 @@ std::string choice_of(const auto &cases) {
 Problem one_key_for_each(size_t cases, size_t rows, Score score) {
     return {.shape = {1, static_cast<int32_t>(cases), 1, static_cast<int64_t>(rows), 1, 8},
             .types = {OA_F32},
-            .score = std::move(score)};
+            .score = std::move(score),
+            .passes = OA_PASS_PREFILL};
 }
 
 template <typename T>

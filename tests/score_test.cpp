@@ -67,9 +67,6 @@ TEST_P(Scores, AlibiFollowsPositions) {
 
 TEST_P(Scores, SoftCapKeepsTheBoundsWithAnyCap) {
     for (const oa_dtype dtype : {OA_F16, OA_F32}) {
-        if (dtype == OA_F16 && !on_gpu() && std::string(kernel.name) == "portable") {
-            continue;
-        }
         for (const float cap : {0.5F, 30.0F, -30.0F, 50.0F, 1000.0F, 1e20F}) {
             // Scores well within the polynomial's range, across its end, and far beyond.
             for (const float spread : {0.05F, 0.25F, 3.0F}) {

@@ -184,6 +184,17 @@ void Append::expect_appended() {
     memory_.expect_rest_unchanged();
 }
 
+void Append::expect_only_the_cache_written() {
+    memory_.download();
+    for (const Placed &placed : placed_) {
+        if (!placed.wanted.empty()) {
+            memory_.ignore(placed.region);
+        }
+    }
+    memory_.ignore(workspace_);
+    memory_.expect_rest_unchanged();
+}
+
 void Append::expect_nothing_written() {
     memory_.download();
     memory_.expect_rest_unchanged();

@@ -33,6 +33,7 @@ public:
 
     // Fails the test unless the cache has oa_convert's bytes, and no other byte has changed.
     void expect_appended();
+    void expect_only_the_cache_written();
     void expect_nothing_written();
 
 private:

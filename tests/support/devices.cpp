@@ -139,6 +139,12 @@ bool Device::offers(const std::string &kernel) const {
     return std::count(info.kernels, info.kernels + info.kernel_count, kernel) > 0;
 }
 
+std::vector<std::string> Device::prefill_kernels() const {
+    std::vector<std::string> names(info.kernels, info.kernels + info.kernel_count);
+    std::erase(names, "decode");
+    return names;
+}
+
 const Device &open_device(const DeviceId &id) { return open_devices->get(id); }
 
 oa_device *require_device(const DeviceId &id) {

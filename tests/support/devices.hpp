@@ -38,6 +38,9 @@ struct Device {
     int compiles = 0;  // by its log
 
     [[nodiscard]] bool offers(const std::string &kernel) const;
+
+    // Its kernels but "decode", fastest first.
+    [[nodiscard]] std::vector<std::string> prefill_kernels() const;
 };
 
 // Opens it on first use, under validation, and keeps it until the program ends. Any error that it

@@ -4,6 +4,7 @@
 
 #include "formula.hpp"
 #include "promises.hpp"
+#include "turns.hpp"
 
 namespace oa_test {
 
@@ -18,6 +19,9 @@ void KernelTest::SetUp() {
     } else if (kernel.name != nullptr && !opened.offers(kernel.name)) {
         absence = std::string(opened.info.name) + " has no kernel " + kernel.name;
     } else {
+        if (kernels_take_turns(kernel.device)) {
+            rivals = kernels_of_this_test(kernel.device);
+        }
         return;
     }
     ASSERT_FALSE(is_required(label(kernel))) << "OMNIATTN_REQUIRE names this, but: " << absence;
@@ -42,6 +46,10 @@ std::string KernelTest::context(const Problem &problem) const {
 }
 
 Plan KernelTest::plan_for(const Problem &problem) {
+    if (!has_turn(kernel, rivals, problem)) {
+        declined_ = "it is another kernel's turn, since OMNIATTN_EVERY_KERNEL is not set";
+        return nullptr;
+    }
     const oa_plan_desc desc = plan_desc_of(problem, kernel);
     oa_plan *plan = nullptr;
     oa_error error{};
