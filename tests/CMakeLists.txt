@@ -3,12 +3,15 @@ find_package(GTest REQUIRED)
 set(support_sources
   support/allocations.cpp
   support/append.cpp
+  support/backward.cpp
+  support/backward_call.cpp
   support/cache.cpp
   support/call.cpp
   support/describe.cpp
   support/devices.cpp
   support/fixture.cpp
   support/formula.cpp
+  support/gradients.cpp
   support/memory.cpp
   support/problem.cpp
   support/promises.cpp
@@ -20,6 +23,10 @@ set(support_sources
 add_library(omniattn_suite OBJECT
   ${support_sources}
   append_test.cpp
+  backward_errors_test.cpp
+  backward_masks_test.cpp
+  backward_modifiers_test.cpp
+  backward_test.cpp
   basics_test.cpp
   cache_errors_test.cpp
   closed_form_test.cpp

@@ -1,7 +1,7 @@
 // The harness itself: it must notice what it is there to notice.
 #include <gtest/gtest-spi.h>
 
-#include "support/call.hpp"
+#include "support/backward_call.hpp"
 #include "support/devices.hpp"
 #include "support/formula.hpp"
 
@@ -57,6 +57,32 @@ TEST(Harness, FindsAStrayWriteAndAnUnwrittenResult) {
     EXPECT_FALSE(within_bounds(problem, call.collect(), formula(problem)));
     call.args.out.address += 16;
     EXPECT_NONFATAL_FAILURE(call.run(), "from byte 32 of out");
+}
+
+TEST(Harness, HoldsGradientsToTheirBounds) {
+    const Problem problem{.shape = {1, 4, 2, 64, 70, 16}, .kv_len = 69, .backward = Backward{}};
+    const Results forward = formula(problem);
+    const Gradients right = reference_gradients(problem, forward);
+    const auto scaled = [&](const char *name, float factor, size_t elements = SIZE_MAX) {
+        Gradients spoilt = right;
+        std::vector<float> &values = spoilt.at(name).values;
+        for (size_t i = 0; i < std::min(elements, values.size()); i++) {
+            values[i] *= factor;
+        }
+        return spoilt;
+    };
+    EXPECT_TRUE(within_bounds(problem, forward, scaled("v", 1.0018F), right));
+    EXPECT_FALSE(within_bounds(problem, forward, scaled("v", 1.0022F), right));
+    for (const char *name : {"q", "k", "v"}) {
+        EXPECT_FALSE(within_bounds(problem, forward, scaled(name, 1.005F), right)) << name;
+        EXPECT_FALSE(within_bounds(problem, forward, scaled(name, 1.06F, 16), right)) << name;
+        EXPECT_FALSE(within_bounds(problem, forward, scaled(name, NAN, 1), right)) << name;
+        EXPECT_FALSE(match_finite_differences(problem, forward, scaled(name, 1.001F))) << name;
+    }
+    EXPECT_TRUE(match_finite_differences(problem, forward, right));
+    Gradients past_the_length = right;
+    past_the_length.at("k").values.back() = 1e-6F;
+    EXPECT_FALSE(within_bounds(problem, forward, past_the_length, right));
 }
 
 }  // namespace

@@ -24,6 +24,7 @@ struct Source {
     int32_t block_q = 128;
     int32_t block_kv = 128;
     int64_t max_partial_blocks = 0;
+    bool columns = false;
 
     // `order` names the axes, outermost first, and those it lacks have stride 0. `gap` elements
     // follow each run of the innermost.
@@ -111,7 +112,7 @@ public:
         const oa_mask_converter_desc desc =
             OA_MASK_CONVERTER_DESC(.dtype = ranges ? OA_DTYPE_NONE : source.tensor.dtype,
                                    .ranges = ranges, .block_q = source.block_q,
-                                   .block_kv = source.block_kv);
+                                   .block_kv = source.block_kv, .columns = source.columns);
         oa_mask_converter *made = nullptr;
         MUST(oa_mask_converter_create(device, &desc, &made, &error));
         converter.reset(made);

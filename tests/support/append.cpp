@@ -5,16 +5,6 @@
 namespace oa_test {
 namespace {
 
-Values rounded(const Values &values, oa_dtype dtype) {
-    return [=](int64_t batch, int64_t head, int64_t key, int64_t d) {
-        double value = values(batch, head, key, d);
-        uint32_t stored = 0;
-        MUST(oa_convert(&stored, dtype, &value, OA_F64, 1, &error));
-        MUST(oa_convert(&value, OA_F64, &stored, dtype, 1, &error));
-        return value;
-    };
-}
-
 Scales largest_over_448(const Values &values, int32_t dim) {
     return {"", [=](int64_t batch, int64_t head, int64_t key, int64_t) {
                 double largest = 0;

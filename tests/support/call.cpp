@@ -43,8 +43,13 @@ MaskLists packed_lists(const Shape &shape, const Mask &mask, const oa_plan *plan
     oa_mask_view view = OA_MASK_VIEW();
     MUST(oa_mask_view_packed(packed.data(), bytes, oa_host_range(packed.data(), bytes).address,
                              &view, &error));
-    return {entries_in<oa_mask_row>(view.rows), entries_in<oa_mask_run>(view.full_runs),
-            entries_in<oa_mask_partial>(view.partial_blocks), entries_in<uint32_t>(view.tiles)};
+    return {entries_in<oa_mask_row>(view.rows),
+            entries_in<oa_mask_run>(view.full_runs),
+            entries_in<oa_mask_partial>(view.partial_blocks),
+            entries_in<uint32_t>(view.tiles),
+            entries_in<oa_mask_row>(view.columns),
+            entries_in<oa_mask_run>(view.column_runs),
+            entries_in<oa_mask_partial>(view.column_partials)};
 }
 
 PlacedMask::PlacedMask(Memory &memory, const Shape &shape, const Mask &mask, const oa_plan *plan)
@@ -60,13 +65,19 @@ PlacedMask::PlacedMask(Memory &memory, const Shape &shape, const Mask &mask, con
                 add_list(memory, "mask runs", lists.runs),
                 add_list(memory, "mask partials", lists.partials),
                 add_list(memory, "mask tiles", lists.tiles)};
+    if (!lists.columns.empty()) {
+        regions_.push_back(add_list(memory, "mask columns", lists.columns));
+        regions_.push_back(add_list(memory, "mask column runs", lists.column_runs));
+        regions_.push_back(add_list(memory, "mask column partials", lists.column_partials));
+    }
 }
 
 void PlacedMask::resolve(const Memory &memory) {
-    view.rows = memory.range(regions_[0]);
-    view.full_runs = memory.range(regions_[1]);
-    view.partial_blocks = memory.range(regions_[2]);
-    view.tiles = memory.range(regions_[3]);
+    const std::array ranges{&view.rows,    &view.full_runs,   &view.partial_blocks, &view.tiles,
+                            &view.columns, &view.column_runs, &view.column_partials};
+    for (size_t i = 0; i < regions_.size(); i++) {
+        *ranges[i] = memory.range(regions_[i]);
+    }
 }
 
 Call::Call(oa_device *device, const oa_plan *plan, Problem problem)
@@ -100,7 +111,9 @@ Call::Call(oa_device *device, const oa_plan *plan, Problem problem)
     if (problem_.mask) {
         args.mask = &mask_.emplace(memory_, largest_shape(problem_), *problem_.mask, plan).view;
     }
-    MUST(oa_forward_query(plan, &args, &info, &error));
+    if (!problem_.backward || (problem_.passes & OA_PASS_FORWARD) != 0) {
+        MUST(oa_forward_query(plan, &args, &info, &error));
+    }
     workspace_ = memory_.add("the workspace", info.workspace_bytes);
     write_inputs();
 
@@ -305,6 +318,23 @@ void Call::load(Problem problem) {
     memory_.upload();
 }
 
+void Call::load(const Results &results) {
+    const Placement placement(problem_);
+    const int64_t dim = problem_.shape.v_dim;
+    uint8_t *out = cleared(args.out);
+    uint8_t *lse = cleared(args.lse);
+    for (int64_t index = 0; index < row_count(problem_.shape); index++) {
+        const RowIndex at = row_index(problem_.shape, index);
+        if (at.row < sequence_of(problem_, at.batch).q_len) {
+            const RowIndex to = *placement.of(Role::q, at);
+            MUST(oa_convert(out + offset_of(args.out, to), args.out.dtype,
+                            &results.out[index * dim], OA_F32, dim, &error));
+            std::memcpy(lse + offset_of(args.lse, to), &results.lse[index], sizeof(float));
+        }
+    }
+    memory_.upload();
+}
+
 oa_call_info query(const oa_plan *plan, const Problem &problem) {
     oa_forward_args args = args_of(problem);
     if (!problem.kv_lens.empty()) {
@@ -337,6 +367,7 @@ Results reference(const Problem &problem) {
     plain.settings.clear();
     plain.passes = OA_PASS_PREFILL;
     plain.kv_splits = 0;
+    plain.backward.reset();
     plain.batch_invariant = false;
     if (plain.mask) {
         plain.mask->edit = nullptr;

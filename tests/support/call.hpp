@@ -14,7 +14,7 @@ HostMask build_mask(const Shape &shape, const Mask &mask);
 // As the plan's kernel will read them.
 MaskLists packed_lists(const Shape &shape, const Mask &mask, const oa_plan *plan);
 
-// A view whose four ranges lie in a Memory.
+// A view whose ranges lie in a Memory.
 class PlacedMask {
 public:
     PlacedMask(Memory &memory, const Shape &shape, const Mask &mask, const oa_plan *plan);
@@ -24,7 +24,7 @@ public:
     void resolve(const Memory &memory);
 
 private:
-    std::array<Memory::Region, 4> regions_{};
+    std::vector<Memory::Region> regions_;
 };
 
 // Results, workspace, padding, guard bands and keys past a length all start as NaN.
@@ -57,6 +57,9 @@ public:
     // Uploads a problem that differs only in what the device reads: values, lengths, offsets,
     // starts and pages.
     void load(Problem problem);
+
+    // Uploads these as the output and LSE, for a backward call to read.
+    void load(const Results &results);
 
 private:
     void add_tensor(Role role, const char *name);

@@ -84,6 +84,27 @@ void print_cache(std::ostream &text, const Problem &problem) {
     print(text, "batch-invariant", problem.batch_invariant);
 }
 
+void print_backward(std::ostream &text, const Problem &problem) {
+    const Backward &backward = *problem.backward;
+    text << "\n  backward:";
+    print_tensor(text, "dout", problem, Role::dout);
+    if (backward.dq) {
+        print_tensor(text, "dq", problem, Role::dq);
+    }
+    if (backward.dk_and_dv) {
+        print_tensor(text, "dk", problem, Role::dk);
+        print_tensor(text, "dv", problem, Role::dv);
+    }
+    print(text, "dlse", static_cast<bool>(backward.dlse));
+    print(text, "dbias", backward.dbias);
+    print(text, "dsinks", backward.dsinks);
+    print(text, "accumulate", backward.accumulate);
+    print(text, "atomics", backward.atomics);
+    for (const char *name : backward.score_gradients) {
+        text << ' ' << name;
+    }
+}
+
 }  // namespace
 
 std::string describe(const Problem &problem) {
@@ -124,6 +145,9 @@ std::string describe(const Problem &problem) {
     print_tensor(text, "v", problem, Role::v);
     print_tensor(text, "out", problem, Role::out);
     print_tensor(text, "lse", problem, Role::lse);
+    if (problem.backward) {
+        print_backward(text, problem);
+    }
     if (problem.score) {
         text << "\n  score: " << problem.score->text;
     }

@@ -120,7 +120,7 @@ Results KernelTest::check_with(const oa_plan *plan, const Problem &problem, cons
 
 oa_plan_desc plan_desc_of(const Problem &problem, const Kernel &kernel) {
     oa_plan_desc desc = plan_desc_of(problem, kernel.name);
-    if (kernel.name != nullptr) {
+    if (kernel.name != nullptr && !problem.backward) {
         desc.passes |= kernel.decode ? OA_PASS_DECODE : OA_PASS_PREFILL;
     }
     return desc;

@@ -39,7 +39,8 @@ Row dequantised(const std::vector<uint8_t> &bytes, oa_dtype dtype, int64_t dim, 
 
 // The tokens from `first` up to `end` of Q, K or V, as the compute type holds them.
 Matrix rounded_head(const Problem &problem, Role role, int64_t batch, int64_t head, int64_t first,
-                    int64_t end) {
+                    int64_t end, const Nudge &nudge) {
+    const std::string name(1, "qkv"[static_cast<int>(role)]);
     const oa_tensor tensor = tensor_of(problem, role);
     const int64_t dim = tensor.shape[3];
     const RowSource source(problem, role);
@@ -59,6 +60,9 @@ Matrix rounded_head(const Problem &problem, Role role, int64_t batch, int64_t he
         }
         if (problem.types.compute != tensor.dtype) {
             round_to(row, problem.types.compute);
+        }
+        for (int64_t d = 0; nudge.input == name && d < dim; d++) {
+            row[d] += nudge.of(name, batch, head, token, d);
         }
     }
     return matrix;
@@ -82,7 +86,7 @@ bool is_visible(const Problem &problem, const Sequence &sequence, const RowIndex
 }
 
 double modified(const Problem &problem, const Sequence &sequence, const RowIndex &at, int64_t key,
-                double score) {
+                double score, const Nudge &nudge) {
     if (!problem.alibi_slopes.empty()) {
         const int64_t distance = std::abs(at.row + sequence.q_offset - key - sequence.kv_offset);
         score -= problem.alibi_slopes[at.head] * static_cast<double>(distance);
@@ -92,9 +96,10 @@ double modified(const Problem &problem, const Sequence &sequence, const RowIndex
     }
     const oa_tensor tensor = bias_tensor_of(problem);
     const int64_t *shape = tensor.shape;
-    Row bias = {problem.bias->values(at.batch % shape[0], at.head % shape[1], at.row % shape[2],
-                                     key % shape[3])};
+    const RowIndex own{at.batch % shape[0], at.head % shape[1], at.row % shape[2]};
+    Row bias = {problem.bias->values(own.batch, own.head, own.row, key % shape[3])};
     round_to(bias, tensor.dtype);
+    bias[0] += nudge.of("bias", own.batch, own.head, own.row, key % shape[3]);
     return bias[0] > -1e9 ? score + bias[0] : -infinity;
 }
 
@@ -126,7 +131,8 @@ void drop(Row &probabilities, const Problem &problem, const RowIndex &at) {
 }
 
 // In base 2, and -inf where hidden.
-Row logits_of(const Problem &problem, const RowIndex &at, const Row &query, const Matrix &keys) {
+Row logits_of(const Problem &problem, const RowIndex &at, const Row &query, const Matrix &keys,
+              const Nudge &nudge) {
     const double scale = problem.scale ? *problem.scale : 1 / std::sqrt(problem.shape.dim);
     const Sequence sequence = sequence_of(problem, at.batch);
     Row logits(keys.size(), -infinity);
@@ -137,12 +143,12 @@ Row logits_of(const Problem &problem, const RowIndex &at, const Row &query, cons
                 scale * std::transform_reduce(query.begin(), query.end(), keys[i].begin(), 0.0);
             const double cap = problem.softcap.value_or(0);
             const double capped = problem.softcap ? cap * std::tanh(score / cap) : score;
-            double value = modified(problem, sequence, at, key, capped);
+            double value = modified(problem, sequence, at, key, capped, nudge);
             if (problem.score && value != -infinity) {
                 value = problem.score->formula(
-                    value,
-                    {at.batch, at.head, at.row, key, at.row + sequence.q_offset,
-                     key + sequence.kv_offset, at.row + sequence.q_first, key + sequence.kv_first});
+                    value, {at.batch, at.head, at.row, key, at.row + sequence.q_offset,
+                            key + sequence.kv_offset, at.row + sequence.q_first,
+                            key + sequence.kv_first, &nudge});
             }
             logits[i] = log2_e * value;
         }
@@ -190,9 +196,12 @@ Row weighted_sum(const Row &weights, const Matrix &values, int32_t dim) {
     return sum;
 }
 
-Softmax row_of(const Problem &problem, const RowIndex &at, const Row &query, const Matrix &keys) {
-    const double sink = problem.sinks.empty() ? -infinity : log2_e * problem.sinks[at.head];
-    Softmax result = softmax(logits_of(problem, at, query, keys), sink);
+Softmax row_of(const Problem &problem, const RowIndex &at, const Row &query, const Matrix &keys,
+               const Nudge &nudge) {
+    const double sink = problem.sinks.empty()
+                            ? -infinity
+                            : problem.sinks[at.head] + nudge.of("sinks", 0, 0, 0, at.head);
+    Softmax result = softmax(logits_of(problem, at, query, keys, nudge), log2_e * sink);
     if (problem.dropout) {
         drop(result.probabilities, problem, at);
     }
@@ -200,7 +209,8 @@ Softmax row_of(const Problem &problem, const RowIndex &at, const Row &query, con
 }
 
 void for_each_row(const Problem &problem,
-                  const std::function<void(const Softmax &, const Matrix &)> &use) {
+                  const std::function<void(const Softmax &, const Matrix &)> &use,
+                  const Nudge &nudge = {}) {
     const Shape &shape = problem.shape;
     const int64_t group = shape.q_heads / shape.kv_heads;
     Matrix keys;
@@ -210,12 +220,14 @@ void for_each_row(const Problem &problem,
         for (int64_t head = 0; head < shape.q_heads; head++) {
             if (head % group == 0) {
                 const int64_t first = own.oldest_key;
-                keys = rounded_head(problem, Role::k, batch, head / group, first, own.kv_len);
-                values = rounded_head(problem, Role::v, batch, head / group, first, own.kv_len);
+                keys =
+                    rounded_head(problem, Role::k, batch, head / group, first, own.kv_len, nudge);
+                values =
+                    rounded_head(problem, Role::v, batch, head / group, first, own.kv_len, nudge);
             }
-            const Matrix queries = rounded_head(problem, Role::q, batch, head, 0, own.q_len);
+            const Matrix queries = rounded_head(problem, Role::q, batch, head, 0, own.q_len, nudge);
             for (int64_t row = 0; row < shape.q_len; row++) {
-                use(row < own.q_len ? row_of(problem, {batch, head, row}, queries[row], keys)
+                use(row < own.q_len ? row_of(problem, {batch, head, row}, queries[row], keys, nudge)
                                     : Softmax{},
                     values);
             }
@@ -234,6 +246,26 @@ Results formula(const Problem &problem) {
         results.row_max.push_back(static_cast<float>(row.row_max));
     });
     return results;
+}
+
+double loss(const Problem &problem, const Nudge &nudge) {
+    const Shape &shape = problem.shape;
+    const Values dout = dout_of(problem);
+    const Values &dlse = problem.backward->dlse;
+    int64_t index = 0;
+    double sum = 0;
+    const auto add = [&](const Softmax &row, const Matrix &values) {
+        const RowIndex at = row_index(shape, index++);
+        const Row out = weighted_sum(row.probabilities, values, shape.v_dim);
+        for (int32_t d = 0; d < shape.v_dim; d++) {
+            sum += dout(at.batch, at.head, at.row, d) * out[d];
+        }
+        if (dlse && row.lse != -infinity) {
+            sum += static_cast<float>(dlse(at.batch, at.head, at.row, 0)) * row.lse;
+        }
+    };
+    for_each_row(problem, add, nudge);
+    return sum;
 }
 
 std::vector<float> f16_underflow_allowance(const Problem &problem) {

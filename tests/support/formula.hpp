@@ -10,6 +10,9 @@ namespace oa_test {
 
 Results formula(const Problem &problem);
 
+// What a backward call gives the gradients of: the sum of dout * out and dlse * lse, all in f64.
+double loss(const Problem &problem, const Nudge &nudge);
+
 // For each output element, the most that probabilities under 2^-14 of the row's largest contribute.
 std::vector<float> f16_underflow_allowance(const Problem &problem);
 

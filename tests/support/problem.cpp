@@ -29,7 +29,15 @@ oa_tensor shaped(const Problem &problem, Role role) {
     const Types &types = problem.types;
     const int64_t batch = problem.q_packing ? 1 : s.batch;
     const int64_t rows = problem.q_packing ? problem.q_packing->tokens : s.q_len;
+    const oa_dtype planned = problem.backward ? problem.backward->grad_dtype : OA_DTYPE_NONE;
+    const auto gradient = [&](oa_dtype own) { return planned != OA_DTYPE_NONE ? planned : own; };
     switch (role) {
+        case Role::dq:
+            return oa_tensor_4d({}, gradient(types.q), batch, s.q_heads, rows, s.dim);
+        case Role::dk:
+            return cache_shaped(problem, gradient(types.k), s.dim);
+        case Role::dv:
+            return cache_shaped(problem, gradient(types.v), s.v_dim);
         case Role::q:
             return oa_tensor_4d({}, types.q, batch, s.q_heads, rows, s.dim);
         case Role::k:
@@ -37,6 +45,7 @@ oa_tensor shaped(const Problem &problem, Role role) {
         case Role::v:
             return cache_shaped(problem, types.v, s.v_dim);
         case Role::out:
+        case Role::dout:
             return oa_tensor_4d({}, types.out, batch, s.q_heads, rows, s.v_dim);
         default:
             return oa_tensor_3d({}, OA_F32, batch, s.q_heads, rows);
@@ -73,7 +82,23 @@ oa_optional_i32 given(const std::optional<int32_t> &value) {
     return {value.value_or(0), value.has_value() ? 1U : 0U};
 }
 
+void add_backward(const Problem &problem, oa_plan_desc &desc) {
+    const Backward &backward = *problem.backward;
+    desc.passes |= OA_PASS_BACKWARD;
+    desc.grad_dtype = backward.grad_dtype;
+    desc.bias_gradient = backward.dbias;
+    desc.atomics = backward.atomics;
+    desc.broadcast_atomics =
+        !backward.score_gradients.empty() || (backward.dbias && !problem.bias->single.empty());
+    desc.score_gradients = backward.score_gradients.data();
+    desc.score_gradient_count = backward.score_gradients.size();
+}
+
 }  // namespace
+
+double Nudge::of(std::string_view name, int64_t a, int64_t b, int64_t c, int64_t d) const {
+    return name == input ? step * normal(hash(seed, a, b, c, d)) : 0;
+}
 
 Values constant(double value) {
     return [value](int64_t, int64_t, int64_t, int64_t) { return value; };
@@ -120,6 +145,14 @@ const Layout &layout_of(const Problem &problem, Role role) {
             return problem.v_in_k ? problem.k_layout : problem.v_layout;
         case Role::out:
             return problem.out_layout;
+        case Role::dout:
+            return problem.backward->dout_layout;
+        case Role::dq:
+            return problem.backward->dq_layout;
+        case Role::dk:
+            return problem.backward->dk_layout;
+        case Role::dv:
+            return problem.backward->dv_layout;
         default:
             return problem.summary_layout;
     }
@@ -169,7 +202,8 @@ oa_tensor bias_tensor_of(const Problem &problem) {
 Values values_of(const Problem &problem, Role role) {
     const Values *const inputs[] = {&problem.q, &problem.k, &problem.v};
     const auto index = static_cast<int>(role == Role::v && problem.v_in_k ? Role::k : role);
-    Values values = *inputs[index] ? *inputs[index] : standard_normal(hash(problem.seed, index));
+    const Values &given = role == Role::dout ? problem.backward->dout : *inputs[index];
+    Values values = given ? given : standard_normal(hash(problem.seed, index));
     if (role != Role::q && problem.pages && problem.pages->shared > 0) {
         values = [values, shared = problem.pages->shared * problem.pages->size](
                      int64_t batch, int64_t head, int64_t key, int64_t d) {
@@ -185,6 +219,22 @@ Values values_of(const Problem &problem, Role role) {
                                                                  int64_t token, int64_t d) {
         return values(batch * b, head * h, token * t, d);
     };
+}
+
+Values rounded(const Values &values, oa_dtype dtype) {
+    return [=](int64_t batch, int64_t head, int64_t token, int64_t d) {
+        double value = values(batch, head, token, d);
+        uint32_t stored = 0;
+        MUST(oa_convert(&stored, dtype, &value, OA_F64, 1, &error));
+        MUST(oa_convert(&value, OA_F64, &stored, dtype, 1, &error));
+        return value;
+    };
+}
+
+Values dout_of(const Problem &problem) {
+    const Values stored = rounded(values_of(problem, Role::dout), problem.types.out);
+    return problem.types.compute == problem.types.out ? stored
+                                                      : rounded(stored, problem.types.compute);
 }
 
 Sequence sequence_of(const Problem &problem, int64_t batch) {
@@ -208,6 +258,7 @@ Sequence sequence_of(const Problem &problem, int64_t batch) {
             .q_len = q_len,
             .q_first = rows.first,
             .kv_first = keys.first,
+            .room = problem.kv_packing ? keys.length : capacity_of(problem),
             .oldest_key = problem.ring ? std::max<int64_t>(kv_len - capacity_of(problem), 0) : 0};
 }
 
@@ -216,7 +267,11 @@ int32_t alignment_of(const Problem &problem) {
         return problem.alignment;
     }
     int64_t alignment = 16;
-    for (const Role role : {Role::q, Role::k, Role::v, Role::out}) {
+    std::vector roles{Role::q, Role::k, Role::v, Role::out};
+    if (problem.backward) {
+        roles.insert(roles.end(), {Role::dout, Role::dq, Role::dk, Role::dv});
+    }
+    for (const Role role : roles) {
         const oa_tensor tensor = shaped(problem, role);
         if (is_block(tensor.dtype) || (role == Role::v && problem.v_in_k)) {
             continue;
@@ -266,6 +321,9 @@ oa_plan_desc plan_desc_of(const Problem &problem, const char *kernel) {
     desc.packed = problem.q_packing.has_value();
     desc.ring = problem.ring;
     desc.batch_invariant = problem.batch_invariant;
+    if (problem.backward) {
+        add_backward(problem, desc);
+    }
     desc.kernel = kernel;
     if (!problem.settings.empty()) {
         desc.kernel_settings = problem.settings.c_str();

@@ -43,12 +43,15 @@ using Values = std::function<double(int64_t, int64_t, int64_t, int64_t)>;
 // Whether (batch, head, row, key) is visible, on the mask's own batch and head axes.
 using Visible = std::function<bool(int64_t, int64_t, int64_t, int64_t)>;
 
-// The four arrays of an oa_mask_view.
+// The arrays of an oa_mask_view.
 struct MaskLists {
     std::vector<oa_mask_row> rows;
     std::vector<oa_mask_run> runs;
     std::vector<oa_mask_partial> partials;
     std::vector<uint32_t> tiles;
+    std::vector<oa_mask_row> columns;
+    std::vector<oa_mask_run> column_runs;
+    std::vector<oa_mask_partial> column_partials;
 };
 
 struct MaskLengths {
@@ -89,9 +92,21 @@ struct Dropout {
     uint32_t head_base = 0;
 };
 
+// A small step of one input in a random direction, for finite differences.
+struct Nudge {
+    std::string input{};  // "q", "k", "v", "bias", "sinks" or a score input's name
+    double step = 0;
+    uint64_t seed = 0;
+
+    // What it adds to an element. Sinks and score inputs have one index, the last.
+    [[nodiscard]] double of(std::string_view name, int64_t a, int64_t b, int64_t c,
+                            int64_t d) const;
+};
+
 // An element, with its positions before they wrap.
 struct Point {
     int64_t b, h, q, kv, q_pos, kv_pos, q_flat, kv_flat;
+    const Nudge *nudge;  // a formula adds it to what it reads of an input that has a gradient
 };
 
 struct Score {
@@ -130,6 +145,25 @@ struct Pages {
 struct Scales {
     std::string single{};  // axes of size 1, among b, h and t
     Values values{};       // of (batch, head, key); by default they differ on every other axis
+};
+
+// What a backward call has besides the forward one.
+struct Backward {
+    Values dout{};  // standard normal unless given
+    Values dlse{};  // absent unless given
+    oa_dtype grad_dtype = OA_DTYPE_NONE;
+    bool dq = true;
+    bool dk_and_dv = true;
+    bool dbias = false;
+    bool dsinks = false;
+    std::vector<const char *> score_gradients{};
+    bool accumulate =
+        false;  // the harness starts each gradient at known values, and subtracts them
+    bool atomics = false;
+    Layout dout_layout{};
+    Layout dq_layout{};
+    Layout dk_layout{};
+    Layout dv_layout{};
 };
 
 struct Problem {
@@ -183,12 +217,13 @@ struct Problem {
     std::string settings{};  // kernel_settings; OMNIATTN_KERNEL_SETTINGS by default
     uint32_t passes = 0;     // a forced kernel's own pass is added
     bool batch_invariant = false;
+    std::optional<Backward> backward{};
 };
 
 Values constant(double value);
 Values standard_normal(uint64_t seed, double factor = 1, double mean = 0);
 
-enum class Role : uint8_t { q, k, v, out, lse, row_max };
+enum class Role : uint8_t { q, k, v, out, lse, row_max, dout, dlse, dq, dk, dv };
 
 // With its dtype, shape, strides and the bytes that it spans, but no address.
 oa_tensor tensor_of(const Problem &problem, Role role);
@@ -206,8 +241,13 @@ Shape largest_shape(const Problem &problem);
 // Like tensor_of, for a problem that has a bias.
 oa_tensor bias_tensor_of(const Problem &problem);
 
-// Of Q, K or V, with defaults and repeated axes applied.
+// Of Q, K, V or dO, with defaults and repeated axes applied.
 Values values_of(const Problem &problem, Role role);
+
+Values rounded(const Values &values, oa_dtype dtype);
+
+// With its default applied, and rounded to the output's type and then to the compute type.
+Values dout_of(const Problem &problem);
 
 // After defaults and clamping.
 struct Sequence {
@@ -217,6 +257,7 @@ struct Sequence {
     int64_t q_len;
     int64_t q_first;  // on the token axis of a packed batch
     int64_t kv_first;
+    int64_t room;        // its slots
     int64_t oldest_key;  // that a ring still holds
 };
 Sequence sequence_of(const Problem &problem, int64_t batch);

@@ -10,13 +10,6 @@ constexpr size_t most_ranges_shown = 24;
 constexpr double lse_bound = 1e-4;
 constexpr double f16_smallest = 0x1p-24;
 
-double relative_bound(oa_dtype dtype) {
-    if (dtype == OA_F32) {
-        return 1e-5;
-    }
-    return dtype == OA_F16 ? 1e-3 : 5e-3;
-}
-
 // Measures one set of results against the contract.
 class Comparison {
 public:
@@ -186,6 +179,13 @@ uint32_t bits_of(float value) {
 }
 
 }  // namespace
+
+double relative_bound(oa_dtype dtype) {
+    if (dtype == OA_F32) {
+        return 1e-5;
+    }
+    return dtype == OA_F16 ? 1e-3 : 5e-3;
+}
 
 Results slice(const Results &results, const Shape &shape, int64_t first, int64_t count) {
     const auto rows = [&](const std::vector<float> &all, int64_t width) {

@@ -30,6 +30,9 @@ inline RowIndex row_index(const Shape &shape, int64_t flat) {
 // `count` rows, from the flat index `first`, of a call that gave all three results.
 Results slice(const Results &results, const Shape &shape, int64_t first, int64_t count);
 
+// The contract's, on the relative L2 error of an output.
+double relative_bound(oa_dtype dtype);
+
 // `expected` holds all three results.
 testing::AssertionResult within_bounds(const Problem &problem, const Results &actual,
                                        const Results &expected);

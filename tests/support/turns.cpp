@@ -17,13 +17,13 @@ uint64_t hash_of_arithmetic(const oa_plan_desc &desc) {
     for (const char letter : std::string_view(desc.score != nullptr ? desc.score : "")) {
         sum = hash(sum, letter);
     }
-    return hash(sum, desc.bias_dtype);
+    return hash(sum, desc.bias_dtype, desc.grad_dtype, desc.bias_gradient);
 }
 
 uint64_t hash_of_structure(const oa_plan_desc &desc) {
     const uint64_t masked = hash(hash_of_arithmetic(desc), desc.mask_block_q, desc.mask_block_kv,
                                  desc.mask_by_position);
-    return hash(masked, desc.page_size, desc.packed, desc.ring);
+    return hash(masked, desc.page_size, desc.packed, desc.ring, desc.passes & OA_PASS_BACKWARD);
 }
 
 bool is_portable(const Kernel &kernel) { return std::string_view(kernel.name) == "portable"; }
