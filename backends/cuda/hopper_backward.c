@@ -92,6 +92,7 @@ static const tuning tunings[] = {
      * producer_registers */
     {OA_QUERY_GRADIENTS,  64,  64, LONG_AND_SIMPLE, {{192,  96, 4, 4, 0, 1, 32}}},
     {OA_QUERY_GRADIENTS, 128, 128, PLAIN_SCORES,    {{128, 128, 3, 2, 0, 1, 40}}},
+    {OA_QUERY_GRADIENTS, 128, 128, NOTHING,         {{128,  96, 3, 3, 0, 1, 40}}},
     {OA_QUERY_GRADIENTS, 192, 256, NOTHING,         {{128,  64, 3, 3, 0, 1, 40}}},
     {OA_QUERY_GRADIENTS, 256, 256, PLAIN_SCORES,    {{128,  64, 2, 1, 0, 0, 40}}},
     {OA_QUERY_GRADIENTS, 256, 256, NOTHING,         {{128,  32, 3, 3, 0, 1, 40}}},
@@ -100,6 +101,9 @@ static const tuning tunings[] = {
     {OA_KEY_GRADIENTS,    64,  64, PLAIN_SCORES,    {{128, 128, 4, 4, 0, 1, 40}}},
     {OA_KEY_GRADIENTS,   128, 128, LONG_AND_SIMPLE, {{ 80, 128, 3, 4, 0, 1, 24}}},
     {OA_KEY_GRADIENTS,   128, 128, NOTHING,         {{ 64, 128, 4, 4, 0, 1, 40}}},
+    {OA_KEY_GRADIENTS,   128, 128, NOTHING,         {{ 64,  64, 4, 4, 0, 0, 40}}},
+    {OA_KEY_GRADIENTS,   192, 128, LONG_AND_SIMPLE, {{ 48, 128, 4, 4, 0, 1, 24}}},
+    {OA_KEY_GRADIENTS,   192, 128, PLAIN_SCORES,    {{ 32, 128, 6, 6, 0, 1, 40}}},
     {OA_KEY_GRADIENTS,   256, 256, NOTHING,         {{ 64,  64, 3, 2, 1, 1, 40}}},
     {OA_KEY_GRADIENTS,   256, 256, NOTHING,         {{ 32,  64, 2, 1, 1, 1, 40}}},
 };
