@@ -123,7 +123,8 @@ public:
             own.sum += __shfl_xor_sync(ALL_LANES, own.sum, 1);
             own.sum += __shfl_xor_sync(ALL_LANES, own.sum, 2);
             own.top = quad_maximum(own.top);
-            const bool stores = lane_in_quad() == 0 && rows.has(args, row + 8 * half);
+            const bool exists = rows.has(args, row + 8 * half);
+            const bool stores = lane_in_quad() == 0 && exists;
             normalisers[half] = own.finish(args, scoring, rows, row + 8 * half, stores);
             own = RowSoftmax();
         }
