@@ -4,6 +4,7 @@ include(Volk.cmake)
 
 omniattn_split_arguments(pushed_bytes)
 omniattn_shader(portable portable.comp)
+omniattn_shader(writer writer.comp)
 include(matrix.cmake)
 include(backward.cmake)
 foreach(utility RANGE 10) # each oa_utility
@@ -29,7 +30,8 @@ target_sources(omniattn_objects PRIVATE
   record.c
   requirements.c
   statistics.c
-  utility.c)
+  utility.c
+  writer.c)
 target_link_libraries(omniattn_objects PRIVATE omniattn_vulkan_headers)
 # volk's folder comes last, since it may also hold older Vulkan headers.
 target_include_directories(omniattn_objects SYSTEM PRIVATE

@@ -49,6 +49,7 @@ static void read_limits(const device_properties *has, oa_vk_capabilities *to) {
         to->max_invocations = limits->maxComputeWorkGroupSize[0];
     }
     to->shared_bytes = limits->maxComputeSharedMemorySize;
+    to->push_bytes = limits->maxPushConstantsSize;
     to->max_buffer_bytes = has->v11.maxMemoryAllocationSize;
     const uint64_t buffer_limit = has->maintenance4.maxBufferSize;
     if (buffer_limit != 0 && buffer_limit < to->max_buffer_bytes) {
@@ -66,8 +67,7 @@ static oa_vk_processors processors_of(const device_properties *has) {
         .count = is_discrete ? 32 : 8, .registers = 64 << 10, .shared_bytes = 64 << 10};
     if (nvidia->shaderSMCount != 0) {
         processors.count = nvidia->shaderSMCount;
-        /* The chips that hold 64 warps are those for data centres, with more shared memory. */
-        processors.shared_bytes = nvidia->shaderWarpsPerSM >= 64 ? 160 << 10 : 96 << 10;
+        processors.shared_bytes = 48 << 10; /* all that the driver sets aside, even on an H100 */
     } else if (amd->shaderEngineCount != 0) {
         processors.count = amd->shaderEngineCount * amd->shaderArraysPerEngineCount *
                            amd->computeUnitsPerShaderArray;

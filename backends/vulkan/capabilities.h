@@ -38,6 +38,7 @@ typedef struct oa_vk_capabilities {
 
     uint32_t max_invocations; /* of a workgroup that has one axis */
     uint32_t shared_bytes;    /* the device's own limit; kernels obey oa_device's */
+    uint32_t push_bytes;
     uint64_t max_buffer_bytes;
     uint32_t max_allocations;
     double seconds_per_tick;

@@ -8,6 +8,7 @@
 #include "queue.h"
 #include "record.h"
 #include "requirements.h"
+#include "writer.h"
 
 oa_status oa_vk_check(VkResult result, const char *function, oa_error *error) {
     static const struct {
@@ -68,7 +69,7 @@ static oa_status create_device(oa_vk_device *vk, const oa_vk_requirements *wante
 
 static oa_status create_layout(oa_vk_device *vk, oa_error *error) {
     const VkPushConstantRange range = {.stageFlags = VK_SHADER_STAGE_COMPUTE_BIT,
-                                       .size = OA_VK_PUSH_BYTES};
+                                       .size = oa_vk_uses_writer(&vk->capabilities) ? OA_VK_WRITER_PUSH_BYTES : OA_VK_PUSH_BYTES};
     const VkPipelineLayoutCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                              .pushConstantRangeCount = 1,
                                              .pPushConstantRanges = &range};
@@ -95,6 +96,7 @@ oa_status oa_vk_open(oa_device *device, oa_error *error) {
     OA_TRY(oa_vk_queue_choose_family(device, error));
     OA_TRY(create_device(vk, &wanted, error));
     OA_TRY(create_layout(vk, error));
+    OA_TRY(oa_vk_writer_create(device, error));
     return oa_vk_queue_create(vk, error);
 }
 
@@ -105,6 +107,7 @@ void oa_vk_close(oa_device *device) {
     }
     if (vk->handle != VK_NULL_HANDLE) {
         oa_vk_queue_destroy(vk);
+        oa_vk_pipeline_destroy(device, vk->writer);
         vk->call.DestroyPipelineLayout(vk->handle, vk->layout, NULL);
         vk->call.DestroyDevice(vk->handle, NULL);
     }

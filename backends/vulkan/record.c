@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "allocation.h"
+#include "writer.h"
 
 enum { MAX_GROUPS_ON_AXIS = 65535 }; /* all that Vulkan guarantees */
 
@@ -75,6 +76,15 @@ static stored stored_of(const oa_dispatch *dispatch) {
                     OA_VK_STORED_ARGUMENT_BYTES - unused_words * sizeof(uint32_t)};
 }
 
+static void store_arguments(const oa_vk_device *vk, VkCommandBuffer commands,
+                            const oa_workspace *workspace, const void *from, size_t bytes) {
+    if (vk->writer != NULL) {
+        oa_vk_record_write(vk, commands, workspace->address, from, bytes);
+    } else {
+        vk->call.CmdUpdateBuffer(commands, oa_vk_buffer_of(workspace), workspace->native_offset, bytes, from);
+    }
+}
+
 /* One update serves all of a call's dispatches, since each barrier idles the device. */
 static void record_call(const oa_vk_device *vk, VkCommandBuffer commands,
                         const oa_dispatch *dispatches, size_t count) {
@@ -89,8 +99,7 @@ static void record_call(const oa_vk_device *vk, VkCommandBuffer commands,
         offsets[i + 1] = offsets[i] + padded;
     }
     if (offsets[count] != 0) {
-        vk->call.CmdUpdateBuffer(commands, oa_vk_buffer_of(workspace), workspace->native_offset,
-                                 offsets[count], update);
+        store_arguments(vk, commands, workspace, update, offsets[count]);
         oa_vk_record_barrier(vk, commands);
     }
     for (size_t i = 0; i < count; i++) {
