@@ -1,7 +1,8 @@
 #version 460
-// Forward attention on cooperative matrices. A subgroup owns SUBGROUP_ROWS rows and one of V_SPLITS
-// slices of their output, and keeps both their softmax and that output in registers. The workgroup
-// shares each tile of K and V. docs/vulkan-matrix.md has the overview.
+// Forward attention on cooperative matrices. A subgroup owns SUBGROUP_ROWS rows, one of KEY_SPLITS
+// shares of each tile's keys and one of V_SPLITS slices of the output, and keeps both its softmax
+// and that output in registers. The build defines STREAMED as 0 or 1.
+// docs/vulkan-matrix.md has the overview.
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 #extension GL_GOOGLE_include_directive : require
 #extension GL_KHR_shader_subgroup_shuffle : require
@@ -13,57 +14,31 @@
 #include "matrix_types.glsl"
 #include "common/prelude.glsl"
 #include "matrix_settings.glsl"
-#include "common/cache.glsl"
 #include "matrix_layout.glsl"
-#include "matrix_loader.glsl"
 #include "matrix_softmax.glsl"
 #include "matrix_output.glsl"
+#include "matrix_octets.glsl"
+
+// The steps of a tile. Either way of loading K and V puts its own between them, in take_tile.
+void multiply_keys();
+void score_tile(WorkItem item, Scoring scoring, KeyTile tile);
+void weigh_tile(WorkItem item, KeyTile tile);
+void multiply_values();
+
+#if STREAMED
+#include "matrix_streamed.glsl"
+#else
+#include "matrix_staged.glsl"
+#endif
+#include "matrix_queries.glsl"
 #include "matrix_join.glsl"
 // clang-format on
 
-const int QK_STEPS = QK_PADDED / MATRIX_K;
 const int KEY_STEPS = SUBGROUP_KEYS / MATRIX_K;
-const int STEP_VECTORS = MATRIX_K / 8;
 const int MASK_WORDS = (SUBGROUP_KEYS + 31) / 32;
 
-QueryOperand queries[QUERY_TILES][QK_STEPS];  // unused with SHARED_Q
 Product products[QUERY_TILES][KEY_TILES];
 QueryOperand weights[QUERY_TILES];  // of MATRIX_K keys
-
-QueryOperand staged_query(int query_tile, int step) {
-    QueryOperand query;
-    int first = QUERY_START + first_row_of(query_tile) * QUERY_PITCH + step * STEP_VECTORS;
-    coopMatLoad(query, vectors, first, QUERY_PITCH, BY_QUERY);
-    return query;
-}
-
-const int CHUNK_STEPS = QUERY_CHUNK / MATRIX_K;
-
-// The chunk does not index `queries`. NVIDIA's compiler unrolls no loop that holds a barrier, and
-// an array that such a loop indexes leaves the registers, at a quarter of the speed.
-void take_query_step(int chunk, int step) {
-    if (step / CHUNK_STEPS == chunk) {
-        UNROLL for (int q = 0; q < QUERY_TILES; q++) {
-            queries[q][step] = staged_query(q, step % CHUNK_STEPS);
-        }
-    }
-}
-
-void load_query_chunk(WorkItem item, Scoring scoring, int chunk) {
-    stage_queries(item, scoring, chunk * QUERY_CHUNK);
-    barrier();
-    ALONG_HEAD(step, QK_STEPS, take_query_step(chunk, step));
-    barrier();  // the next chunk, or the first keys, take this memory
-}
-
-void load_queries(WorkItem item, Scoring scoring) {
-    if (SHARED_Q != 0) {
-        stage_queries(item, scoring, 0);
-    } else {
-        const int CHUNKS = (QK_STEPS + CHUNK_STEPS - 1) / CHUNK_STEPS;
-        ALONG_HEAD(chunk, CHUNKS, load_query_chunk(item, scoring, CHUNKS > 1 ? chunk : 0));
-    }
-}
 
 void start_rows() {
     start_softmax();
@@ -87,9 +62,7 @@ void add_key_step(int group, int step) {
     }
     UNROLL for (int index = 0; index < GROUP_TILES; index++) {
         int tile = group * GROUP_TILES + index;
-        KeyOperand keys;
-        int first = (first_own_key() + tile * KEYS) * KEY_PITCH + step * STEP_VECTORS;
-        coopMatLoad(keys, vectors, first, KEY_PITCH, BY_OUTER);
+        KeyOperand keys = key_operand(tile, step);
         UNROLL for (int q = 0; q < QUERY_TILES; q++) {
             products[q][tile] = MULTIPLY_ADD(rows[q], keys, products[q][tile]);
         }
@@ -233,15 +206,7 @@ void weigh_tile(WorkItem item, KeyTile tile) {
 }
 
 void add_value_step(int step, int tile) {
-    KeyOperand values;
-    int key = first_own_key() + step * MATRIX_K;
-    if (V_BY_DIM != 0) {
-        int first = VALUE_START + (first_output_dim() + tile * KEYS) * VALUE_PITCH + key / 8;
-        coopMatLoad(values, vectors, first, VALUE_PITCH, BY_OUTER);
-    } else {
-        int first = VALUE_START + key * VALUE_PITCH + first_output_dim() / 8 + tile * KEYS / 8;
-        coopMatLoad(values, vectors, first, VALUE_PITCH, BY_INNER);
-    }
+    KeyOperand values = value_operand(step, tile);
     UNROLL for (int q = 0; q < QUERY_TILES; q++) {
         outputs[q][tile] = MULTIPLY_ADD(weights[q], values, outputs[q][tile]);
     }
@@ -252,31 +217,6 @@ void multiply_values() {
         UNROLL for (int q = 0; q < QUERY_TILES; q++) { weights[q] = weights_operand(q, step); }
         ALONG_HEAD(tile, OUTPUT_TILES, add_value_step(step, tile));
     }
-}
-
-// K and V have one buffer each, and each is refilled while the other is read. `table` has the
-// rows of `tile`, and the other table those of `next`.
-void take_tile(WorkItem item, Scoring scoring, KeyTile tile, KeyTile next, uint table) {
-    barrier();
-    if (PREFETCH != 0) {
-        fetch(CACHED_VALUES, item, tile, table);
-    }
-    multiply_keys();
-    if (PREFETCH == 0) {
-        fetch(CACHED_VALUES, item, tile, table);
-    }
-    stash(CACHED_VALUES);
-    if (PREFETCH != 0) {
-        fetch(CACHED_KEYS, item, next, table ^ 1);  // after the last tile, a harmless repeat
-    }
-    score_tile(item, scoring, tile);
-    barrier();
-    weigh_tile(item, tile);
-    multiply_values();
-    if (PREFETCH == 0) {
-        fetch(CACHED_KEYS, item, next, table ^ 1);
-    }
-    stash(CACHED_KEYS);
 }
 
 void main() {
@@ -292,36 +232,26 @@ void main() {
     // Keys are fetched one tile ahead, so their pages are looked up two ahead.
     KeyTile next;
     bool has_next = TABULATED && next_key_tile(item, walk, next);
-    if (TABULATED && remains) {
-        look_up_tile(item, tile);
-        write_row_table(item, 0);
-        look_up_tile(item, next);
-        barrier();
-    }
     if (remains) {
-        fetch(CACHED_KEYS, item, tile, 0);  // arrives together with the queries
+        fetch_first_tile(item, tile, next);  // arrives together with the queries
     }
     load_queries(item, scoring);
     start_rows();
     if (remains) {
-        stash(CACHED_KEYS);
+        place_first_tile(item);
     }
-    if (TABULATED && remains) {
-        write_row_table(item, 1);
-    }
-    ROLLED for (uint table = 0; remains; table ^= 1) {
+    uint table = 0;
+    ROLLED while (remains) {
         KeyTile after_next;
         if (TABULATED) {
             remains = has_next;
             has_next = next_key_tile(item, walk, after_next);
-            look_up_tile(item, after_next);
         } else {
             remains = next_key_tile(item, walk, next);
         }
-        take_tile(item, scoring, tile, next, table);
+        take_tile(item, scoring, tile, next, after_next, table);
         tile = next;
         if (TABULATED) {
-            write_row_table(item, table);
             next = after_next;
         }
     }
@@ -330,7 +260,7 @@ void main() {
         join_softmax(scoring);
     }
     finish_rows(item, scoring);
-    if (KEY_SPLITS > 1) {
+    if (KEY_SPLITS > 1 || STREAMED != 0) {
         join_and_store_outputs(item);
     } else {
         store_outputs(item);

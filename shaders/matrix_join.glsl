@@ -1,8 +1,10 @@
 // With KEY_SPLITS, several subgroups have each summed some keys of the same rows. They join their
-// results in the shared memory that held K and V, in a fixed order.
+// results in shared memory, in a fixed order.
 
-// Statistics are [split][row], and the outputs [split][row][quad].
+// Statistics are [split][row], and the outputs [copy][row][quad]. Splits take turns at the copies.
 const int JOIN_PITCH = V_PADDED / 4 + 1;
+const int COPY_VECTORS = TILE_Q * JOIN_PITCH;
+const int COPIES = SHARED_VECTORS >= KEY_SPLITS * COPY_VECTORS ? KEY_SPLITS : (KEY_SPLITS + 1) / 2;
 
 // Leaves each row the maximum and the sum over all splits, and a factor for this split's output.
 void join_softmax(Scoring scoring) {
@@ -31,26 +33,42 @@ void join_softmax(Scoring scoring) {
     }
 }
 
-void publish_output(int q, int tile) {
-    int row = key_split() * TILE_Q + first_row_of(q);
+void publish_output(int q, int tile, bool adds) {
+    int row = key_split() % COPIES * TILE_Q + first_row_of(q);
     int first = row * JOIN_PITCH + (first_output_dim() + tile * KEYS) / 4;
-    coopMatStore(outputs[q][tile], vectors, first, JOIN_PITCH, BY_QUERY);
+    Product sum = outputs[q][tile];
+    if (adds) {
+        Product earlier;
+        coopMatLoad(earlier, vectors, first, JOIN_PITCH, BY_QUERY);
+        sum = earlier + sum;
+    }
+    coopMatStore(sum, vectors, first, JOIN_PITCH, BY_QUERY);
+}
+
+// `adds` is a constant.
+void take_turn(bool adds) {
+    if (key_split() >= COPIES == adds) {
+        UNROLL for (int q = 0; q < QUERY_TILES; q++) {
+            ALONG_HEAD(tile, OUTPUT_TILES, publish_output(q, tile, adds));
+        }
+    }
+    barrier();
 }
 
 void join_and_store_outputs(WorkItem item) {
-    const int QUADS = V_PADDED / 4;
     barrier();
-    UNROLL for (int q = 0; q < QUERY_TILES; q++) {
-        ALONG_HEAD(tile, OUTPUT_TILES, publish_output(q, tile));
+    take_turn(false);
+    if (COPIES < KEY_SPLITS) {
+        take_turn(true);
     }
-    barrier();
-    ROLLED for (uint index = gl_LocalInvocationIndex; index < item.rows * QUADS; index += THREADS) {
-        int row = int(index / QUADS);
-        int quad = int(index % QUADS);
-        vec4 total = vec4(0);
-        UNROLL for (int split = 0; split < KEY_SPLITS; split++) {
-            total += uintBitsToFloat(vectors[(split * TILE_Q + row) * JOIN_PITCH + quad]);
+    ROLLED for (uint index = gl_LocalInvocationIndex; index < item.rows * V_PADDED; index += THREADS) {
+        int row = int(index / V_PADDED);
+        int column = int(index % V_PADDED);
+        float total = 0;
+        UNROLL for (int copy = 0; copy < COPIES; copy++) {
+            uint vector = copy * COPY_VECTORS + row * JOIN_PITCH + column / 4;
+            total += uintBitsToFloat(vectors[vector][column % 4]);
         }
-        store_result(item, output_address(item, row), 4 * quad, total);
+        store_result(item, output_address(item, row), output_dim_at(column), total);
     }
 }

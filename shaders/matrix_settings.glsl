@@ -28,7 +28,6 @@ layout(constant_id = 59) const int SCRATCH_PITCH = 5;
 layout(constant_id = 60) const int SHARED_VECTORS = 1152;
 
 shared uvec4 vectors[SHARED_VECTORS];
-const int ROW_TABLES = 2;  // for common/cache.glsl
 
 // Subgroups divide the tile's rows, then its keys, then the output's dimensions.
 const int SUBGROUP_KEYS = TILE_KV / KEY_SPLITS;

@@ -51,6 +51,9 @@ shared vec4 front[FRONT_QUADS];
 shared vec4 back[BACK_QUADS];
 
 const int ROW_TABLES = 1;
+const int TABLE_KEYS = TILE_KV;
+const int TABLE_THREADS = THREADS;
+#define table_thread() gl_LocalInvocationIndex
 #include "common/cache.glsl"
 
 WorkItem item;

@@ -28,6 +28,14 @@ protected:
         check(problem);
     }
 
+    // AMD's and Intel's newer chips spread an operand over too many lanes.
+    void check_streamed(const Problem &problem) {
+        if (refusal(problem).find("lanes share a side") != std::string::npos) {
+            GTEST_SKIP() << "the device cannot stream";
+        }
+        check_accepted(problem);
+    }
+
     // Whole, partial and absent tiles, a row with no key, and padded heads, in little work.
     static Problem varied(const std::string &settings, oa_dtype dtype = OA_F16) {
         return {.shape = {2, 2, 1, 140, 400, 24, 40},
@@ -98,6 +106,22 @@ TEST_P(MatrixKernel, SubgroupsSplitKeys) {
     check_accepted(varied("tile_q=32,tile_kv=32,key_splits=2,shared_route=1,v_by_dim=1"));
 }
 
+TEST_P(MatrixKernel, StreamsUnderAMaskWithPaddedHeads) { check_streamed(varied("prefetch=2")); }
+
+TEST_P(MatrixKernel, StreamsBlocksInPagesWithSharedQueriesAndSplitValues) {
+    check_streamed({.shape = {2, 2, 1, 20, 152, 128, 96},
+                    .types = {.q = OA_F32, .k = OA_Q4_0, .v = OA_Q8_0, .compute = OA_F16},
+                    .causal = true,
+                    .pages = Pages{4},
+ .settings = "prefetch=2,shared_q=1,v_splits=2,native_narrowing=1"});
+}
+
+TEST_P(MatrixKernel, DequantisesNativelyOnTheWayToSharedMemory) {
+    check_accepted({.shape = {1, 1, 1, 20, 150, 96, 40},
+                    .types = {.q = OA_F16, .k = OA_Q4_0, .v = OA_F8_E4M3},
+                    .settings = "native_narrowing=1"});
+}
+
 TEST_P(MatrixKernel, ValuesByDimension) {
     check_accepted(varied("tile_kv=16,v_by_dim=1,transposed=1,compact=0"));
     check_accepted(varied("tile_q=16,tile_kv=32,v_splits=2,v_by_dim=1,transposed=0,compact=1"));
@@ -140,6 +164,9 @@ TEST_P(MatrixKernel, DeclinesByName) {
     expect_refusal(varied("tile_q=256"), "tile_q is 256");  // larger than the mask's blocks
     expect_refusal(varied("transposed=2"), "transposed is 2; it must be 0 or 1");
     expect_refusal(varied("matrix_m=0"), "0x");
+    expect_refusal(varied("prefetch=4"), "prefetch is 4; it must be 0, 1 or 2");
+    expect_refusal(varied("prefetch=2,transposed=1"), "prefetch is 2, which needs");
+    expect_refusal(varied("tile_kv=16,key_splits=4"), "key_splits is 4");
     expect_refusal(varied("v_splits=0"), "v_splits is 0");
     expect_refusal({.shape = {1, 1, 1, 1, 1, 256}, .settings = "tile_kv=256"}, "shared memory");
 }

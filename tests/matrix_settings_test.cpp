@@ -61,7 +61,7 @@ oa_problem decode(int32_t dim, int32_t mask_block, int32_t heads) {
 std::string check_defaults(const Chip &chip, const oa_problem &problem, bool shared_route) {
     const oa_vk_capabilities capabilities = capabilities_of(chip);
     const int32_t mask_block = problem.structure.mask_block_q;
-    oa_matrix_method method{{}, shared_route, chip.orientation};
+    oa_matrix_method method{{}, shared_route, chip.orientation, true};
     MUST(oa_matrix_best_shape(&capabilities, OA_F16, &method.shape, &error));
     oa_settings settings;
     std::fill(std::begin(settings.value), std::end(settings.value), OA_UNSET);
@@ -90,6 +90,37 @@ TEST(MatrixSettings, EveryHeadSizeAndMaskBlockFitsEveryChip) {
                 }
             }
         }
+    }
+}
+
+oa_settings defaults_on_nvidia(const oa_problem &problem, bool may_stream) {
+    const oa_vk_capabilities capabilities = capabilities_of(chips[0]);
+    oa_settings settings;
+    std::ranges::fill(settings.value, OA_UNSET);
+    MUST(oa_matrix_configure(&capabilities, chips[0].shared_bytes, &problem,
+                             {{16, 16, 16}, false, OA_MATRIX_DIRECT, may_stream}, &settings, &error));
+    return settings;
+}
+
+TEST(MatrixSettings, DecodeStreamsFewRowsOnceTheDeviceHasConfirmedIt) {
+    const auto streams = [](const oa_problem &problem, bool may_stream) {
+        return defaults_on_nvidia(problem, may_stream).value[OA_MATRIX_PREFETCH] == OA_MATRIX_STREAMED;
+    };
+    EXPECT_TRUE(streams(decode(128, 0, 4), true));
+    EXPECT_FALSE(streams(decode(128, 0, 4), false));
+    EXPECT_FALSE(streams(decode(128, 0, 64), true));
+    EXPECT_FALSE(streams(decode(576, 0, 4), true));
+    EXPECT_FALSE(streams(prefill(128, 0), true));
+}
+
+TEST(MatrixSettings, AnH100RunsTwoStreamingWorkgroupsOnEachProcessor) {
+    oa_vk_capabilities h100 = capabilities_of(chips[0]);
+    h100.processors = {132, 64 << 10, 48 << 10};
+    for (const oa_dtype dtype : {OA_F16, OA_F8_E4M3, OA_Q8_0, OA_Q4_0}) {
+        oa_problem problem = decode(128, 0, 4);
+        problem.structure.k_dtype = problem.structure.v_dtype = dtype;
+        const oa_settings settings = defaults_on_nvidia(problem, true);
+        EXPECT_EQ(oa_vk_busy_groups(&h100, oa_matrix_footprint(&h100, &problem.structure, &settings)), 264U);
     }
 }
 

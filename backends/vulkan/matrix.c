@@ -8,6 +8,7 @@
 
 #include "known_answer.h"
 #include "matrix_settings.h"
+#include "matrix_tuning.h"
 #include "pipeline.h"
 
 enum { COMPUTE_DTYPES = 2, SHAPES = 8, ROUTES = 2 };
@@ -24,6 +25,8 @@ typedef struct findings {
     bool probed;
     oa_matrix_layout layouts[OA_MATRIX_ORIENTATIONS]; /* of the register route, unless rejected */
     verdict verdicts[ROUTES][OA_MATRIX_ORIENTATIONS];
+    oa_matrix_operand operand; /* unless streaming is rejected */
+    verdict streaming;
 } findings;
 
 typedef struct dtype_state {
@@ -51,8 +54,9 @@ static findings *findings_of(const oa_device *device, oa_dtype dtype, oa_matrix_
 }
 
 static verdict *verdict_of(const oa_device *device, oa_dtype dtype, oa_matrix_method method) {
-    return &findings_of(device, dtype, method.shape)
-                ->verdicts[method.shared_route][method.orientation];
+    findings *found = findings_of(device, dtype, method.shape);
+    return method.may_stream ? &found->streaming
+                             : &found->verdicts[method.shared_route][method.orientation];
 }
 
 static void reject(verdict *to, const oa_error *reason) {
@@ -88,9 +92,13 @@ static oa_status create_pipeline(oa_device *device, const char *shader, const oa
     const uint32_t lanes = (uint32_t)geometry.lanes;
     const oa_matrix_layout layout = oa_matrix_layout_of(device, dtype, method);
 
-    int32_t derived[(sizeof geometry + sizeof layout) / sizeof(int32_t)];
-    memcpy(derived, &geometry, sizeof geometry);
-    memcpy(derived + sizeof geometry / sizeof(int32_t), &layout, sizeof layout);
+    const struct {
+        oa_matrix_geometry geometry;
+        oa_matrix_layout layout;
+        oa_matrix_operand operand;
+    } constants = {geometry, layout, findings_of(device, dtype, method.shape)->operand};
+    int32_t derived[sizeof constants / sizeof(int32_t)];
+    memcpy(derived, &constants, sizeof constants);
     char name[64];
     (void)snprintf(name, sizeof name, "%s_%s", shader, oa_dtype_name(dtype));
     const oa_vk_pipeline_desc desc = {
@@ -104,10 +112,15 @@ static oa_status create_pipeline(oa_device *device, const char *shader, const oa
     return oa_vk_pipeline_create(device, &desc, pipeline, error);
 }
 
+static bool streams(const oa_settings *settings) {
+    return settings->value[OA_MATRIX_PREFETCH] == OA_MATRIX_STREAMED;
+}
+
 static oa_status create_kernel(oa_device *device, oa_program *program, oa_error *error) {
     const bool direct = oa_matrix_method_of(&program->settings).orientation == OA_MATRIX_DIRECT;
     oa_vk_pipeline *pipeline = NULL;
-    OA_TRY(create_pipeline(device, direct ? "matrix_direct" : "matrix_transposed", program,
+    const char *staged = direct ? "matrix_direct" : "matrix_transposed";
+    OA_TRY(create_pipeline(device, streams(&program->settings) ? "matrix_streamed" : staged, program,
                            &pipeline, error));
     program->native = pipeline;
     return OA_OK;
@@ -120,6 +133,9 @@ static oa_status small_program(const oa_device *device, oa_dtype dtype, oa_matri
     *program = (oa_program){.kernel = &oa_vk_matrix_kernel, .structure = problem.structure};
     for (int i = 0; i < OA_MAX_SETTINGS; i++) {
         program->settings.value[i] = OA_UNSET;
+    }
+    if (method.may_stream) {
+        program->settings.value[OA_MATRIX_PREFETCH] = OA_MATRIX_STREAMED;
     }
     return oa_matrix_configure(oa_vk_capabilities_of(device), device->shared_bytes, &problem,
                                method, &program->settings, error);
@@ -167,6 +183,12 @@ static void record_probe(oa_device *device, oa_dtype dtype, oa_matrix_shape shap
             reject(&found->verdicts[0][orientation], &reason);
         }
     }
+    oa_error reason = {0};
+    if (probe == NULL) {
+        reject(&found->streaming, absence);
+    } else if (oa_matrix_classify_operand(probe, shape, lanes, &found->operand, &reason) != OA_OK) {
+        reject(&found->streaming, &reason);
+    }
 }
 
 static oa_status probe_once(oa_device *device, oa_dtype dtype, oa_matrix_shape shape,
@@ -201,6 +223,9 @@ oa_status oa_matrix_assume(oa_device *device, oa_dtype compute_dtype, oa_matrix_
             known->outcome = CONFIRMED;
         }
     }
+    if (trusted && found->streaming.outcome == UNTESTED) {
+        found->streaming.outcome = CONFIRMED;
+    }
     return OA_OK;
 }
 
@@ -217,7 +242,7 @@ static oa_status run_known_answer(oa_device *device, oa_dtype dtype, oa_matrix_m
 }
 
 static const char *route_name(oa_matrix_method method) {
-    return method.shared_route ? "shared" : "register";
+    return method.may_stream ? "streamed" : method.shared_route ? "shared" : "register";
 }
 
 oa_status oa_matrix_confirm(oa_device *device, oa_dtype dtype, oa_matrix_method method,
@@ -284,6 +309,32 @@ static oa_status choose_method(oa_device *device, oa_dtype dtype, oa_matrix_meth
     return OA_OK;
 }
 
+/* Streaming builds on the register route with direct scores. */
+static oa_matrix_method streaming_method(oa_matrix_shape shape) {
+    return (oa_matrix_method){.shape = shape, .orientation = OA_MATRIX_DIRECT, .may_stream = true};
+}
+
+/* Tests streaming for the first plan that would take it. If it fails, plans do without. */
+static oa_status consider_streaming(oa_device *device, const oa_structure *structure,
+                                    oa_error *error) {
+    const oa_dtype dtype = structure->compute_dtype;
+    const oa_matrix_method usual = state_of(device, dtype)->method;
+    const oa_matrix_method method = streaming_method(usual.shape);
+    if (!oa_matrix_prefers_streaming(oa_vk_capabilities_of(device), structure) ||
+        usual.shared_route || usual.orientation != method.orientation ||
+        verdict_of(device, dtype, method)->outcome != UNTESTED) {
+        return OA_OK;
+    }
+    oa_error failure = {0};
+    const oa_status status = oa_matrix_confirm(device, dtype, method, &failure);
+    if (status == OA_ERROR_UNSUPPORTED) {
+        oa_log(device, OA_LOG_WARNING, "matrix: %s; decode will be slower", failure.message);
+    } else if (status != OA_OK) {
+        return OA_FAIL(error, status, "%s", failure.message);
+    }
+    return OA_OK;
+}
+
 oa_matrix_method oa_matrix_default_method(const oa_device *device, oa_dtype compute_dtype) {
     return state_of(device, compute_dtype)->method;
 }
@@ -323,20 +374,27 @@ static oa_status prepare(oa_device *device, const oa_structure *structure, oa_er
         state->method = method;
         state->chosen = true;
     }
-    return oa_matrix_confirm(device, dtype, state->method, error);
+    OA_TRY(oa_matrix_confirm(device, dtype, state->method, error));
+    return consider_streaming(device, structure, error);
 }
 
 static oa_status configure(const oa_device *device, const oa_problem *problem,
                            oa_settings *settings, oa_error *reason) {
-    const dtype_state *state = state_of(device, problem->structure.compute_dtype);
-    return oa_matrix_configure(oa_vk_capabilities_of(device), device->shared_bytes, problem,
-                               state->method, settings, reason);
+    const oa_dtype dtype = problem->structure.compute_dtype;
+    oa_matrix_method method = oa_matrix_default_method(device, dtype);
+    method.may_stream = findings_of(device, dtype, method.shape)->streaming.outcome == CONFIRMED;
+    return oa_matrix_configure(oa_vk_capabilities_of(device), device->shared_bytes, problem, method,
+                               settings, reason);
 }
 
 /* Settings may force another method than the default, which must then pass the same test. */
 static oa_status compile(oa_device *device, oa_program *program, oa_error *error) {
-    OA_TRY(oa_matrix_confirm(device, program->structure.compute_dtype,
-                             oa_matrix_method_of(&program->settings), error));
+    const oa_dtype dtype = program->structure.compute_dtype;
+    const oa_matrix_method method = oa_matrix_method_of(&program->settings);
+    OA_TRY(oa_matrix_confirm(device, dtype, method, error));
+    if (streams(&program->settings)) {
+        OA_TRY(oa_matrix_confirm(device, dtype, streaming_method(method.shape), error));
+    }
     const oa_vk_capabilities *capabilities = oa_vk_capabilities_of(device);
     program->busy_groups = oa_vk_busy_groups(
         capabilities, oa_matrix_footprint(capabilities, &program->structure, &program->settings));

@@ -188,6 +188,45 @@ oa_status oa_matrix_classify(const oa_matrix_probe *probe, oa_matrix_shape shape
     return OA_OK;
 }
 
+/* The side along a matrix's columns. */
+static oa_matrix_side describe_side(const bit_places *bits) {
+    oa_matrix_side side = {.lanes = 1};
+    uint32_t slots = 1;
+    for (uint32_t bit = 0; bit < MAP_BITS; bit++) {
+        const uint32_t of_lane = bits->lane[bit] % SIDE;
+        const uint32_t of_element = bits->element[bit] % SIDE;
+        if (of_lane != 0) {
+            side.of_lane |= map_entry(bit, of_lane);
+            side.rank_of_place |= map_entry(bit_position(of_lane), side.lanes);
+            side.lanes *= 2;
+        }
+        if (of_element != 0) {
+            side.of_slot |= map_entry(bit_position(slots), of_element);
+            side.slot_of_element |= map_entry(bit, slots);
+            side.slot_of_place |= map_entry(bit_position(of_element), slots);
+            slots *= 2;
+        }
+    }
+    return side;
+}
+
+oa_status oa_matrix_classify_operand(const oa_matrix_probe *probe, oa_matrix_shape shape,
+                                     uint32_t lanes, oa_matrix_operand *operand, oa_error *reason) {
+    bit_places bits;
+    if (probe->lanes != lanes || !fit(&probe->b, lanes, shape.k, shape.n, &bits)) {
+        return OA_UNSUPPORTED(reason, "operand B has an unknown layout");
+    }
+    operand->outer = describe_side(&bits);
+    transpose(&bits);
+    operand->inner = describe_side(&bits);
+    if (operand->inner.lanes > OA_MATRIX_MAX_SIDE_LANES ||
+        operand->outer.lanes > OA_MATRIX_MAX_SIDE_LANES) {
+        return OA_UNSUPPORTED(reason, "more than %d lanes share a side of operand B",
+                              OA_MATRIX_MAX_SIDE_LANES);
+    }
+    return OA_OK;
+}
+
 oa_matrix_layout oa_matrix_shared_layout(oa_matrix_shape shape, uint32_t lanes,
                                          oa_matrix_orientation orientation) {
     const uint32_t elements = shape.m * shape.n / lanes;

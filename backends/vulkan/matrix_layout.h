@@ -66,6 +66,26 @@ typedef struct oa_matrix_layout {
     uint32_t moved_lanes; /* the bits in which a source lane may differ from the lane itself */
 } oa_matrix_layout;
 
+/* The inner or the outer side of a B operand. A place on it is told by which of `lanes` kinds of lane
+ * holds it, their rank, and by its slot among that lane's places. */
+typedef struct oa_matrix_side {
+    uint32_t lanes;
+    oa_bit_map of_lane; /* these two add up to the place */
+    oa_bit_map of_slot;
+    oa_bit_map slot_of_element;
+    oa_bit_map rank_of_place;
+    oa_bit_map slot_of_place;
+} oa_matrix_side;
+
+/* The specialization constants of shaders/matrix_streamed.glsl, in its order. */
+typedef struct oa_matrix_operand {
+    oa_matrix_side inner;
+    oa_matrix_side outer;
+} oa_matrix_operand;
+
+/* Each lane that shares a side loads whole octets, so streaming pads a head to this many. */
+enum { OA_MATRIX_MAX_SIDE_LANES = 8 };
+
 /* Whether the kernel can use this shape with this many lanes, on either route. */
 bool oa_matrix_shape_suits(oa_matrix_shape shape, uint32_t lanes);
 
@@ -74,6 +94,10 @@ bool oa_matrix_shape_suits(oa_matrix_shape shape, uint32_t lanes);
 oa_status oa_matrix_classify(const oa_matrix_probe *probe, oa_matrix_shape shape, uint32_t lanes,
                              oa_matrix_orientation orientation, oa_matrix_layout *layout,
                              oa_error *reason);
+
+/* Likewise for B, which streaming fills lane by lane. */
+oa_status oa_matrix_classify_operand(const oa_matrix_probe *probe, oa_matrix_shape shape,
+                                     uint32_t lanes, oa_matrix_operand *operand, oa_error *reason);
 
 /* The layout of the shared route, which is ours to choose: lanes take equal runs of a tile's rows.
  */

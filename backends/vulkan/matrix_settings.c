@@ -1,6 +1,7 @@
 #include "matrix_settings.h"
 
 #include "error.h"
+#include "matrix_tuning.h"
 
 const char *const oa_matrix_setting_names[] = {
     "matrix_m",         "matrix_n", "matrix_k", "shared_route", "transposed", "subgroup_rows",
@@ -9,59 +10,12 @@ const char *const oa_matrix_setting_names[] = {
 
 enum {
     VECTOR_BYTES = 16,
-    DIM_STEP = 16, /* head sizes are padded to a multiple */
+    DIM_STEP = OA_MATRIX_DIM_STEP,
+    STREAMED_DIM_STEP = 8 * OA_MATRIX_MAX_SIDE_LANES,
     MAX_TILE = 256,
     MAX_SUBGROUP_ROWS = 32,
     MAX_V_SPLITS = 16,
-    ROW_TABLES = 2,
-    ANY_VENDOR = 0,
-    SOFTWARE = 1
-};
-
-enum { SHARED_Q = 1, PREFETCH = 2, LAZY = 4, COMPACT = 8, V_BY_DIM = 16, NATIVE_NARROWING = 32 };
-
-/* The first row that matches gives the defaults. */
-typedef struct tuning {
-    uint32_t vendor;
-    int32_t max_dim; /* of K and V */
-    int32_t tile_q;
-    int32_t tile_kv;
-    int32_t subgroup_rows; /* 0 for one tile of scores */
-    int32_t v_splits;
-    int32_t switches;
-} tuning;
-
-/* NVIDIA's rows up to 256 were timed on an H100. Intel's and the last ones were chosen to compile
- * without spills in Mesa. */
-static const tuning tunings[] = {
-    {SOFTWARE, OA_MAX_HEAD_DIM, 32, 8, 0, 1, LAZY | COMPACT},
-    {OA_VK_VENDOR_NVIDIA, 64, 128, 64, 32, 1, PREFETCH | NATIVE_NARROWING},
-    {OA_VK_VENDOR_NVIDIA, 128, 128, 64, 0, 1, PREFETCH | NATIVE_NARROWING},
-    {OA_VK_VENDOR_NVIDIA, 256, 128, 32, 0, 1, PREFETCH | NATIVE_NARROWING},
-    {OA_VK_VENDOR_NVIDIA, OA_MAX_HEAD_DIM, 32, 16, 0, 4, NATIVE_NARROWING},
-    {OA_VK_VENDOR_INTEL, 64, 64, 16, 0, 2, SHARED_Q | LAZY | V_BY_DIM},
-    {OA_VK_VENDOR_INTEL, 128, 64, 16, 0, 4, SHARED_Q | LAZY | V_BY_DIM},
-    {OA_VK_VENDOR_INTEL, 256, 32, 16, 0, 8, SHARED_Q | LAZY | V_BY_DIM},
-    {OA_VK_VENDOR_INTEL, OA_MAX_HEAD_DIM, 16, 16, 0, 16, SHARED_Q | LAZY | V_BY_DIM},
-    {ANY_VENDOR, 64, 128, 64, 0, 1, PREFETCH | LAZY | V_BY_DIM},
-    {ANY_VENDOR, 128, 128, 32, 0, 1, PREFETCH | LAZY | V_BY_DIM},
-    {ANY_VENDOR, 256, 64, 32, 0, 2, PREFETCH | LAZY | V_BY_DIM},
-    {ANY_VENDOR, OA_MAX_HEAD_DIM, 32, 16, 0, 4, SHARED_Q | LAZY | V_BY_DIM},
-};
-
-/* In decode, tile_q is the most, and v_splits is for one subgroup's rows: it is halved as they double,
- * down to prefill's. */
-static const tuning decode_tunings[] = {
-    {SOFTWARE, OA_MAX_HEAD_DIM, 32, 8, 0, 1, LAZY | COMPACT},
-    {OA_VK_VENDOR_NVIDIA, 128, 64, 64, 0, 4, PREFETCH | NATIVE_NARROWING},
-    {OA_VK_VENDOR_NVIDIA, 256, 64, 32, 0, 4, PREFETCH | NATIVE_NARROWING},
-    {OA_VK_VENDOR_NVIDIA, OA_MAX_HEAD_DIM, 32, 16, 0, 8, NATIVE_NARROWING},
-    {OA_VK_VENDOR_INTEL, 128, 32, 16, 0, 4, SHARED_Q | LAZY | V_BY_DIM},
-    {OA_VK_VENDOR_INTEL, 256, 32, 16, 0, 8, SHARED_Q | LAZY | V_BY_DIM},
-    {OA_VK_VENDOR_INTEL, OA_MAX_HEAD_DIM, 16, 16, 0, 16, SHARED_Q | LAZY | V_BY_DIM},
-    {ANY_VENDOR, 128, 64, 32, 0, 4, PREFETCH | LAZY | V_BY_DIM},
-    {ANY_VENDOR, 256, 64, 16, 0, 4, PREFETCH | LAZY | V_BY_DIM},
-    {ANY_VENDOR, OA_MAX_HEAD_DIM, 32, 16, 0, 8, SHARED_Q | LAZY | V_BY_DIM},
+    STAGED_ROW_TABLES = 3
 };
 
 static int32_t smaller(int32_t a, int32_t b) { return a < b ? a : b; }
@@ -69,6 +23,10 @@ static int32_t smaller(int32_t a, int32_t b) { return a < b ? a : b; }
 static int32_t larger(int32_t a, int32_t b) { return a > b ? a : b; }
 
 static int32_t round_up(int32_t value, int32_t step) { return (value + step - 1) / step * step; }
+
+static bool streams(const oa_settings *settings) {
+    return settings->value[OA_MATRIX_PREFETCH] == OA_MATRIX_STREAMED;
+}
 
 oa_matrix_method oa_matrix_method_of(const oa_settings *settings) {
     const int32_t *value = settings->value;
@@ -159,10 +117,11 @@ oa_matrix_geometry oa_matrix_geometry_of(const oa_vk_capabilities *capabilities,
     const int32_t key_splits = value[OA_MATRIX_KEY_SPLITS];
     const int32_t subgroups =
         value[OA_TILE_Q] / value[OA_MATRIX_SUBGROUP_ROWS] * key_splits * value[OA_MATRIX_V_SPLITS];
+    const int32_t dim_step = streams(settings) ? STREAMED_DIM_STEP : DIM_STEP;
     oa_matrix_geometry to = {
         .lanes = (int32_t)oa_matrix_lanes(capabilities, method.shape),
-        .qk_padded = round_up(structure->qk_dim, DIM_STEP),
-        .v_padded = round_up(structure->v_dim, DIM_STEP * value[OA_MATRIX_V_SPLITS]),
+        .qk_padded = round_up(structure->qk_dim, dim_step),
+        .v_padded = round_up(structure->v_dim, dim_step * value[OA_MATRIX_V_SPLITS]),
         .scratch_pitch = (int32_t)oa_matrix_keys(method.shape, method.orientation) / 4 + 1,
     };
     to.threads = subgroups * to.lanes;
@@ -170,10 +129,11 @@ oa_matrix_geometry oa_matrix_geometry_of(const oa_vk_capabilities *capabilities,
     to.value_pitch = (v_by_dim ? value[OA_TILE_KV] : to.v_padded) / 8 + 1;
     to.value_start = value[OA_TILE_KV] * to.key_pitch;
 
-    const int32_t value_end =
-        to.value_start + (v_by_dim ? to.v_padded : value[OA_TILE_KV]) * to.value_pitch;
-    to.query_chunk =
-        shared_q ? to.qk_padded : chunk_that_fits(to.qk_padded, value[OA_TILE_Q], value_end);
+    const int32_t value_rows = v_by_dim ? to.v_padded : value[OA_TILE_KV];
+    const int32_t value_end = streams(settings) ? 0 : to.value_start + value_rows * to.value_pitch;
+    to.query_chunk = shared_q || streams(settings)
+                         ? to.qk_padded
+                         : chunk_that_fits(to.qk_padded, value[OA_TILE_Q], value_end);
     to.query_pitch = to.query_chunk / 8 + 1;
     to.query_start = shared_q ? value_end : 0;
     const int32_t query_end = to.query_start + value[OA_TILE_Q] * to.query_pitch;
@@ -183,7 +143,7 @@ oa_matrix_geometry oa_matrix_geometry_of(const oa_vk_capabilities *capabilities,
     const int32_t queries = (int32_t)oa_matrix_queries(method.shape, method.orientation);
     const int32_t scratch_end = to.scratch_start + subgroups * queries * to.scratch_pitch;
     const int32_t join_end =
-        key_splits > 1 ? key_splits * value[OA_TILE_Q] * (to.v_padded / 4 + 1) : 0;
+        key_splits > 1 || streams(settings) ? (key_splits + 1) / 2 * value[OA_TILE_Q] * (to.v_padded / 4 + 1) : 0;
     to.shared_vectors = larger(larger(value_end, query_end), larger(scratch_end, join_end));
     return to;
 }
@@ -192,16 +152,23 @@ oa_vk_footprint oa_matrix_footprint(const oa_vk_capabilities *capabilities,
                                     const oa_structure *structure, const oa_settings *settings) {
     const int32_t *value = settings->value;
     const oa_matrix_geometry geometry = oa_matrix_geometry_of(capabilities, structure, settings);
-    const int32_t row_words = (value[OA_MATRIX_SHARED_Q] != 0 ? 0 : geometry.qk_padded / 2) +
-                              value[OA_TILE_KV] / value[OA_MATRIX_KEY_SPLITS] + geometry.v_padded / value[OA_MATRIX_V_SPLITS];
-    const int32_t octets = value[OA_TILE_KV] * larger(geometry.qk_padded, geometry.v_padded) / 8;
-    const int32_t passes = round_up(octets, geometry.threads) / geometry.threads;
+    const int32_t own_keys = value[OA_TILE_KV] / value[OA_MATRIX_KEY_SPLITS];
+    const int32_t own_dims = geometry.v_padded / value[OA_MATRIX_V_SPLITS];
+    const int32_t row_words =
+        (value[OA_MATRIX_SHARED_Q] != 0 ? 0 : geometry.qk_padded / 2) + own_keys + own_dims;
+    const int32_t subgroups = geometry.threads / geometry.lanes;
+    const int32_t elements_in_flight =
+        streams(settings) ? subgroups * own_keys * (geometry.qk_padded + own_dims)
+                          : value[OA_TILE_KV] * larger(geometry.qk_padded, geometry.v_padded);
+    const int32_t octets = round_up(elements_in_flight / 8, geometry.threads) / geometry.threads;
+    const int32_t table_keys =
+        streams(settings) ? subgroups * own_keys : STAGED_ROW_TABLES * value[OA_TILE_KV];
     return (oa_vk_footprint){
         .invocations = (uint32_t)geometry.threads,
         .array_registers = (uint32_t)(value[OA_MATRIX_SUBGROUP_ROWS] * row_words / geometry.lanes) +
-                           (uint32_t)passes * oa_vk_octet_registers(structure),
+                           (uint32_t)octets * oa_vk_octet_registers(structure),
         .shared_bytes = (uint32_t)geometry.shared_vectors * VECTOR_BYTES +
-                        oa_vk_row_table_bytes(structure, value[OA_TILE_KV], ROW_TABLES),
+                        oa_vk_row_table_bytes(structure, table_keys),
     };
 }
 
@@ -212,8 +179,8 @@ static oa_status check_setting(const oa_settings *settings, int index, int32_t l
                            ? tile_names[index]
                            : oa_matrix_setting_names[index - OA_FIRST_OWN_SETTING];
     const int32_t value = settings->value[index];
-    if (most == 1 && value > 1) {
-        return OA_UNSUPPORTED(reason, "%s is %d; it must be 0 or 1", name, value);
+    if (least == 0 && value > most) {
+        return OA_UNSUPPORTED(reason, "%s is %d; it must be %s", name, value, most == 1 ? "0 or 1" : "0, 1 or 2");
     }
     if (value < least || value > most || (value & (value - 1)) != 0) {
         return OA_UNSUPPORTED(reason, "%s is %d; here it must be a power of two from %d to %d",
@@ -249,40 +216,11 @@ oa_status oa_matrix_settle_method(const oa_vk_capabilities *capabilities, oa_dty
     return OA_OK;
 }
 
-static const tuning *find_tuning(const tuning *row, const oa_vk_capabilities *capabilities,
-                                 const oa_structure *structure) {
-    const uint32_t vendor = capabilities->is_software ? SOFTWARE : capabilities->vendor_id;
-    while ((row->vendor != vendor && row->vendor != ANY_VENDOR) ||
-           row->max_dim < larger(structure->qk_dim, structure->v_dim)) {
-        row++;
-    }
-    return row;
-}
-
 static int32_t largest_tile(int32_t mask_block) {
     return mask_block != 0 ? smaller(mask_block, MAX_TILE) : MAX_TILE;
 }
 
-/* The smallest tile that holds the rows. Every subgroup helps to load K and V, so few rows get their
- * subgroups by dividing the output. */
-static tuning decode_tuning(const oa_vk_capabilities *capabilities, const oa_problem *problem,
-                            const oa_settings *settings) {
-    const oa_structure *structure = &problem->structure;
-    const oa_matrix_method method = oa_matrix_method_of(settings);
-    const int32_t queries = (int32_t)oa_matrix_queries(method.shape, method.orientation);
-    const int32_t fewest_splits = find_tuning(tunings, capabilities, structure)->v_splits;
-    tuning tuned = *find_tuning(decode_tunings, capabilities, structure);
-    while (tuned.tile_q > queries && tuned.tile_q / 2 >= oa_problem_decode_rows(problem)) {
-        tuned.tile_q /= 2;
-    }
-    tuned.v_splits = larger(tuned.v_splits * queries / tuned.tile_q, fewest_splits);
-    while (tuned.v_splits > 1 && tuned.v_splits / 2 * DIM_STEP >= structure->v_dim) {
-        tuned.v_splits /= 2;
-    }
-    return tuned;
-}
-
-static oa_status settle_tiles(const tuning *tuned, const oa_problem *problem, oa_settings *settings,
+static oa_status settle_tiles(const oa_matrix_tuning *tuned, const oa_problem *problem, oa_settings *settings,
                               oa_error *reason) {
     const int32_t *value = settings->value;
     const oa_matrix_method method = oa_matrix_method_of(settings);
@@ -290,36 +228,44 @@ static oa_status settle_tiles(const tuning *tuned, const oa_problem *problem, oa
     const int32_t most_rows = largest_tile(problem->structure.mask_block_q);
     const int32_t most_keys = largest_tile(problem->structure.mask_block_kv);
 
-    int32_t tile_q = smaller(larger(tuned->tile_q, value[OA_MATRIX_SUBGROUP_ROWS]), most_rows);
-    /* Short calls keep four subgroups, since every one of them helps to load K and V. */
-    while (!problem->structure.decode && problem->typical_q_len != 0 && tile_q / 2 >= problem->typical_q_len &&
-           tile_q / 2 >= 4 * queries) {
-        tile_q /= 2;
-    }
-    oa_setting_default(settings, OA_TILE_Q, tile_q);
+    oa_setting_default(settings, OA_TILE_Q,
+                       smaller(larger(tuned->tile_q, value[OA_MATRIX_SUBGROUP_ROWS]), most_rows));
     oa_setting_default(settings, OA_TILE_KV,
                        larger((int32_t)method.shape.k, smaller(tuned->tile_kv, most_keys)));
+    const int32_t key_steps = value[OA_TILE_KV] / (int32_t)method.shape.k;
     oa_setting_default(settings, OA_MATRIX_SUBGROUP_ROWS,
                        larger(queries, smaller(tuned->subgroup_rows, value[OA_TILE_Q] / 4)));
     oa_setting_default(settings, OA_MATRIX_V_SPLITS, tuned->v_splits);
-    oa_setting_default(settings, OA_MATRIX_KEY_SPLITS, 1);
+    oa_setting_default(settings, OA_MATRIX_KEY_SPLITS, smaller(tuned->key_splits, key_steps));
 
     OA_TRY(check_setting(settings, OA_TILE_Q, queries, most_rows, reason));
     OA_TRY(check_setting(settings, OA_TILE_KV, (int32_t)method.shape.k, most_keys, reason));
     OA_TRY(check_setting(settings, OA_MATRIX_SUBGROUP_ROWS, queries,
                          smaller(value[OA_TILE_Q], MAX_SUBGROUP_ROWS), reason));
-    OA_TRY(check_setting(settings, OA_MATRIX_KEY_SPLITS, 1,
-                         value[OA_TILE_KV] / (int32_t)method.shape.k, reason));
+    OA_TRY(check_setting(settings, OA_MATRIX_KEY_SPLITS, 1, key_steps, reason));
     return check_setting(settings, OA_MATRIX_V_SPLITS, 1, MAX_V_SPLITS, reason);
 }
 
 /* A tuning's switches are in the order of their settings. */
-static oa_status settle_switches(const tuning *tuned, oa_settings *settings, oa_error *reason) {
+static oa_status settle_switches(const oa_matrix_tuning *tuned, oa_settings *settings, oa_error *reason) {
     for (int index = OA_MATRIX_SHARED_Q; index <= OA_MATRIX_NATIVE_NARROWING; index++) {
         oa_setting_default(settings, index, tuned->switches >> (index - OA_MATRIX_SHARED_Q) & 1);
-        OA_TRY(check_setting(settings, index, 0, 1, reason));
+        const int32_t most = index == OA_MATRIX_PREFETCH ? OA_MATRIX_STREAMED : 1;
+        OA_TRY(check_setting(settings, index, 0, most, reason));
+    }
+    const oa_matrix_method method = oa_matrix_method_of(settings);
+    if (streams(settings) && (method.shared_route || method.orientation != OA_MATRIX_DIRECT)) {
+        return OA_UNSUPPORTED(reason, "prefetch is 2, which needs shared_route and transposed to be 0");
     }
     return OA_OK;
+}
+
+static bool streams_by_default(const oa_vk_capabilities *capabilities, const oa_problem *problem,
+                               oa_matrix_method usual, const oa_settings *settings) {
+    const oa_matrix_method method = oa_matrix_method_of(settings);
+    return usual.may_stream && oa_matrix_prefers_streaming(capabilities, &problem->structure) &&
+           oa_problem_decode_rows(problem) <= OA_MATRIX_MOST_STREAMED_ROWS && !method.shared_route &&
+           method.orientation == OA_MATRIX_DIRECT;
 }
 
 static bool has_too_many_threads(const oa_vk_capabilities *capabilities,
@@ -337,6 +283,15 @@ static bool halve(const oa_settings *given, int index, int32_t least, oa_setting
     return true;
 }
 
+/* With a step of keys for each split. */
+static bool halve_keys(const oa_settings *given, oa_settings *settings) {
+    const int32_t *value = settings->value;
+    const bool is_tight = value[OA_TILE_KV] == value[OA_MATRIX_K] * value[OA_MATRIX_KEY_SPLITS];
+    return given->value[OA_TILE_KV] == OA_UNSET &&
+           (!is_tight || halve(given, OA_MATRIX_KEY_SPLITS, 1, settings)) &&
+           halve(given, OA_TILE_KV, value[OA_MATRIX_K], settings);
+}
+
 /* Gives up one step of whatever the caller has not fixed. False if nothing is left. */
 static bool shrink_memory(const oa_settings *given, const oa_matrix_geometry *geometry,
                           oa_settings *settings) {
@@ -345,7 +300,7 @@ static bool shrink_memory(const oa_settings *given, const oa_matrix_geometry *ge
     const bool queries_take_most = geometry->query_start != 0 &&
                                    value[OA_TILE_Q] * geometry->query_pitch > geometry->query_start;
     return (queries_take_most && halve(given, OA_TILE_Q, rows, settings)) ||
-           halve(given, OA_TILE_KV, value[OA_MATRIX_K] * value[OA_MATRIX_KEY_SPLITS], settings) ||
+           halve_keys(given, settings) ||
            halve(given, OA_TILE_Q, rows, settings) ||
            halve(given, OA_MATRIX_V_BY_DIM, 0, settings) ||
            halve(given, OA_MATRIX_SHARED_Q, 0, settings) ||
@@ -357,10 +312,17 @@ oa_status oa_matrix_configure(const oa_vk_capabilities *capabilities, uint32_t s
                               oa_settings *settings, oa_error *reason) {
     const oa_structure *structure = &problem->structure;
     const oa_settings given = *settings;
+    if (streams(&given)) {
+        method.orientation = OA_MATRIX_DIRECT;
+    }
     OA_TRY(
         oa_matrix_settle_method(capabilities, structure->compute_dtype, method, settings, reason));
-    const tuning tuned = structure->decode ? decode_tuning(capabilities, problem, settings)
-                                           : *find_tuning(tunings, capabilities, structure);
+    if (streams_by_default(capabilities, problem, method, settings)) {
+        oa_setting_default(settings, OA_MATRIX_PREFETCH, OA_MATRIX_STREAMED);
+    }
+    const oa_matrix_method settled = oa_matrix_method_of(settings);
+    const oa_matrix_tuning tuned = oa_matrix_tuning_for(
+        capabilities, problem, (int32_t)oa_matrix_queries(settled.shape, settled.orientation), streams(settings));
     OA_TRY(settle_tiles(&tuned, problem, settings, reason));
     OA_TRY(settle_switches(&tuned, settings, reason));
     for (;;) {
@@ -369,9 +331,10 @@ oa_status oa_matrix_configure(const oa_vk_capabilities *capabilities, uint32_t s
         const uint32_t bytes = oa_matrix_footprint(capabilities, structure, settings).shared_bytes;
         if (has_too_many_threads(capabilities, &geometry)) {
             if (!halve(&given, OA_TILE_Q, settings->value[OA_MATRIX_SUBGROUP_ROWS], settings) &&
-                !halve(&given, OA_MATRIX_V_SPLITS, 1, settings)) {
+                !halve(&given, OA_MATRIX_V_SPLITS, 1, settings) &&
+ !halve(&given, OA_MATRIX_KEY_SPLITS, 1, settings)) {
                 return OA_UNSUPPORTED(reason,
-                                      "tile_q, subgroup_rows and v_splits make %d subgroups of %d; "
+                                      "tile_q, subgroup_rows and the splits make %d subgroups of %d; "
                                       "the device allows %u subgroups and %u invocations",
                                       geometry.threads / geometry.lanes, geometry.lanes,
                                       capabilities->max_subgroups, capabilities->max_invocations);

@@ -31,7 +31,11 @@ typedef struct oa_matrix_method {
     oa_matrix_shape shape;
     bool shared_route;
     oa_matrix_orientation orientation;
+    bool may_stream; /* defaults may; a setting that asks for it always does */
 } oa_matrix_method;
+
+/* The value of OA_MATRIX_PREFETCH with which K and V never leave the registers. */
+enum { OA_MATRIX_STREAMED = 2 };
 
 oa_matrix_method oa_matrix_method_of(const oa_settings *settings);
 

@@ -2,7 +2,7 @@
 
 enum {
     ADDRESS_BYTES = 8,
-    OTHER_REGISTERS = 32, /* addresses, counters and the values of the moment */
+    OTHER_REGISTERS = 64, /* addresses, counters and the values of the moment */
     MAX_REGISTERS = 256,
     /* More add nothing to the loads in flight that memory needs, and each adds a part to merge. */
     MAX_GROUPS_PER_PROCESSOR = 8,
@@ -11,12 +11,12 @@ enum {
 
 static uint32_t smaller(uint32_t a, uint32_t b) { return a < b ? a : b; }
 
-uint32_t oa_vk_row_table_bytes(const oa_structure *structure, int32_t tile_kv, uint32_t tables) {
+uint32_t oa_vk_row_table_bytes(const oa_structure *structure, int32_t keys) {
     const bool has_scales = structure->k_dtype == OA_F8_E4M3 || structure->v_dtype == OA_F8_E4M3;
     if (!has_scales && structure->page_size == 0 && !structure->ring) {
         return 2 * ADDRESS_BYTES; /* an array cannot be empty, and the next may be aligned */
     }
-    return tables * (has_scales ? 4 : 2) * (uint32_t)tile_kv * ADDRESS_BYTES;
+    return (has_scales ? 4U : 2U) * (uint32_t)keys * ADDRESS_BYTES;
 }
 
 static uint32_t registers_of(oa_dtype dtype) {

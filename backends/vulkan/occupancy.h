@@ -5,8 +5,8 @@
 #include "backend.h"
 #include "capabilities.h"
 
-/* The shared memory that shaders/common/cache.glsl declares, beside the kernel's own. */
-uint32_t oa_vk_row_table_bytes(const oa_structure *structure, int32_t tile_kv, uint32_t tables);
+/* The shared memory that shaders/common/cache.glsl declares, for this many keys in all tables. */
+uint32_t oa_vk_row_table_bytes(const oa_structure *structure, int32_t keys);
 
 /* The registers that an octet of K or V takes between its load and its conversion. */
 uint32_t oa_vk_octet_registers(const oa_structure *structure);

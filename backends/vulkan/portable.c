@@ -15,7 +15,7 @@ enum {
 static const char *const setting_names[] = {"rows",       "columns", "slice_dim",
                                             "slice_keys", "unroll",  NULL};
 
-enum { MAX_COLUMNS = 32, MAX_ACCUMULATORS = 512, DECODE_INVOCATIONS = 128, DECODE_KEYS = 64 };
+enum { MAX_COLUMNS = 32, MAX_ACCUMULATORS = 512, DECODE_INVOCATIONS = 128, DECODE_KEYS = 32, DECODE_SLICE_VALUES = 1024 };
 
 /* How much of a device to use. Settings follow from a profile and the problem. */
 typedef struct profile {
@@ -68,7 +68,7 @@ static int64_t shared_bytes(const oa_structure *structure, const int32_t *value)
     const int32_t statistics = value[COLUMNS] * tile_q / 4;
     const int32_t values = value[SLICE_KEYS] * value_quads(structure);
     return 16 * ((int64_t)larger(operands, weights) + larger(statistics, values)) +
-           oa_vk_row_table_bytes(structure, tile_kv, 1);
+           oa_vk_row_table_bytes(structure, tile_kv);
 }
 
 static int first_profile(const oa_vk_capabilities *capabilities, const oa_structure *structure) {
@@ -102,7 +102,7 @@ static int32_t default_tile_q(const profile *from, const oa_problem *problem, in
 }
 
 /* The smallest tile that holds the rows. Every invocation helps to load K and V, so few rows get more
- * columns. */
+ * columns. Tiles of keys are small, so that several workgroups share a processor. */
 static void fill_decode_defaults(const profile *from, const oa_problem *problem, int32_t limit,
                                  oa_settings *settings) {
     const int32_t *value = settings->value;
@@ -137,7 +137,9 @@ static void fill_defaults(const profile *from, const oa_problem *problem, int32_
     oa_setting_default(settings, OA_TILE_KV, block != 0 ? smaller(keys, block) : keys);
     oa_setting_default(settings, SLICE_DIM,
                        power_of_two_for(structure->qk_dim, 8, from->slice_dim));
-    const int32_t slice_keys = from->slice_values / power_of_two_for(quads, 2, 128) / 4;
+    const int32_t slice_values =
+        structure->decode ? smaller(from->slice_values, DECODE_SLICE_VALUES) : from->slice_values;
+    const int32_t slice_keys = slice_values / power_of_two_for(quads, 2, 128) / 4;
     oa_setting_default(settings, SLICE_KEYS, smaller(larger(slice_keys, 1), value[OA_TILE_KV]));
     oa_setting_default(settings, UNROLL, from->unroll);
 }

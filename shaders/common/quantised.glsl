@@ -1,6 +1,6 @@
 // Octets of e4m3, q8_0 and q4_0. As in elements.glsl, loading touches nothing that it has loaded.
 // Such an Octet holds
-//   low.xyz  its bytes; of a block, two aligned words and the last two bytes
+//   low.xyz  its bytes; of a block, two aligned words, and the two bytes after them if those start early
 //   low.w    the scale: a row's f32, or a block's f16
 //   high.x   not 0 if a block's words start two bytes early, or if a row has a scale
 //   high.y   of q4_0, the shift to its nibbles
@@ -9,20 +9,33 @@ const int BLOCK_ELEMENTS = 32;
 
 bool is_quantised(int dtype) { return QUANTISED && dtype >= E4M3; }
 
-// clang-format off
-layout(buffer_reference, std430, buffer_reference_align = 4) readonly buffer TwoWords { uint words[2]; };
-layout(buffer_reference, std430, buffer_reference_align = 2) readonly buffer FourHalves { uint16_t halves[4]; };
-// clang-format on
+bool has_blocks(int dtype) { return QUANTISED && dtype >= Q8_0; }
 
-// Blocks are aligned to two bytes only. The scale comes first, so no load leaves the block.
-Octet load_block_octet(int dtype, uvec2 row, uint first) {
-    uint code_bytes = dtype == Q8_0 ? BLOCK_ELEMENTS : BLOCK_ELEMENTS / 2;
-    uint block = first / BLOCK_ELEMENTS * (2 + code_bytes);
-    uvec2 codes = add_bytes(row, block + 2 + first % code_bytes);
-    TwoWords aligned = TwoWords(uvec2(codes.x & ~3u, codes.y));
-    return Octet(uvec4(aligned.words[0], aligned.words[1], uint(FourHalves(codes).halves[3]),
-                       uint(Bytes2(add_bytes(row, block)).value)),
-                 uvec4(codes.x & 2u, first % BLOCK_ELEMENTS / code_bytes * 4, 0, 0));
+uint code_bytes(int dtype) { return dtype == Q8_0 ? BLOCK_ELEMENTS : BLOCK_ELEMENTS / 2; }
+
+// Of an element, or of the block that holds it.
+uint offset_in_row(int dtype, uint element) {
+    return has_blocks(dtype) ? element / BLOCK_ELEMENTS * (2 + code_bytes(dtype))
+                             : element * (dtype == E4M3 ? 1 : element_bytes(dtype));
+}
+
+// Octet `index` of `run` adjacent ones from the block's element `first`. Those of a run share loads.
+// Blocks are aligned to two bytes only, but the scale comes first, so no load leaves the block.
+Octet load_block_octet(int dtype, uvec2 block, uint first, uint index, uint run) {
+    uvec2 codes = add_bytes(block, 2 + first % code_bytes(dtype));
+    uvec2 aligned = uvec2(codes.x & ~3u, codes.y);
+    uint offset = 8 * index % code_bytes(dtype);
+    Octet octet;
+    octet.low.x = InputWord(add_bytes(aligned, offset)).value;
+    octet.low.y = InputWord(add_bytes(aligned, offset + 4)).value;
+    if (offset + 8 < min(8 * run, code_bytes(dtype))) {
+        octet.low.z = InputWord(add_bytes(aligned, offset + 8)).value;
+    } else {
+        octet.low.z = uint(InputHalf(add_bytes(codes, offset + 6)).value);
+    }
+    octet.low.w = uint(InputHalf(block).value);
+    octet.high = uvec4(codes.x & 2u, (first + 8 * index) / code_bytes(dtype) * 4, 0, 0);
+    return octet;
 }
 
 // The octet of q4_0 that lies sixteen elements from this one, in the same block.
@@ -37,7 +50,7 @@ uvec2 load_bytes(uvec2 address, int count) {
     UNROLL for (int i = 0; i < 8; i += ALIGNMENT >= 2 ? 2 : 1) {
         if (i < count) {
             uvec2 byte = add_bytes(address, i);
-            uint pair = uint(Bytes2(uvec2(byte.x & ~1u, byte.y)).value);
+            uint pair = uint(InputHalf(uvec2(byte.x & ~1u, byte.y)).value);
             uint wanted = ALIGNMENT >= 2 && i + 1 < count ? 0xffffu : 0xffu;
             words[i / 4] |= (pair >> byte.x % 2 * 8 & wanted) << i % 4 * 8;
         }
@@ -45,13 +58,10 @@ uvec2 load_bytes(uvec2 address, int count) {
     return words;
 }
 
-// As load_octet. The caller adds the scale.
-Octet load_e4m3_octet(uvec2 row, int first, int dim) {
-    uvec2 address = add_bytes(row, first);
+// As load_octet_at.
+uvec2 load_e4m3_bytes(uvec2 address, int first, int dim) {
     int count = (dim & 7) == 0 ? 8 : dim - first;
-    Octet octet = ZERO_OCTET;
-    octet.low.xy = ALIGNMENT >= 8 && count >= 8 ? Bytes8(address).value : load_bytes(address, count);
-    return octet;
+    return ALIGNMENT >= 8 && count >= 8 ? InputPair(address).value : load_bytes(address, count);
 }
 
 // A byte for each element of a block's octet: its integer plus code_bias.

@@ -42,6 +42,14 @@ uvec2 output_address(WorkItem item, int row) {
 }
 
 // As store_output, for a row from output_address.
+void store_result(WorkItem item, uvec2 row, int first, float value) {
+    if (!is_partial(item)) {
+        store_output(row, first, value);
+    } else if (first < PART_OUTPUTS) {
+        Bytes4(add_bytes(row, 4 * first)).value = floatBitsToUint(value);
+    }
+}
+
 void store_result(WorkItem item, uvec2 row, int first, vec2 values) {
     if (!is_partial(item)) {
         store_output(row, first, values);

@@ -1,49 +1,12 @@
-// Copies rows of Q, K and V to shared memory, in the compute type and padded with zeros. The whole
-// workgroup takes part, and an invocation moves octets: eight adjacent elements.
+// K and V by way of shared memory, in the compute type and padded with zeros. The whole workgroup
+// loads each tile.
 
-// The row and the octet that this invocation moves in a pass over rows of `octets`.
-ivec2 loader_place(int pass, int octets) {
-    uint thread = gl_LocalInvocationIndex;
-    if (THREADS % octets == 0) {  // lets the compiler see that passes differ by a constant
-        return ivec2(thread / octets + pass * (THREADS / octets), thread % octets);
-    }
-    uint index = thread + pass * THREADS;
-    return ivec2(index / octets, index % octets);
-}
-
-bool is_in_tile(int pass, int octets, int rows) {
-    int left = rows * octets - pass * THREADS;
-    return left >= THREADS || (left > 0 && int(gl_LocalInvocationIndex) < left);
-}
-
-const int QUERY_OCTETS = QUERY_CHUNK / 8;
-const int QUERY_PASSES = (TILE_Q * QUERY_OCTETS + THREADS - 1) / THREADS;
-
-// Rows past the item's last repeat that one.
-Octet fetch_query(WorkItem item, int first_dim, int pass) {
-    ivec2 place = loader_place(pass, QUERY_OCTETS);
-    int first = first_dim + place.y * 8;
-    if (QK_DIM % QUERY_CHUNK != 0 && first >= QK_DIM) {
-        return ZERO_OCTET;
-    }
-    return load_octet(Q_DTYPE, query_address(item, min(place.x, item.rows - 1)), first, QK_DIM);
-}
-
-void stash_query(Scoring scoring, int pass, Octet octet) {
-    ivec2 place = loader_place(pass, QUERY_OCTETS);
-    uint sign_bits = scoring.query_sign < 0 ? 0x80008000u : 0u;
-    if (is_in_tile(pass, QUERY_OCTETS, TILE_Q)) {
-        vectors[QUERY_START + place.x * QUERY_PITCH + place.y] =
-            octet_packed(Q_DTYPE, octet) ^ sign_bits;
-    }
-}
-
-// QUERY_CHUNK dimensions from `first_dim`, times the sign of the scale.
-void stage_queries(WorkItem item, Scoring scoring, int first_dim) {
-    Octet fetched[QUERY_PASSES];
-    ALONG_HEAD(pass, QUERY_PASSES, fetched[pass] = fetch_query(item, first_dim, pass));
-    ALONG_HEAD(pass, QUERY_PASSES, stash_query(scoring, pass, fetched[pass]));
-}
+// While one tile's V and the next one's K are loaded, the table of the third is written.
+const int ROW_TABLES = 3;
+const int TABLE_KEYS = TILE_KV;
+const int TABLE_THREADS = THREADS;
+#define table_thread() gl_LocalInvocationIndex
+#include "common/cache.glsl"
 
 // K or V. Every field is a constant.
 struct Cached {
@@ -109,32 +72,6 @@ void fetch(Cached tensor, WorkItem item, KeyTile tile, uint table) {
     ALONG_HEAD(pass, CACHED_PASSES, in_flight[pass] = fetch_octet(tensor, item, tile, table, pass));
 }
 
-// Four elements, by the driver's own f16 arithmetic. A code in the mantissa of 1024 needs no
-// conversion, and its product with the scale is rounded once.
-uvec2 dequantised_natively(int dtype, Octet octet, int quad) {
-    if (dtype == E4M3) {
-        f16vec4 values = f16vec4(scaled_quad(dtype, octet, quad));
-        return uvec2(packFloat2x16(values.xy), packFloat2x16(values.zw));
-    }
-    uvec2 codes = uvec2(block_codes(dtype, octet)[quad]) >> uvec2(0, 8) & 0x00ff00ffu;
-    f16vec2 even = unpackFloat2x16(codes.x | 0x64006400u);
-    f16vec2 odd = unpackFloat2x16(codes.y | 0x64006400u);
-    precise f16vec4 integers =
-        f16vec4(even.x, odd.x, even.y, odd.y) - float16_t(1024 + code_bias(dtype));
-    f16vec4 values = integers * unpackFloat2x16(octet.low.w).x;
-    return uvec2(packFloat2x16(values.xy), packFloat2x16(values.zw));
-}
-
-uvec4 cached_words(int dtype, Octet octet) {
-    if (!is_quantised(dtype)) {
-        return octet_packed(dtype, octet);
-    }
-    if (NATIVE_NARROWING != 0 && COMPUTE_DTYPE == F16) {
-        return uvec4(dequantised_natively(dtype, octet, 0), dequantised_natively(dtype, octet, 1));
-    }
-    return dequantised_packed(dtype, octet);
-}
-
 void stash_by_dim(Cached tensor, ivec2 place, uvec4 even_key, uvec4 odd_key) {
     int word = place.x / 2;
     int first = tensor.start + place.y * 8 * tensor.pitch + word / 4;
@@ -160,3 +97,81 @@ void stash_octet(Cached tensor, int pass) {
 }
 
 void stash(Cached tensor) { ALONG_HEAD(pass, CACHED_PASSES, stash_octet(tensor, pass)); }
+
+KeyOperand key_operand(int tile, int step) {
+    KeyOperand keys;
+    int first = (first_own_key() + tile * KEYS) * KEY_PITCH + step * MATRIX_K / 8;
+    coopMatLoad(keys, vectors, first, KEY_PITCH, BY_OUTER);
+    return keys;
+}
+
+KeyOperand value_operand(int step, int tile) {
+    KeyOperand values;
+    int key = first_own_key() + step * MATRIX_K;
+    if (V_BY_DIM != 0) {
+        int first = VALUE_START + (first_output_dim() + tile * KEYS) * VALUE_PITCH + key / 8;
+        coopMatLoad(values, vectors, first, VALUE_PITCH, BY_OUTER);
+    } else {
+        int first = VALUE_START + key * VALUE_PITCH + first_output_dim() / 8 + tile * KEYS / 8;
+        coopMatLoad(values, vectors, first, VALUE_PITCH, BY_INNER);
+    }
+    return values;
+}
+
+int output_dim_at(int column) { return column; }
+
+Octet load_query(uvec2 row, int first) {
+    bool is_padding = QK_DIM % QUERY_CHUNK != 0 && first >= QK_DIM;
+    return is_padding ? ZERO_OCTET : load_octet(Q_DTYPE, row, first, QK_DIM);
+}
+
+void fetch_first_tile(WorkItem item, KeyTile tile, KeyTile next) {
+    if (TABULATED) {
+        look_up_tile(item, tile);
+        write_row_table(item, 0);
+        look_up_tile(item, next);
+        barrier();
+    }
+    fetch(CACHED_KEYS, item, tile, 0);
+}
+
+// Once the queries have left shared memory.
+void place_first_tile(WorkItem item) {
+    stash(CACHED_KEYS);
+    if (TABULATED) {
+        write_row_table(item, 1);
+    }
+}
+
+// K and V have one buffer each, and each is refilled while the other is read.
+void take_tile(WorkItem item, Scoring scoring, KeyTile tile, KeyTile next, KeyTile after_next,
+               inout uint table) {
+    uint next_table = table == 2 ? 0 : table + 1;
+    if (TABULATED) {
+        look_up_tile(item, after_next);
+    }
+    barrier();
+    if (PREFETCH != 0) {
+        fetch(CACHED_VALUES, item, tile, table);
+    }
+    multiply_keys();
+    if (PREFETCH == 0) {
+        fetch(CACHED_VALUES, item, tile, table);
+    }
+    stash(CACHED_VALUES);
+    if (PREFETCH != 0) {
+        fetch(CACHED_KEYS, item, next, next_table);  // after the last tile, a harmless repeat
+    }
+    score_tile(item, scoring, tile);
+    if (TABULATED) {  // with this branch at the end of the turn, NVIDIA's compiler copies the output
+        write_row_table(item, 3 - table - next_table);
+    }
+    barrier();
+    weigh_tile(item, tile);
+    multiply_values();
+    if (PREFETCH == 0) {
+        fetch(CACHED_KEYS, item, next, next_table);
+    }
+    stash(CACHED_KEYS);
+    table = next_table;
+}
