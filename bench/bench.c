@@ -181,7 +181,7 @@ static oa_status prepare_workload(bench_state *state, const bench_workload *work
     CLI_TRY(bench_turns_take(&state->turns, BENCH_USE_SHARED, error));
     CLI_TRY(bench_tensors_create(tensors, inputs, state->device.handle, error));
     return bench_is_backward(workload)
-               ? bench_prepare_backward(inputs, tensors, &state->expected, error)
+               ? bench_prepare_backward(inputs, tensors, &state->turns, &state->expected, error)
                : OA_OK;
 }
 

@@ -36,9 +36,16 @@ INFERENCE = [
     *("latent-h16", "latent-h128", "mixed"),
     *("causal-gqa-8k", "causal-gqa-8k-paged"),
 ]
+BACKWARD = [
+    f"{name}-backward"
+    for name in ("dense-d128", "causal-d128", "dense-d64", "causal-gqa-8k", "window", "documents")
+]
 DEFAULT_WORKLOADS = {
-    "cuda/hopper": [*DENSE_AND_CAUSAL, "append", "window", "documents"],
-    "vulkan/matrix": ["dense-d128", "dense-d64", "causal-d128", "causal-gqa-8k", "window"],
+    "cuda/hopper": [*DENSE_AND_CAUSAL, "append", "window", "documents", *BACKWARD],
+    "vulkan/matrix": [
+        *("dense-d128", "dense-d64", "causal-d128", "causal-gqa-8k", "window"),
+        *("dense-d128-backward", "causal-d128-backward"),
+    ],
     "vulkan/portable": ["dense-d64", "causal-d128"],
     "cuda": INFERENCE,
     "vulkan": INFERENCE,
@@ -85,9 +92,10 @@ def device_and_kernel(kernel: str) -> str:
 def default_peers(kernel: str, workload: Workload) -> list[str]:
     """None where no peer's program can take the workload."""
     dtypes = {workload["k_dtype"], workload["v_dtype"]}
-    if not workload["contiguous"]:
+    if not workload["contiguous"] or workload["gradients"] not in ([], ["dq", "dk", "dv"]):
         return []
-    if kernel.startswith("vulkan"):
+    is_vulkan = kernel.startswith("vulkan")
+    if is_vulkan and not workload["gradients"]:
         if workload["alibi"] or not dtypes <= {"f16", "q8_0", "q4_0"}:
             return []
         is_portable = device_and_kernel(kernel) == "vulkan/portable"
@@ -97,7 +105,9 @@ def default_peers(kernel: str, workload: Workload) -> list[str]:
     square_causal = workload["mask"] == "causal" and workload["q_len"] == workload["kv_len"]
     modified = workload["softcap"] or workload["alibi"]
     plain = not modified and (square_causal or workload["mask"] == "none")
-    return ["cudnn" if plain else "flex"]
+    if not plain:
+        return ["flex"]
+    return ["fa2" if is_vulkan else "cudnn"]
 
 
 def list_workloads(omniattn: str, names: Sequence[str]) -> list[Workload]:
@@ -129,7 +139,7 @@ def make_contender(name: str, options: argparse.Namespace, worker: TorchWorker) 
         return Torch(worker, name)
     if name in GGML_PEERS:
         return Ggml(options.ggml, name, options.timeout)
-    return Omniattn(options.omniattn, name, options.timeout)
+    return Omniattn(options.omniattn, name, options.timeout, options.lock)
 
 
 def run_turn(label: str, contender: Contender, entries: Sequence[Entry]) -> None:
@@ -163,12 +173,21 @@ def still_competing(pairings: Sequence[Pairing], entries: Entries) -> dict[str, 
     }
 
 
+def compile_peers(worker: TorchWorker, entries: Entries) -> None:
+    """Compiling holds up the timing of other comparisons, so all of them do it first."""
+    for name in TORCH_PEERS:
+        for entry in entries.get(name, {}).values():
+            worker.measure(name, entry.workload, timed=False)
+
+
 def run_rounds(pairings: Sequence[Pairing], entries: Entries, options: argparse.Namespace) -> None:
-    worker = TorchWorker(options.timeout)
+    worker = TorchWorker(options.timeout, options.lock)
     if any(name in TORCH_PEERS for name in entries):
         worker.start()  # it imports while the first contender runs
     deadline = time.monotonic() + options.budget
     try:
+        if options.lock:
+            compile_peers(worker, entries)
         for number in range(1, options.rounds + 1):
             if number > 1 and time.monotonic() > deadline:
                 print(f"--budget is spent: no round {number}", file=sys.stderr)
@@ -305,6 +324,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--rounds", type=int, default=3)
     add("--budget", type=float, default=float("inf"), help="seconds after which no round starts")
     add("--timeout", type=float, default=120, help="seconds to wait for one process")
+    add("--lock", metavar="FILE", help="take turns with other comparisons that have this file")
     add("--omniattn", default="omniattn", metavar="PROGRAM")
     add("--ggml", default="omniattn-ggml-peer", metavar="PROGRAM")
     add("--json", type=Path, metavar="FILE", help="also write the report here")
@@ -321,6 +341,8 @@ def main() -> int:
     except (OSError, subprocess.CalledProcessError) as error:
         parser.error(f"cannot list the workloads: {error}")
     entries = empty_entries(pairings)
+    if options.lock and any(name in GGML_PEERS for name in entries):
+        parser.error("--lock is given, but ggml's peers do not take turns")
     run_rounds(pairings, entries, options)
     report = build_report(pairings, entries)
     print_report(report)

@@ -71,10 +71,12 @@ class Omniattn:
     program: str
     name: str  # DEVICE[/KERNEL[/SETTINGS]]
     timeout: float
+    lock: str | None
 
     def measure(self, workloads: Sequence[Workload]) -> list[Result]:
         flags = zip(("--device", "--kernel", "--settings"), self.name.split("/", 2), strict=False)
         command = [self.program, "bench", "--json", *(f"{flag}={value}" for flag, value in flags)]
+        command += [f"--lock={self.lock}"] if self.lock else []
         command += [workload["name"] for workload in workloads]
         return run_report(command, workloads, dict(os.environ), self.timeout)
 
@@ -105,6 +107,7 @@ class TorchWorker:
     """One process serves all of PyTorch's peers, since importing and compiling take seconds."""
 
     timeout: float
+    lock: str | None
     process: "subprocess.Popen[str] | None" = None
     replies: "queue.Queue[Result | None]" = field(default_factory=queue.Queue)
     cannot_start: bool = False
@@ -112,8 +115,9 @@ class TorchWorker:
 
     def start(self) -> None:
         script = Path(__file__).parent / "peers" / "torch_peer.py"
+        command = [sys.executable, str(script), *([self.lock] if self.lock else [])]
         self.process = subprocess.Popen(
-            [sys.executable, str(script)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
         self.replies = queue.Queue()
         threading.Thread(
@@ -131,20 +135,20 @@ class TorchWorker:
             self.process.wait()
         self.process = None
 
-    def ask(self, peer: str, workload: Workload) -> Result | None:
+    def ask(self, peer: str, workload: Workload, *, timed: bool) -> Result | None:
         if not self.process:
             self.start()
         assert self.process
         assert self.process.stdin
-        request = json.dumps({"peer": peer, "workload": workload})
+        request = json.dumps({"peer": peer, "workload": workload, "timed": timed})
         try:
             print(request, file=self.process.stdin, flush=True)
             return self.replies.get(timeout=self.timeout)
         except (OSError, queue.Empty):
             return None
 
-    def measure(self, peer: str, workload: Workload) -> Result:
-        reply = None if self.cannot_start else self.ask(peer, workload)
+    def measure(self, peer: str, workload: Workload, *, timed: bool = True) -> Result:
+        reply = None if self.cannot_start else self.ask(peer, workload, timed=timed)
         self.has_replied = self.has_replied or reply is not None
         self.cannot_start = not self.has_replied
         if reply is None or "CUDA error" in reply.get("message", ""):

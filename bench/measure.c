@@ -67,6 +67,15 @@ static oa_status time_call(const bench_call *call, double estimate, bench_timing
     return OA_OK;
 }
 
+/* Compiling is slow and hardly uses the device, so others may time meanwhile. */
+static oa_status plan_call(bench_call *call, const bench_tensors *tensors,
+                           const bench_configuration *configuration, const bench_turns *turns,
+                           oa_error *error) {
+    CLI_TRY(bench_turns_take(turns, BENCH_USE_NONE, error));
+    CLI_TRY(bench_call_create(call, tensors, configuration, error));
+    return bench_turns_take(turns, BENCH_USE_SHARED, error);
+}
+
 static oa_status run_and_check(const bench_call *call, const bench_expected *expected,
                                double *seconds, bench_accuracy *accuracy, oa_error *error) {
     const bench_tensors *tensors = call->tensors;
@@ -81,12 +90,13 @@ static oa_status run_and_check(const bench_call *call, const bench_expected *exp
 }
 
 oa_status bench_prepare_backward(const bench_inputs *inputs, const bench_tensors *tensors,
-                                 bench_expected *expected, oa_error *error) {
+                                 const bench_turns *turns, bench_expected *expected,
+                                 oa_error *error) {
     const bench_configuration configuration = {.forward_only = true};
     bench_call call = {0};
     bench_accuracy accuracy = {0};
     double seconds = 0;
-    oa_status status = bench_call_create(&call, tensors, &configuration, error);
+    oa_status status = plan_call(&call, tensors, &configuration, turns, error);
     if (status == OA_OK) {
         status = run_and_check(&call, expected, &seconds, &accuracy, error);
     }
@@ -103,7 +113,6 @@ oa_status bench_prepare_backward(const bench_inputs *inputs, const bench_tensors
 static oa_status check_and_time(const bench_call *call, const bench_expected *expected,
                                 const bench_turns *turns, bench_result *result, oa_error *error) {
     double first_seconds = 0;
-    CLI_TRY(bench_turns_take(turns, BENCH_USE_SHARED, error));
     CLI_TRY(run_and_check(call, expected, &first_seconds, &result->accuracy, error));
     if (!result->accuracy.passed) {
         return OA_OK;
@@ -123,10 +132,7 @@ bench_result bench_measure(const bench_tensors *tensors, const bench_expected *e
     bench_call call = {0};
     bench_result result = {.outcome = BENCH_OK};
     name_configuration(&result, configuration);
-    oa_status status = bench_turns_take(turns, BENCH_USE_NONE, &result.cause);
-    if (status == OA_OK) {
-        status = bench_call_create(&call, tensors, configuration, &result.cause);
-    }
+    oa_status status = plan_call(&call, tensors, configuration, turns, &result.cause);
     if (status == OA_OK) {
         describe_call(&result, &call);
         status = check_and_time(&call, expected, turns, &result, &result.cause);

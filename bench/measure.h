@@ -35,7 +35,8 @@ typedef struct bench_expected {
 
 /* Runs and checks the forward call that backward reads, and then fills `expected->gradients`. */
 oa_status bench_prepare_backward(const bench_inputs *inputs, const bench_tensors *tensors,
-                                 bench_expected *expected, oa_error *error);
+                                 const bench_turns *turns, bench_expected *expected,
+                                 oa_error *error);
 
 bench_result bench_failed_result(const bench_configuration *configuration, const oa_error *cause);
 

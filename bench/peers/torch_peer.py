@@ -1,20 +1,25 @@
 """Time cuDNN, FlashAttention-2 and compiled FlexAttention through PyTorch, on a CUDA GPU.
 
-Each line of standard input is a request, {"peer": NAME, "workload": {...}}, with a workload
-from `omniattn bench --list --json`. Each gets one line in reply, a result as `omniattn bench
---json` prints it. The process keeps what it has compiled, so later rounds cost only the timing.
+Each line of standard input is a request, {"peer": NAME, "workload": {...}, "timed": BOOL}, with a
+workload from `omniattn bench --list --json`. Each gets one line in reply, a result as `omniattn
+bench --json` prints it. The process keeps what it has compiled, so later rounds cost only timing.
+An argument names a lock file, as `omniattn bench --lock` does.
 """
 
+import contextlib
+import fcntl
 import json
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch._dynamo.config
+import torch._functorch.config
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
@@ -29,13 +34,13 @@ Attend = Callable[..., Any]
 
 
 @dataclass
-class CapturedRun:
-    """A CUDA graph, with the objects that own the memory it reads."""
+class Run:
+    """`timed` queues `calls` calls, and `lead_in` what goes before the timer starts."""
 
-    graph: Any
+    timed: Callable[[], object]
     calls: int
-    attend: Attend
-    inputs: list[list[Any]]
+    lead_in: Callable[[], object] = lambda: None
+    kept: object = None  # what owns the memory that a graph reads
 
 
 def mask_function(workload: Workload) -> Callable[..., Any] | None:
@@ -87,10 +92,36 @@ def sdpa(peer: str, workload: Workload) -> Attend:
     return attend
 
 
-def capture(peer: str, workload: Workload) -> CapturedRun:
+def forward_run(attend: Attend, inputs: list[list[Any]], calls: int) -> Run:
+    attend(*inputs[0])  # compiles, which a capture may not do
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for call in range(calls):
+            attend(*inputs[call % len(inputs)])
+    return Run(graph.replay, calls, kept=(attend, inputs))
+
+
+def backward_run(attend: Attend, qkv: list[Any], calls: int) -> Run:
+    """A call ahead of the timer keeps the GPU busy, so that autograd's host time is not counted."""
+    out = attend(*(tensor.requires_grad_() for tensor in qkv))
+    dout = torch.randn_like(out)
+
+    def differentiate(times: int = 1) -> None:
+        for _ in range(times):
+            torch.autograd.grad(out, qkv, dout, retain_graph=True)
+
+    differentiate()  # compiles
+    torch.cuda.synchronize()
+    return Run(lambda: differentiate(calls), calls, lead_in=differentiate)
+
+
+def prepare(peer: str, workload: Workload) -> Run:
     is_f16 = workload["k_dtype"] == workload["v_dtype"] == "f16"
     if not (workload["contiguous"] and is_f16) or workload["latent"]:
         raise ValueError("this program gives PyTorch only separate, contiguous f16 K and V")
+    if workload["gradients"] not in ([], ["dq", "dk", "dv"]):
+        raise ValueError("PyTorch computes all three gradients at once")
     attend = flex(workload) if peer == "flex" else sdpa(peer, workload)
     q_shape = tuple(workload[axis] for axis in ("batch", "q_heads", "q_len", "dim"))
     kv_shape = tuple(workload[axis] for axis in ("batch", "kv_heads", "kv_len", "dim"))
@@ -99,44 +130,58 @@ def capture(peer: str, workload: Workload) -> CapturedRun:
         [torch.randn(shape, device="cuda", dtype=torch.float16) for shape in shapes]
         for _ in range(workload["caches"])
     ]
-    attend(*inputs[0])  # compiles, which a capture may not do
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for call in range(workload["calls_per_run"]):
-            attend(*inputs[call % len(inputs)])
-    return CapturedRun(graph, workload["calls_per_run"], attend, inputs)
+    if workload["gradients"]:
+        return backward_run(attend, inputs[0], workload["calls_per_run"])
+    return forward_run(attend, inputs, workload["calls_per_run"])
 
 
-def median_seconds(run: CapturedRun) -> float:
-    time.sleep(REST_SECONDS)
+def median_seconds(run: Run) -> float:
     seconds: list[float] = []
     for _ in range(RUNS):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        run.lead_in()
         start.record()
-        run.graph.replay()
+        run.timed()
         end.record()
         end.synchronize()
         seconds.append(start.elapsed_time(end) / 1e3 / run.calls)
     return statistics.median(seconds[WARM_UP_RUNS:])
 
 
+@contextlib.contextmanager
+def turn(kind: int) -> Iterator[None]:
+    if len(sys.argv) < 2:
+        yield
+        return
+    with Path(sys.argv[1]).open("a+") as lock:
+        fcntl.lockf(lock, kind)
+        yield
+
+
 def main() -> None:
     # Past its limit of shapes, torch.compile would fall back to unfused attention.
     torch._dynamo.config.recompile_limit = 256
+    # Otherwise a compiled backward pass overwrites what it saved, and cannot run twice.
+    torch._functorch.config.donated_buffer = False
     device = {
         "name": torch.cuda.get_device_name(),
         "torch": str(torch.__version__),
         "cudnn": str(torch.backends.cudnn.version()),
     }
-    runs: dict[str, CapturedRun] = {}
+    runs: dict[str, Run] = {}
     for line in sys.stdin:
         request = json.loads(line)
         reply = {"workload": request["workload"]["name"], "device": device}
+        key = json.dumps([request["peer"], request["workload"]])
         try:
-            if line not in runs:
-                runs[line] = capture(request["peer"], request["workload"])
-            reply |= {"status": "ok", "seconds": median_seconds(runs[line])}
+            if key not in runs:
+                with turn(fcntl.LOCK_SH):
+                    runs[key] = prepare(request["peer"], request["workload"])
+            if request["timed"]:
+                time.sleep(REST_SECONDS)
+                with turn(fcntl.LOCK_EX):
+                    reply["seconds"] = median_seconds(runs[key])
+            reply["status"] = "ok"
         except Exception as error:  # a peer's failure is a result
             reply |= {"status": "failed", "message": f"{type(error).__name__}: {error}"[:500]}
         print(json.dumps(reply), flush=True)

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 from harness import BOUNDS, assert_fails, devices, omniattn, strict_json, succeed
@@ -240,10 +241,21 @@ def test_compare_keeps_results_beside_failing_peers(tmp_path: Path) -> None:
     assert untimed["speedup"] is None
 
 
-def test_compare_gives_the_cost_over_a_baseline(monkeypatch: pytest.MonkeyPatch) -> None:
+@pytest.fixture
+def compare(monkeypatch: pytest.MonkeyPatch) -> ModuleType:
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    compare = importlib.import_module("compare")
+    return importlib.import_module("compare")
+
+
+def test_compare_pairs_backward_with_pytorch(compare: ModuleType) -> None:
+    workloads = ["causal-d128-backward", "window-backward", "dense-d64,backward=dq"]
+    options = compare.make_parser().parse_args([*workloads, "--kernel=cuda", "--kernel=vulkan"])
+    peers = [pairing.peers for pairing in compare.choose_pairings(options)]
+    assert peers == [["cudnn"], ["flex"], [], ["fa2"], ["flex"], []]
+
+
+def test_compare_gives_the_cost_over_a_baseline(compare: ModuleType) -> None:
     seconds = {"decode-b1-32k": 4, "decode-b1-32k-q8_0": 3, "decode-b1-32k,page=8": 5}
     seconds |= {"decode-skewed": 7}
     options = compare.make_parser().parse_args([*seconds, "--kernel=cuda"])
