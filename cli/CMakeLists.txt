@@ -16,10 +16,12 @@ add_executable(omniattn_cli
   raster.c
   run.c
   run_compute.c
+  run_gradients.c
   run_mask.c
   run_modifiers.c
   run_operands.c
   run_pages.c
+  run_plan.c
   run_problem.c
   run_report.c
   run_sequences.c

@@ -12,12 +12,13 @@ oa_status cli_parse_named(const char *text, void *field, oa_error *error) {
     return cli_parse_text_list(text, field, error);
 }
 
-static const char *value_of(const char *named) { return strchr(named, '=') + 1; }
+const char *cli_named_value(const char *named) { return strchr(named, '=') + 1; }
 
 oa_status cli_expr_read_tensors(const cli_expr_options *options, cli_input_file *files,
                                 oa_error *error) {
     for (size_t i = 0; i < options->tensors.count; i++) {
-        CLI_TRY(cli_input_read(&files[i], "--tensor", value_of(options->tensors.items[i]), error));
+        CLI_TRY(cli_input_read(&files[i], "--tensor", cli_named_value(options->tensors.items[i]),
+                               error));
     }
     return OA_OK;
 }
@@ -118,7 +119,7 @@ static oa_status list_inputs(const cli_expr_options *options, const cli_input_fi
     for (size_t i = 0; i < options->scalars.count; i++) {
         const char *named = options->scalars.items[i];
         CLI_TRY(add_input(list, named, &input, error));
-        if (read_scalar(value_of(named), input, error) != OA_OK) {
+        if (read_scalar(cli_named_value(named), input, error) != OA_OK) {
             return cli_add_context(error, "--scalar '%s'", named);
         }
     }

@@ -11,6 +11,7 @@ typedef struct cli_expr_options {
 } cli_expr_options;
 
 oa_status cli_parse_named(const char *text, void *field, oa_error *error); /* cli_text_list */
+const char *cli_named_value(const char *named);                            /* what follows NAME= */
 
 /* Rows of an option table, for a cli_expr_options at offset `at`. */
 /* clang-format off */

@@ -51,10 +51,6 @@ oa_status cli_parse_options(const cli_option *table, char **arguments, void *opt
         if (!option) {
             return CLI_BAD_INPUT(error, "unknown argument '%s'; --help lists the options", *cursor);
         }
-        if (!option->parse) {
-            return CLI_FAIL(error, OA_ERROR_UNSUPPORTED, "%s is not supported by this version",
-                            option->name);
-        }
         if (seen[option - table] && option->occurrence != CLI_REPEATED) {
             return CLI_BAD_INPUT(error, "%s is given twice", option->name);
         }
@@ -75,13 +71,11 @@ oa_status cli_parse_options(const cli_option *table, char **arguments, void *opt
 
 void cli_print_options(const cli_option *table) {
     for (const cli_option *option = table; option->name; option++) {
-        if (option->parse) {
-            char usage[64];
-            snprintf(usage, sizeof usage, "%s %s", option->name,
-                     option->value_name ? option->value_name : "");
-            printf("  %-22s %s%s\n", usage, option->help,
-                   option->occurrence == CLI_REPEATED ? " (repeatable)" : "");
-        }
+        char usage[64];
+        snprintf(usage, sizeof usage, "%s %s", option->name,
+                 option->value_name ? option->value_name : "");
+        printf("  %-22s %s%s\n", usage, option->help,
+               option->occurrence == CLI_REPEATED ? " (repeatable)" : "");
     }
 }
 

@@ -13,8 +13,8 @@ typedef enum cli_occurrence { CLI_OPTIONAL, CLI_REQUIRED, CLI_REPEATED } cli_occ
 typedef struct cli_option {
     const char *name;       /* "--name", or a word in capitals that takes the bare arguments */
     const char *value_name; /* NULL if the option takes no value */
-    cli_parse_fn parse;     /* NULL for a reserved name whose feature does not exist yet */
-    size_t offset;          /* of the field */
+    cli_parse_fn parse;
+    size_t offset; /* of the field */
     const char *help;
     cli_occurrence occurrence;
 } cli_option;

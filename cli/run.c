@@ -122,23 +122,25 @@ static const cli_option option_table[] = {
      "index --mask-file, of any lengths, by q_pos and kv_pos"},
     CLI_EXPR_OPTION_ROWS(FIELD(named)),
     CLI_MASK_OPTION_ROWS(FIELD(mask)),
+    {"--dout", "F", cli_parse_text, FIELD(inputs[RUN_DOUT]),
+     "the output's gradient: also run backward; needs --dq, --dk and --dv"},
+    {"--dlse", "F", cli_parse_text, FIELD(inputs[RUN_DLSE]), "the gradient of the base-2 LSE"},
+    {"--dq", "F", cli_parse_text, FIELD(outputs[RUN_DQ]), "the queries' gradient, written as f32"},
+    {"--dk", "F", cli_parse_text, FIELD(outputs[RUN_DK]), "likewise the keys'"},
+    {"--dv", "F", cli_parse_text, FIELD(outputs[RUN_DV]), "likewise the values'"},
+    {"--grad", "NAME=F", cli_parse_named, FIELD(gradients),
+     "likewise that of bias, sinks or a --tensor of --score", CLI_REPEATED},
     {"--json", NULL, cli_parse_switch, FIELD(json), "print the report as JSON"},
     {"--verbose", NULL, cli_parse_switch, FIELD(device.verbose), CLI_VERBOSE_HELP},
-    /* Reserved. */
-    {"--dout"},
-    {"--dlse"},
-    {"--dq"},
-    {"--dk"},
-    {"--dv"},
-    {"--grad"},
     {0},
 };
 _Static_assert(CLI_COUNT(option_table) <= CLI_MAX_OPTIONS, "raise CLI_MAX_OPTIONS");
 
 static const char *const input_options[RUN_INPUTS] = {
-    "--q",       "--k",       "--v",       "--alibi",    "--bias",      "--sinks",
-    "--k-scale", "--v-scale", "--kv-lens", "--q-starts", "--kv-starts", "--mask-file"};
-static const char *const output_options[RUN_OUTPUTS] = {"--out", "--lse", "--row-max"};
+    "--q",       "--k",    "--v",    "--alibi",   "--bias",     "--sinks",     "--k-scale",
+    "--v-scale", "--dout", "--dlse", "--kv-lens", "--q-starts", "--kv-starts", "--mask-file"};
+static const char *const output_options[RUN_FIXED_OUTPUTS] = {"--out", "--lse", "--row-max",
+                                                              "--dq",  "--dk",  "--dv"};
 
 typedef struct run_state {
     run_options options;
@@ -156,16 +158,20 @@ static oa_status open_files(run_state *state, oa_error *error) {
     CLI_TRY(cli_input_read_mask(&state->inputs[RUN_MASK], input_options[RUN_MASK],
                                 options->inputs[RUN_MASK], error));
     CLI_TRY(cli_expr_read_tensors(&options->named, &state->inputs[RUN_INPUTS], error));
-    for (int i = 0; i < RUN_OUTPUTS; i++) {
+    for (int i = 0; i < RUN_FIXED_OUTPUTS; i++) {
         state->outputs[i] = (cli_output_file){output_options[i], options->outputs[i]};
+    }
+    for (size_t i = 0; i < options->gradients.count; i++) {
+        state->outputs[RUN_FIXED_OUTPUTS + i] =
+            (cli_output_file){"--grad", cli_named_value(options->gradients.items[i])};
     }
     return cli_outputs_prepare(state->outputs, RUN_OUTPUTS, state->inputs, RUN_FILES, error);
 }
 
-/* Results lack the leading axes that Q's file lacks. */
+/* Results lack the leading axes that Q's file lacks, and a gradient has its own file's shape. */
 static void shape_outputs(run_state *state) {
     const npy_array *q = &state->inputs[RUN_Q].array;
-    for (int i = 0; i < RUN_OUTPUTS; i++) {
+    for (int i = 0; i < RUN_DQ; i++) {
         cli_output_file *output = &state->outputs[i];
         const int missing_dim = i != RUN_OUT;
         output->rank = (q->rank > 0 ? q->rank : 1) - missing_dim;
@@ -174,6 +180,12 @@ static void shape_outputs(run_state *state) {
         for (int axis = RUN_BATCH; axis < RUN_DIM; axis++) {
             output->shape[axis + missing_dim] = q->shape[axis];
         }
+    }
+    for (int i = 0; i < state->problem.gradient_count; i++) {
+        const npy_array *input = &state->inputs[state->problem.gradient_files[i]].array;
+        cli_output_file *output = &state->outputs[RUN_DQ + i];
+        output->rank = input->rank;
+        memcpy(output->shape, input->shape, sizeof output->shape);
     }
 }
 
@@ -242,19 +254,20 @@ static oa_status run_steps(run_state *state, char **arguments, oa_error *error) 
     run_options *options = &state->options;
     CLI_TRY(cli_parse_options(option_table, arguments, options, error));
     CLI_TRY(check_combinations(options, error));
+    CLI_TRY(run_check_backward_options(options, error));
     CLI_TRY(check_cache_options(options, error));
     CLI_TRY(open_files(state, error));
     CLI_TRY(run_problem_load(&state->problem, options, state->inputs, error));
     shape_outputs(state);
     note_idle_options(options);
 
-    run_summary summary = {0};
+    run_summaries summaries = {0};
     CLI_TRY(cli_device_open(&options->device, &state->device, error));
     cli_device_note_software(&state->device);
-    CLI_TRY(run_compute(state->device.handle, options, &state->problem, state->outputs, &summary,
+    CLI_TRY(run_compute(state->device.handle, options, &state->problem, state->outputs, &summaries,
                         error));
     CLI_TRY(cli_outputs_write(state->outputs, RUN_OUTPUTS, error));
-    run_report(options, &state->device, &state->problem, &summary);
+    run_report(options, &state->device, &state->problem, &summaries);
     return OA_OK;
 }
 

@@ -16,6 +16,8 @@ enum {
     RUN_SINKS,
     RUN_K_SCALE,
     RUN_V_SCALE,
+    RUN_DOUT,
+    RUN_DLSE,
     RUN_KV_LENS,
     RUN_Q_STARTS,
     RUN_KV_STARTS,
@@ -23,8 +25,10 @@ enum {
     RUN_INPUTS
 };
 enum { RUN_FILES = RUN_INPUTS + CLI_MAX_REPEATS }; /* those of --tensor come last */
-enum { RUN_OUT, RUN_LSE, RUN_ROW_MAX, RUN_OUTPUTS };
-enum { RUN_OPERANDS = RUN_V + 1, RUN_CONVERTED = RUN_V_SCALE + 1 };
+enum { RUN_OUT, RUN_LSE, RUN_ROW_MAX, RUN_DQ, RUN_DK, RUN_DV, RUN_FIXED_OUTPUTS };
+enum { RUN_MAX_NAMED_GRADIENTS = 2 + OA_MAX_SCORE_GRADIENTS }; /* with the bias and the sinks */
+enum { RUN_OUTPUTS = RUN_FIXED_OUTPUTS + RUN_MAX_NAMED_GRADIENTS }; /* those of --grad come last */
+enum { RUN_OPERANDS = RUN_V + 1, RUN_CONVERTED = RUN_DLSE + 1 };
 
 /* The axes of Q, K, V and the output. A mask has keys in place of dim. */
 enum { RUN_BATCH, RUN_HEADS, RUN_TOKENS, RUN_DIM };
@@ -47,7 +51,8 @@ typedef struct run_kv_dtypes {
 
 typedef struct run_options {
     const char *inputs[RUN_INPUTS];
-    const char *outputs[RUN_OUTPUTS];
+    const char *outputs[RUN_FIXED_OUTPUTS];
+    cli_text_list gradients; /* NAME=F */
     cli_device_choice device;
     const char *kernel;
     uint32_t pass; /* 0 for those that the rows need */
@@ -71,7 +76,7 @@ typedef struct run_options {
     bool json;
 } run_options;
 
-/* Q, K, V, a modifier or a column of scales, contiguous and rounded. An absent one has no dtype. */
+/* An input of floats, contiguous and rounded. An absent one has no dtype. */
 typedef struct run_operand {
     oa_dtype dtype;
     int64_t shape[NPY_MAX_RANK];
@@ -95,7 +100,12 @@ typedef struct run_problem {
     run_integers page_table; /* with which K, V and their scales are pools */
     cli_expr_inputs *named;
     oa_mask *mask; /* NULL if not given or empty */
+    /* For each output from RUN_DQ on, the file whose gradient it is. Forward alone has none. */
+    int gradient_files[RUN_OUTPUTS - RUN_DQ];
+    int gradient_count;
 } run_problem;
+
+oa_status run_check_backward_options(const run_options *options, oa_error *error);
 
 /* Checks the files against each other and converts them, releasing each one's data when done.
  * Destroy the problem after a failure too. */
@@ -109,6 +119,8 @@ oa_status run_load_sequences(run_problem *problem, const run_options *options,
 oa_status run_load_modifiers(run_problem *problem, cli_input_file *files, oa_error *error);
 oa_status run_load_mask(run_problem *problem, const run_options *options,
                         const cli_input_file *files, oa_error *error);
+oa_status run_load_gradients(run_problem *problem, const run_options *options,
+                             const cli_input_file *files, oa_error *error);
 oa_status run_load_operands(run_problem *problem, const run_options *options, cli_input_file *files,
                             oa_error *error);
 oa_status run_divide_into_pages(run_problem *problem, int32_t page_size, oa_error *error);
@@ -124,16 +136,22 @@ typedef struct run_summary {
     int32_t kv_splits;
     char settings[512];
     char passed_over[4096];
+    uint64_t dispatches;
     cli_block plan_block;
     double plan_seconds;
     double seconds;
 } run_summary;
 
+typedef struct run_summaries {
+    run_summary forward;
+    run_summary backward;
+} run_summaries;
+
 /* Fills the values of the outputs that have a path, whose shapes must be set. */
 oa_status run_compute(oa_device *device, const run_options *options, const run_problem *problem,
-                      cli_output_file *outputs, run_summary *summary, oa_error *error);
+                      cli_output_file *outputs, run_summaries *summaries, oa_error *error);
 
 void run_report(const run_options *options, const cli_device *device, const run_problem *problem,
-                const run_summary *summary);
+                const run_summaries *summaries);
 
 #endif

@@ -1,29 +1,9 @@
-/* Plans and runs the call of `omniattn run`. */
+/* Uploads the problem of `omniattn run`, runs its calls and downloads their results. */
 #include <math.h>
 #include <string.h>
 
-#include "blocks.h"
 #include "clock.h"
-#include "run.h"
-
-/* Every kernel takes this mask block. */
-static const cli_block default_block = {128, 128};
-enum { LEAST_PLAN_BLOCK = 16 };
-
-typedef struct run_call {
-    oa_device *device;
-    const run_options *options;
-    const run_problem *problem;
-    oa_plan *plan;
-    oa_buffer *inputs[RUN_INPUTS];
-    oa_buffer *page_table;
-    oa_buffer *outputs[RUN_OUTPUTS];
-    oa_expr_input score_inputs[OA_MAX_SCORE_INPUTS];
-    oa_buffer *score_tensors[OA_MAX_SCORE_INPUTS];
-    oa_recording *recording;
-    oa_mask_view mask;
-    oa_forward_args args;
-} run_call;
+#include "run_call.h"
 
 static oa_status upload(oa_device *device, const void *data, size_t bytes, oa_buffer **buffer,
                         oa_error *error) {
@@ -48,6 +28,9 @@ static oa_tensor view_of(const run_problem *problem, int which, oa_range memory)
     if (which == RUN_K_SCALE || which == RUN_V_SCALE) {
         return oa_tensor_3d(memory, OA_F32, shape[0], shape[1], shape[2]);
     }
+    if (which == RUN_DLSE) {
+        return oa_tensor_3d(memory, OA_F32, shape[1], shape[2], shape[3]);
+    }
     return oa_tensor_4d(memory, operand->dtype, shape[0], shape[1], shape[2], shape[3]);
 }
 
@@ -55,8 +38,8 @@ static oa_status upload_inputs(run_call *call, oa_error *error) {
     const run_problem *problem = call->problem;
     oa_forward_args *args = &call->args;
     oa_tensor *const tensors[RUN_CONVERTED] = {
-        &args->q,    &args->k,     &args->v,       &args->alibi_slopes,
-        &args->bias, &args->sinks, &args->k_scale, &args->v_scale};
+        &args->q,     &args->k,       &args->v,       &args->alibi_slopes,  &args->bias,
+        &args->sinks, &args->k_scale, &args->v_scale, &call->backward.dout, &call->backward.dlse};
     for (int i = 0; i < RUN_CONVERTED; i++) {
         const run_operand *operand = &problem->operands[i];
         if (operand->dtype != OA_DTYPE_NONE) {
@@ -130,23 +113,38 @@ static oa_status upload_score_inputs(run_call *call, oa_error *error) {
     return OA_OK;
 }
 
-/* They start as NaN, so that an element which a faulty driver skips cannot pass for a result. */
+/* The sinks have a gradient for each head, even if their file has one value for all. */
+static uint64_t result_count(const run_call *call, const cli_output_file *outputs, int which) {
+    const run_problem *problem = call->problem;
+    const bool is_sinks = which >= RUN_DQ && problem->gradient_files[which - RUN_DQ] == RUN_SINKS;
+    return is_sinks ? (uint64_t)problem->scores[RUN_HEADS] : cli_output_count(&outputs[which]);
+}
+
+/* It starts as NaN, so that an element which a faulty driver skips cannot pass for a result. */
+static oa_status create_result(run_call *call, cli_output_file *outputs, int which,
+                               oa_range *memory, oa_error *error) {
+    const uint64_t count = result_count(call, outputs, which);
+    float *values = outputs[which].values = cli_allocate(count, sizeof(float), error);
+    if (!values) {
+        return OA_ERROR_OUT_OF_HOST_MEMORY;
+    }
+    const size_t bytes = (size_t)count * sizeof(float);
+    memset(values, 0xFF, bytes);
+    CLI_TRY(upload(call->device, values, bytes, &call->outputs[which], error));
+    *memory = oa_buffer_range(call->outputs[which]);
+    return OA_OK;
+}
+
 static oa_status create_outputs(run_call *call, cli_output_file *outputs, oa_error *error) {
     const int64_t *shape = outputs[RUN_OUT].shape;
-    oa_tensor *const tensors[RUN_OUTPUTS] = {&call->args.out, &call->args.lse, &call->args.row_max};
-    for (int i = 0; i < RUN_OUTPUTS; i++) {
-        if (!outputs[i].path) {
+    oa_tensor *const tensors[RUN_DQ] = {&call->args.out, &call->args.lse, &call->args.row_max};
+    for (int i = 0; i < RUN_DQ; i++) {
+        const bool backward_reads_it = i == RUN_LSE && call->problem->gradient_count > 0;
+        if (!outputs[i].path && !backward_reads_it) {
             continue;
         }
-        const uint64_t count = cli_output_count(&outputs[i]);
-        outputs[i].values = cli_allocate(count, sizeof(float), error);
-        if (!outputs[i].values) {
-            return OA_ERROR_OUT_OF_HOST_MEMORY;
-        }
-        const size_t bytes = (size_t)count * sizeof(float);
-        memset(outputs[i].values, 0xFF, bytes);
-        CLI_TRY(upload(call->device, outputs[i].values, bytes, &call->outputs[i], error));
-        const oa_range memory = oa_buffer_range(call->outputs[i]);
+        oa_range memory = {0};
+        CLI_TRY(create_result(call, outputs, i, &memory, error));
         *tensors[i] = i == RUN_OUT
                           ? oa_tensor_4d(memory, OA_F32, shape[0], shape[1], shape[2], shape[3])
                           : oa_tensor_3d(memory, OA_F32, shape[0], shape[1], shape[2]);
@@ -154,157 +152,111 @@ static oa_status create_outputs(run_call *call, cli_output_file *outputs, oa_err
     return OA_OK;
 }
 
-/* The output's rows are f32, so they are aligned whenever V's are. */
-static int32_t row_alignment(const run_problem *problem) {
-    uint64_t alignment = 16;
-    for (int i = 0; i < RUN_OPERANDS; i++) {
-        const run_operand *operand = &problem->operands[i];
-        while (!cli_has_blocks(operand->dtype) &&
-               oa_dtype_bytes(operand->dtype, (uint64_t)operand->shape[RUN_DIM]) % alignment != 0) {
-            alignment /= 2;
-        }
+static void bind_gradient(run_call *call, int file, const int64_t *shape, oa_range memory) {
+    oa_backward_args *args = &call->backward;
+    if (file >= RUN_INPUTS) {
+        const oa_expr_input *input = &call->problem->named->inputs[file - RUN_INPUTS];
+        oa_score_gradient *gradient = &call->score_gradients[args->score_gradient_count++];
+        *gradient = (oa_score_gradient){input->name, input->tensor};
+        gradient->gradient.address = memory.address;
+    } else if (file == RUN_SINKS) {
+        args->dsinks = oa_tensor_1d(memory, OA_F32, call->problem->scores[RUN_HEADS]);
+    } else {
+        oa_tensor *const tensors[] = {[RUN_Q] = &args->dq,
+                                      [RUN_K] = &args->dk,
+                                      [RUN_V] = &args->dv,
+                                      [RUN_BIAS] = &args->dbias};
+        *tensors[file] = oa_tensor_4d(memory, OA_F32, shape[0], shape[1], shape[2], shape[3]);
     }
-    return (int32_t)alignment;
 }
 
-/* Only those that some sequence takes, since each costs a compile. */
-static uint32_t choose_passes(const run_options *options, const run_problem *problem) {
-    if (options->pass != 0) {
-        return options->pass;
+static oa_status create_gradients(run_call *call, cli_output_file *outputs, oa_error *error) {
+    call->backward.forward = &call->args;
+    call->backward.score_gradients = call->score_gradients;
+    for (int i = 0; i < call->problem->gradient_count; i++) {
+        oa_range memory = {0};
+        CLI_TRY(create_result(call, outputs, RUN_DQ + i, &memory, error));
+        bind_gradient(call, call->problem->gradient_files[i], outputs[RUN_DQ + i].shape, memory);
     }
-    if (options->kernel) {
-        return strcmp(options->kernel, "decode") == 0 ? OA_PASS_DECODE : OA_PASS_PREFILL;
-    }
-    if (problem->scores[RUN_TOKENS] <= OA_MAX_DECODE_ROWS) {
-        return OA_PASS_DECODE;
-    }
-    for (int64_t i = 0; i + 1 < problem->q_starts.count; i++) {
-        if (run_q_len(problem, i) > 0 && run_q_len(problem, i) <= OA_MAX_DECODE_ROWS) {
-            return OA_PASS_FORWARD;
-        }
-    }
-    return OA_PASS_PREFILL;
-}
-
-static oa_plan_desc describe_plan(const run_options *options, const run_problem *problem) {
-    const run_operand *q = &problem->operands[RUN_Q];
-    const run_operand *k = &problem->operands[RUN_K];
-    const run_operand *v = &problem->operands[RUN_V];
-    oa_plan_desc desc = OA_PLAN_DESC(.dtype = q->dtype, .k_dtype = k->dtype, .v_dtype = v->dtype,
-                                     .out_dtype = OA_F32);
-    desc.q_heads = (int32_t)q->shape[RUN_HEADS];
-    desc.kv_heads = (int32_t)k->shape[RUN_HEADS];
-    desc.qk_dim = (int32_t)q->shape[RUN_DIM];
-    desc.v_dim = (int32_t)v->shape[RUN_DIM];
-    desc.causal = options->causal;
-    desc.window = options->window.given;
-    desc.softcap = options->softcap.given;
-    desc.alibi = options->inputs[RUN_ALIBI] != NULL;
-    desc.bias_dtype = problem->operands[RUN_BIAS].dtype;
-    desc.sinks = options->inputs[RUN_SINKS] != NULL;
-    desc.dropout = options->dropout.given;
-    desc.mask = problem->mask != NULL;
-    desc.mask_by_position = desc.mask && options->mask_by_position;
-    desc.alignment = row_alignment(problem);
-    desc.page_size = options->page_size;
-    desc.packed = problem->q_starts.values != NULL;
-    desc.ring = options->ring;
-    desc.batch_invariant = options->batch_invariant;
-    /* Hints choose tiles, and so they would let the other sequences change a sequence's bits. */
-    if (!options->batch_invariant) {
-        desc.typical_batch = problem->scores[RUN_BATCH];
-        desc.typical_q_len = problem->scores[RUN_TOKENS];
-        desc.typical_kv_len = problem->scores[RUN_DIM];
-    }
-    desc.passes = choose_passes(options, problem);
-    desc.kernel = options->kernel;
-    desc.score = options->score;
-    return desc;
-}
-
-/* Replaces the plan, and the mask that was packed for it. */
-static oa_status make_plan(run_call *call, cli_block block, run_summary *summary, oa_error *error) {
-    oa_plan_destroy(call->plan);
-    oa_buffer_destroy(call->inputs[RUN_MASK]);
-    call->inputs[RUN_MASK] = NULL;
-
-    const oa_mask *mask = call->problem->mask;
-    oa_plan_desc desc = describe_plan(call->options, call->problem);
-    desc.score_inputs = call->args.score_inputs;
-    desc.score_input_count = call->args.score_input_count;
-    if (mask) {
-        desc.mask_block_q = block.q;
-        desc.mask_block_kv = block.kv;
-    }
-    CLI_TRY(oa_plan_create(call->device, &desc, &call->plan, error));
-    if (mask) {
-        CLI_TRY(oa_mask_upload(mask, call->plan, &call->inputs[RUN_MASK], &call->mask, error));
-        call->args.mask = &call->mask;
-    }
-    oa_call_info info = OA_CALL_INFO();
-    CLI_TRY(oa_forward_query(call->plan, &call->args, &info, error));
-    snprintf(summary->kernel, sizeof summary->kernel, "%s", info.kernel);
-    snprintf(summary->settings, sizeof summary->settings, "%s", info.kernel_settings);
-    snprintf(summary->passed_over, sizeof summary->passed_over, "%s", info.passed_over);
-    snprintf(summary->decode_base, sizeof summary->decode_base, "%s", info.decode_base);
-    summary->kv_splits = info.kv_splits;
-    summary->plan_block = block;
     return OA_OK;
 }
 
-static bool is_plan_block(int32_t size) {
-    return size >= LEAST_PLAN_BLOCK && (size & (size - 1)) == 0;
-}
-
-/* The plan takes the mask's own block size if that costs no faster kernel. Otherwise the mask is
- * re-blocked, which changes no result. */
-static oa_status choose_plan(run_call *call, run_summary *summary, oa_error *error) {
-    const oa_mask_info info = cli_mask_info(call->problem->mask);
-    const cli_block wanted = {info.block_q, info.block_kv};
-    const bool is_default = wanted.q == default_block.q && wanted.kv == default_block.kv;
-    run_summary own = {0};
-    const bool usable = !is_default && is_plan_block(wanted.q) && is_plan_block(wanted.kv) &&
-                        make_plan(call, wanted, &own, error) == OA_OK;
-    if (usable && (call->options->kernel || own.passed_over[0] == '\0')) {
-        *summary = own;
-        return OA_OK;
-    }
-    CLI_TRY(make_plan(call, default_block, summary, error));
-    const bool same_kernel = usable && strcmp(own.kernel, summary->kernel) == 0 &&
-                             strcmp(own.decode_base, summary->decode_base) == 0;
-    return same_kernel ? make_plan(call, wanted, summary, error) : OA_OK;
-}
-
-static oa_status download_output(const oa_buffer *buffer, cli_output_file *output,
-                                 bool must_be_finite, bool has_score, oa_error *error) {
+static oa_status check_finite(const run_call *call, const cli_output_file *output, int which,
+                              oa_error *error) {
+    const bool may_be_infinite = which == RUN_LSE || which == RUN_ROW_MAX;
     const size_t count = (size_t)cli_output_count(output);
-    CLI_TRY(oa_buffer_download(buffer, 0, output->values, count * sizeof(float), error));
     size_t faults = 0;
     for (size_t i = 0; i < count; i++) {
         const float value = output->values[i];
-        if (isnan(value) || (must_be_finite && isinf(value))) {
+        if (isnan(value) || (!may_be_infinite && isinf(value))) {
             faults++;
         }
     }
-    if (faults > 0 && has_score) {
-        return CLI_BAD_INPUT(error,
-                             "%s: %zu of %zu results are not finite, as happens where --score "
-                             "gives NaN or +inf for a visible key",
-                             output->option, faults, count);
+    if (faults > 0 && call->options->score) {
+        return CLI_BAD_INPUT(
+            error,
+            "%s: %zu of %zu results are not finite, as happens where --score %s for a visible key",
+            output->option, faults, count,
+            call->is_backward ? "has no finite slope" : "gives NaN or +inf");
     }
     if (faults > 0) {
-        return CLI_OTHER_FAILURE(error,
-                                 "%s: %zu of %zu results are not finite although the inputs are: "
-                                 "either scores or sums overflow f32, or the device is faulty",
-                                 output->option, faults, count);
+        return CLI_OTHER_FAILURE(
+            error,
+            "%s: %zu of %zu results are not finite although the inputs are: either %s, or the "
+            "device is faulty",
+            output->option, faults, count,
+            call->is_backward ? "gradients overflow --dtype or f32"
+                              : "scores or sums overflow f32");
     }
     return OA_OK;
 }
 
-static oa_status compute(run_call *call, cli_output_file *outputs, run_summary *summary,
+static oa_status download_result(const run_call *call, cli_output_file *outputs, int which,
+                                 oa_error *error) {
+    float *values = outputs[which].values;
+    const size_t count = (size_t)result_count(call, outputs, which);
+    CLI_TRY(oa_buffer_download(call->outputs[which], 0, values, count * sizeof(float), error));
+    if (count > cli_output_count(&outputs[which])) { /* one sink served every head */
+        double sum = 0;
+        for (size_t i = 0; i < count; i++) {
+            sum += values[i];
+        }
+        CLI_TRY(oa_convert(values, OA_F32, &sum, OA_F64, 1, error));
+    }
+    return check_finite(call, &outputs[which], which, error);
+}
+
+static oa_status record_and_run(const run_call *call, oa_recording *recording, double *seconds,
+                                oa_error *error) {
+    const oa_target target = oa_recording_target(recording);
+    CLI_TRY(call->is_backward ? oa_backward(call->plan, &call->backward, &target, error)
+                              : oa_forward(call->plan, &call->args, &target, error));
+    return oa_recording_run(recording, seconds, error);
+}
+
+static oa_status run_pass(run_call *call, cli_output_file *outputs, run_summary *summary,
+                          oa_error *error) {
+    const double start = cli_wall_seconds();
+    CLI_TRY(run_choose_plan(call, summary, error));
+    summary->plan_seconds = cli_wall_seconds() - start;
+
+    oa_recording *recording = NULL;
+    CLI_TRY(oa_recording_create(call->device, &recording, error));
+    const oa_status status = record_and_run(call, recording, &summary->seconds, error);
+    oa_recording_destroy(recording);
+    CLI_TRY(status);
+    for (int i = 0; i < RUN_OUTPUTS; i++) {
+        if (outputs[i].path && (i >= RUN_DQ) == call->is_backward) {
+            CLI_TRY(download_result(call, outputs, i, error));
+        }
+    }
+    return OA_OK;
+}
+
+static oa_status compute(run_call *call, cli_output_file *outputs, run_summaries *summaries,
                          oa_error *error) {
     if (call->options->kv_splits > 1 &&
-        choose_passes(call->options, call->problem) == OA_PASS_PREFILL) {
+        run_forward_passes(call->options, call->problem) == OA_PASS_PREFILL) {
         return CLI_BAD_INPUT(
             error,
             "--kv-splits is for the decode pass, which no sequence takes; add --pass decode");
@@ -313,25 +265,17 @@ static oa_status compute(run_call *call, cli_output_file *outputs, run_summary *
     CLI_TRY(upload_sequences(call, error));
     CLI_TRY(upload_score_inputs(call, error));
     CLI_TRY(create_outputs(call, outputs, error));
-    const double start = cli_wall_seconds();
-    CLI_TRY(choose_plan(call, summary, error));
-    summary->plan_seconds = cli_wall_seconds() - start;
-
-    CLI_TRY(oa_recording_create(call->device, &call->recording, error));
-    const oa_target target = oa_recording_target(call->recording);
-    CLI_TRY(oa_forward(call->plan, &call->args, &target, error));
-    CLI_TRY(oa_recording_run(call->recording, &summary->seconds, error));
-    for (int i = 0; i < RUN_OUTPUTS; i++) {
-        if (outputs[i].path) {
-            CLI_TRY(download_output(call->outputs[i], &outputs[i], i == RUN_OUT,
-                                    call->options->score != NULL, error));
-        }
+    CLI_TRY(run_pass(call, outputs, &summaries->forward, error));
+    if (call->problem->gradient_count == 0) {
+        return OA_OK;
     }
-    return OA_OK;
+    call->is_backward = true;
+    CLI_TRY(create_gradients(call, outputs, error));
+    return run_pass(call, outputs, &summaries->backward, error);
 }
 
 oa_status run_compute(oa_device *device, const run_options *options, const run_problem *problem,
-                      cli_output_file *outputs, run_summary *summary, oa_error *error) {
+                      cli_output_file *outputs, run_summaries *summaries, oa_error *error) {
     run_call call = {
         .device = device,
         .options = options,
@@ -342,9 +286,9 @@ oa_status run_compute(oa_device *device, const run_options *options, const run_p
                                 .window_right = options->window.right,
                                 .q_offset = options->q_offset, .dropout = options->dropout,
                                 .seed = options->seed.value, .kv_splits = options->kv_splits),
+        .backward = OA_BACKWARD_ARGS(),
     };
-    const oa_status status = compute(&call, outputs, summary, error);
-    oa_recording_destroy(call.recording);
+    const oa_status status = compute(&call, outputs, summaries, error);
     oa_buffer_destroy(call.page_table);
     for (int i = 0; i < RUN_INPUTS; i++) {
         oa_buffer_destroy(call.inputs[i]);

@@ -1,4 +1,4 @@
-/* The files of --alibi, --bias and --sinks, which all become f32. */
+/* The files of --alibi, --bias, --sinks and --dlse, which all become f32. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -53,20 +53,21 @@ static int64_t keys_in_use(const run_problem *problem, const npy_array *bias, ui
     return longest < shape[RUN_DIM] ? longest : shape[RUN_DIM];
 }
 
-/* -inf has a meaning in a bias and in a sink, and none in a slope. */
+/* -inf has a meaning in a bias and in a sink, and none elsewhere. */
 static oa_status narrow_rows(const run_problem *problem, int which, const cli_input_file *file,
                              double *values, float *to, oa_error *error) {
     const npy_array *array = &file->array;
     const uint64_t width = (uint64_t)array->shape[RUN_DIM];
+    const bool may_hide = which == RUN_BIAS || which == RUN_SINKS;
     for (uint64_t row = 0; row * width < array->count; row++, to += width) {
         npy_read_row(array, row, values);
         CLI_TRY(oa_convert(to, OA_F32, values, OA_F64, (size_t)width, error));
         const int64_t used = which == RUN_BIAS ? keys_in_use(problem, array, row) : (int64_t)width;
         for (int64_t i = 0; i < used; i++) {
-            if (!isfinite(to[i]) && !(which != RUN_ALIBI && to[i] < 0)) {
+            if (!isfinite(to[i]) && !(may_hide && to[i] < 0)) {
                 return CLI_BAD_FILE(error, file, "element %s is %g; it must be finite in f32%s",
                                     npy_format_index(array, row, i).text, values[i],
-                                    which != RUN_ALIBI ? ", or -inf" : "");
+                                    may_hide ? ", or -inf" : "");
             }
         }
     }
@@ -101,5 +102,5 @@ oa_status run_load_modifiers(run_problem *problem, cli_input_file *files, oa_err
             cli_input_release(&files[i]);
         }
     }
-    return OA_OK;
+    return files[RUN_DLSE].path ? load_modifier(problem, RUN_DLSE, &files[RUN_DLSE], error) : OA_OK;
 }

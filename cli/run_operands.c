@@ -1,4 +1,4 @@
-/* Rounds or quantises the Q, K and V of `omniattn run`, and refuses values that do not survive. */
+/* Rounds or quantises the Q, K, V and dO of `omniattn run`, and refuses what does not survive. */
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
@@ -108,7 +108,7 @@ static oa_status load_operand(run_problem *problem, int which, const cli_input_f
         }
         CLI_TRY(oa_convert(row.stored, operand->dtype, scales ? quotients : row.values, OA_F64,
                            row.count, error));
-        if (which == RUN_Q || !is_past_length(problem, array, row.index)) {
+        if (which == RUN_Q || which == RUN_DOUT || !is_past_length(problem, array, row.index)) {
             CLI_TRY(check_row(&row, operand->dtype, problem->operands[RUN_Q].dtype, error));
         }
     }
@@ -172,6 +172,23 @@ static oa_status load_scales(const run_problem *problem, const cli_input_file *f
     return status;
 }
 
+/* dO has the output's type, f32, and so it is widened again once it has been rounded. */
+static oa_status load_dout(run_problem *problem, cli_input_file *file, oa_error *error) {
+    run_operand *dout = &problem->operands[RUN_DOUT];
+    dout->dtype = problem->operands[RUN_Q].dtype;
+    CLI_TRY(load_operand(problem, RUN_DOUT, file, NULL, error));
+    cli_input_release(file);
+    const run_operand rounded = *dout;
+    dout->dtype = OA_F32;
+    oa_status status = allocate_rows(dout, &file->array, rounded.shape[RUN_DIM], error);
+    if (status == OA_OK) {
+        status = oa_convert(dout->data, OA_F32, rounded.data, rounded.dtype,
+                            (size_t)file->array.count, error);
+    }
+    free(rounded.data);
+    return status;
+}
+
 static oa_dtype given_or(oa_dtype given, oa_dtype otherwise) {
     return given != OA_DTYPE_NONE ? given : otherwise;
 }
@@ -196,5 +213,5 @@ oa_status run_load_operands(run_problem *problem, const run_options *options, cl
         CLI_TRY(load_operand(problem, i, &files[i], operands[scale].data, error));
         cli_input_release(&files[i]);
     }
-    return OA_OK;
+    return files[RUN_DOUT].path ? load_dout(problem, &files[RUN_DOUT], error) : OA_OK;
 }

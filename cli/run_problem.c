@@ -69,6 +69,7 @@ oa_status run_problem_load(run_problem *problem, const run_options *options, cli
     CLI_TRY(run_load_modifiers(problem, files, error));
     CLI_TRY(cli_expr_inputs_create(&options->named, &files[RUN_INPUTS], &problem->named, error));
     CLI_TRY(run_load_mask(problem, options, files, error));
+    CLI_TRY(run_load_gradients(problem, options, files, error));
     for (int i = RUN_MASK; i < RUN_FILES; i++) {
         cli_input_release(&files[i]);
     }

@@ -17,8 +17,20 @@ static void write_mask(cli_json *json, const oa_mask *mask, const run_summary *s
     cli_json_end_object(json);
 }
 
+static void write_backward(cli_json *json, const run_summary *summary) {
+    cli_json_begin_object(json, "backward");
+    cli_json_text(json, "kernel", summary->kernel);
+    cli_json_text(json, "settings", summary->settings);
+    cli_json_lines(json, "passed_over", summary->passed_over);
+    cli_json_count(json, "dispatches", summary->dispatches);
+    cli_json_number(json, "seconds", summary->seconds);
+    cli_json_number(json, "plan_seconds", summary->plan_seconds);
+    cli_json_end_object(json);
+}
+
 static void write_json(const cli_device *device, const run_problem *problem,
-                       const run_summary *summary) {
+                       const run_summaries *summaries) {
+    const run_summary *summary = &summaries->forward;
     const run_operand *q = &problem->operands[RUN_Q];
     const run_operand *k = &problem->operands[RUN_K];
     const run_operand *v = &problem->operands[RUN_V];
@@ -45,11 +57,28 @@ static void write_json(const cli_device *device, const run_problem *problem,
     }
     cli_json_number(&json, "seconds", summary->seconds);
     cli_json_number(&json, "plan_seconds", summary->plan_seconds);
+    if (problem->gradient_count > 0) {
+        write_backward(&json, &summaries->backward);
+    }
     cli_json_end_object(&json);
 }
 
+static void print_passed_over(const run_summary *summary) {
+    for (const char *line = summary->passed_over; *line;) {
+        const size_t length = strcspn(line, "\n");
+        printf("passed over:  %.*s\n", (int)length, line);
+        line += length + (line[length] == '\n');
+    }
+}
+
+static void print_time(const run_summary *summary) {
+    printf("time:         %.3f ms on the device, after %.0f ms of planning\n",
+           summary->seconds * 1e3, summary->plan_seconds * 1e3);
+}
+
 static void print_text(const cli_device *device, const run_problem *problem,
-                       const run_summary *summary) {
+                       const run_summaries *summaries) {
+    const run_summary *summary = &summaries->forward;
     printf("device:       %s, %s\n", device->id, device->info.name);
     printf("kernel:       %s (%s)\n", summary->kernel, summary->settings);
     if (summary->decode_base[0] && summary->kv_splits > 0) {
@@ -58,11 +87,7 @@ static void print_text(const cli_device *device, const run_problem *problem,
     } else if (summary->decode_base[0]) {
         printf("decode:       on %s, with splits chosen for each sequence\n", summary->decode_base);
     }
-    for (const char *line = summary->passed_over; *line;) {
-        const size_t length = strcspn(line, "\n");
-        printf("passed over:  %.*s\n", (int)length, line);
-        line += length + (line[length] == '\n');
-    }
+    print_passed_over(summary);
     printf("inputs:      ");
     for (int i = 0; i < RUN_OPERANDS; i++) {
         const run_operand *operand = &problem->operands[i];
@@ -76,15 +101,19 @@ static void print_text(const cli_device *device, const run_problem *problem,
                info.full_blocks, info.partial_blocks, info.block_q, info.block_kv,
                summary->plan_block.q, summary->plan_block.kv);
     }
-    printf("time:         %.3f ms on the device, after %.0f ms of planning\n",
-           summary->seconds * 1e3, summary->plan_seconds * 1e3);
+    print_time(summary);
+    if (problem->gradient_count > 0) {
+        printf("backward:     %s (%s)\n", summaries->backward.kernel, summaries->backward.settings);
+        print_passed_over(&summaries->backward);
+        print_time(&summaries->backward);
+    }
 }
 
 void run_report(const run_options *options, const cli_device *device, const run_problem *problem,
-                const run_summary *summary) {
+                const run_summaries *summaries) {
     if (options->json) {
-        write_json(device, problem, summary);
+        write_json(device, problem, summaries);
     } else {
-        print_text(device, problem, summary);
+        print_text(device, problem, summaries);
     }
 }

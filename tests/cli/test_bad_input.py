@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 from harness import Folder, assert_fails, normal, omniattn
 
-RESERVED = "dout dlse dq dk dv grad"
-
 
 @pytest.mark.parametrize(
     ("flags", "cause"),
@@ -44,11 +42,6 @@ RESERVED = "dout dlse dq dk dv grad"
 )
 def test_bad_flags(folder: Folder, flags: str, cause: str) -> None:
     folder.refuse(flags.split(), flags.split()[0].split("=")[0], cause)
-
-
-@pytest.mark.parametrize("name", RESERVED.split())
-def test_reserved_flags_are_refused_by_name(folder: Folder, name: str) -> None:
-    folder.refuse([f"--{name}", "q.npy"], f"--{name} is not supported")
 
 
 def test_required_flags() -> None:
