@@ -19,6 +19,7 @@ typedef struct excerpt {
     oa_device *device;
     oa_plan *plan;
     int64_t sequence;
+    int32_t sampled_tokens[BENCH_ROWS_PER_HEAD];
     token_list rows;
     token_list keys;
     void *q, *out, *dout, *lse, *k, *v;
@@ -190,7 +191,7 @@ static oa_status sample_head(excerpt *own, int turn, bench_gradient_samples *exp
     const int32_t kv_head = head / group;
     own->sequence = batch_head / workload->q_heads;
     const bench_sequence lengths = bench_sequence_at(workload, own->sequence);
-    int32_t tokens[BENCH_ROWS_PER_HEAD];
+    int32_t *tokens = own->sampled_tokens;
     memset(own->sums, 0, sizeof own->sums);
     if (bench_has_gradient(workload, BENCH_DQ)) {
         own->rows = (token_list){bench_sampled_tokens(lengths.q_len, turn, tokens), tokens};

@@ -5,8 +5,7 @@
 
 enum { RUNS = 12, SLOW_RUNS = 4 };
 
-/* Slow kernels get fewer calls a run, then fewer runs, and at last only the call that is checked.
- */
+/* Slow kernels get fewer calls a run, then fewer runs, and at last a single call. */
 static const double longest_run_seconds = 0.05;
 static const double slow_call_seconds = 0.1;
 static const double single_call_seconds = 5;
@@ -50,14 +49,14 @@ static oa_status time_runs(const bench_call *call, int calls, int runs, double *
 
 static oa_status time_call(const bench_call *call, double estimate, bench_timing *timing,
                            oa_error *error) {
-    if (estimate > single_call_seconds) {
-        *timing = (bench_timing){estimate, estimate, estimate, 1, 1};
-        return OA_OK;
-    }
     const int most_calls = bench_calls_per_run(call->tensors->workload);
     if (estimate * most_calls > longest_run_seconds) {
         /* The first call may have paid for loading the kernel or waking the device. */
         CLI_TRY(time_runs(call, 1, 1, &estimate, error));
+    }
+    if (estimate > single_call_seconds) {
+        *timing = (bench_timing){estimate, estimate, estimate, 1, 1};
+        return OA_OK;
     }
     const int calls = (int)fmax(1, fmin(most_calls, longest_run_seconds / estimate));
     const int runs = estimate > slow_call_seconds ? SLOW_RUNS : RUNS;

@@ -20,7 +20,7 @@ typedef struct bench_result {
     /* What ran, or what was asked for if nothing did. */
     char kernel[64];
     char decode_base[64];
-    char settings[512];
+    char settings[1024];
     int32_t kv_splits;
     uint64_t dispatches;
     double plan_seconds;     /* next to none if an earlier plan compiled the same kernel */

@@ -134,7 +134,7 @@ typedef struct run_summary {
     char kernel[64];
     char decode_base[64];
     int32_t kv_splits;
-    char settings[512];
+    char settings[1024];
     char passed_over[4096];
     uint64_t dispatches;
     cli_block plan_block;

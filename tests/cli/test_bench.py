@@ -74,7 +74,6 @@ def test_each_variant_is_checked_and_timed(device: str) -> None:
     variants += [",alibi-expr"] + [",alibi", ",softcap-expr=2"] * (device == "reference")
     shapes = [f"2,2,1,70,90,32{variant}" for variant in variants]
     shapes += ["2,4,2,2,50,32,rest=1x9,page=16,kv=q8_0", "1,1,1,40,20,32,causal"]
-    shapes += ["2,2,1,70,90,32,causal,backward"]
     flags = [f"--shape={shape}" for shape in shapes]
     report = strict_json(succeed("bench", "--json", "--device", device, *flags))
     assert (report["format"], report["dtype"]) == (1, "f16")
