@@ -14,6 +14,11 @@ const int QK = 0;
 const int VO = 1;
 const int OWN_TILE = WALKS_ROWS ? TILE_KV : TILE_Q;
 
+// A loop that is unrolled unless the kernel is COMPACT, where it starts from a 0 that no compiler
+// knows. ALONG_HEAD would write the body twice, and Mesa inlines every copy before it drops the dead.
+#define REPEAT(index, count) \
+    UNROLL for (int index = COMPACT != 0 ? ARG(kv_slots) >> 31 : 0; index < (count); index++)
+
 WorkItem item;
 int stored_lines;  // item.rows, and then the keys past the length, which get zeros
 
@@ -27,6 +32,12 @@ int key_dtype(int side) { return side == QK ? K_DTYPE : V_DTYPE; }
 int own_dtype(int side) { return WALKS_ROWS ? key_dtype(side) : row_dtype(side); }
 
 int walked_dtype(int side) { return WALKS_ROWS ? row_dtype(side) : key_dtype(side); }
+
+// Into an array that has the QK side's entries and then the VO side's. It stays within bounds even in
+// dead code, on which RADV would otherwise crash.
+int sided_index(int side, int index, int qk_count, int vo_count) {
+    return min(side == QK ? index : qk_count + index, qk_count + vo_count - 1);
+}
 
 // ---- The mirror image ----
 
@@ -75,6 +86,7 @@ bool find_backward_item() {
         return false;
     }
     if (WALKS_ROWS) {
+        item.head = item.kv_head * ARG(heads_per_kv_head);
         find_own_keys();
         find_walked_rows();
     } else {
@@ -83,16 +95,13 @@ bool find_backward_item() {
     return stored_lines > 0;
 }
 
-// The item takes one walk for each of these query heads.
-uint walked_heads() {
-    return !WALKS_ROWS ? 1 : item.first_key < item.end_key ? ARG(heads_per_kv_head) : 0;
-}
-
-// lavapipe loads the head's values once more after the last turn, so the index is clamped.
-void enter_head(uint index) {
-    if (WALKS_ROWS) {
-        item.head = item.kv_head * ARG(heads_per_kv_head) + min(index, ARG(heads_per_kv_head) - 1);
-    }
+// With WALKS_ROWS the item takes a walk for each query head, which `index` counts from 0. After the
+// last, item.head stays valid, since lavapipe loads a head's values once more.
+bool enter_next_head(inout uint index) {
+    index++;
+    bool exists = WALKS_ROWS && index < ARG(heads_per_kv_head);
+    item.head += uint(exists);
+    return exists;
 }
 
 // The item and a tile of its walk, as far as common/modifiers.glsl reads them.

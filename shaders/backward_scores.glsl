@@ -54,10 +54,10 @@ uint visible_cells(KeyTile tile, Corner corner) {
         }
     }
     if (WALKS_ROWS && MASKED && tile.bit_tile != NO_BIT_TILE) {
-        ALONG_HEAD(cell, CELLS,
-                   visible &= ~(
-                       uint(!mask_shows_key(tile, corner, cell / LANE_WALKED, cell % LANE_WALKED))
-                       << cell));
+        REPEAT(cell, CELLS) {
+            bool is_shown = mask_shows_key(tile, corner, cell / LANE_WALKED, cell % LANE_WALKED);
+            visible &= ~(uint(!is_shown) << cell);
+        }
     }
     return visible;
 }
@@ -135,7 +135,10 @@ void weigh_cell(Scoring scoring, RowState row, int cell, int column, bool is_vis
     cells[VO][cell] = is_visible ? kept : 0.0;
 }
 
-RowState start_row(KeyTile tile, int row, int first_key, bool adds) {
+// For the invocation's row number `index`.
+RowState start_row(KeyTile tile, Corner corner, int index, bool adds) {
+    int row = WALKS_ROWS ? corner.walked + walked_offset(index) : corner.own + own_offset(index);
+    int first_key = WALKS_ROWS ? corner.own : corner.walked;
     WorkItem rows;
     KeyTile keys;
     as_in_forward(tile, rows, keys);
@@ -158,20 +161,8 @@ RowState start_row(KeyTile tile, int row, int first_key, bool adds) {
     return state;
 }
 
-// Long code for each cell is not written out. Only `cells` then leaves the registers.
-bool loops_over_cells() {
-    bool has_features = MODIFIED || SOFTCAP != 0 || DROPOUT != 0;
-    return (COMPACT != 0 && has_features) || SCORE_IS_LONG || HAS_SUMMED_GRADIENTS;
-}
-
-// clang-format off
-#define OVER_CELLS(index, count, statement)                                 \
-    if (loops_over_cells()) {                                               \
-        ROLLED for (int index = 0; index < (count); index++) { statement; } \
-    } else {                                                                \
-        UNROLL for (int index = 0; index < (count); index++) { statement; } \
-    }
-// clang-format on
+const int LANE_ROWS = WALKS_ROWS ? LANE_WALKED : LANE_OWN;
+const int LANE_KEYS = WALKS_ROWS ? LANE_OWN : LANE_WALKED;
 
 void weigh_key(Scoring scoring, RowState state, int row, int key, uint visible) {
     int cell = WALKS_ROWS ? cell_of(key, row) : cell_of(row, key);
@@ -179,14 +170,22 @@ void weigh_key(Scoring scoring, RowState state, int row, int key, uint visible) 
     weigh_cell(scoring, state, cell, column, (visible & 1u << cell) != 0);
 }
 
-void weigh_row(Scoring scoring, KeyTile tile, Corner corner, int row, uint visible, bool adds) {
-    int line = WALKS_ROWS ? corner.walked + walked_offset(row) : corner.own + own_offset(row);
-    RowState state = start_row(tile, line, WALKS_ROWS ? corner.own : corner.walked, adds);
-    OVER_CELLS(key, WALKS_ROWS ? LANE_OWN : LANE_WALKED,
-               weigh_key(scoring, state, row, key, visible));
-}
-
+// Long code is not written out for each cell. Only `cells` then leaves the registers.
 void weigh_cells(Scoring scoring, KeyTile tile, Corner corner, uint visible, bool adds) {
-    OVER_CELLS(row, WALKS_ROWS ? LANE_WALKED : LANE_OWN,
-               weigh_row(scoring, tile, corner, row, visible, adds));
+    bool has_features = MODIFIED || SOFTCAP != 0 || DROPOUT != 0;
+    if ((COMPACT != 0 && has_features) || SCORE_IS_LONG || HAS_SUMMED_GRADIENTS) {
+        ROLLED for (int row = 0; row < LANE_ROWS; row++) {
+            RowState state = start_row(tile, corner, row, adds);
+            ROLLED for (int key = 0; key < LANE_KEYS; key++) {
+                weigh_key(scoring, state, row, key, visible);
+            }
+        }
+    } else {
+        UNROLL for (int row = 0; row < LANE_ROWS; row++) {
+            RowState state = start_row(tile, corner, row, adds);
+            UNROLL for (int key = 0; key < LANE_KEYS; key++) {
+                weigh_key(scoring, state, row, key, visible);
+            }
+        }
+    }
 }

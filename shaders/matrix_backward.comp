@@ -70,7 +70,7 @@ Product products[2][QUERY_TILES][KEY_TILES];
 
 bool has_term(int side, int term) { return term < (side == QK ? QK_TERMS : VO_TERMS); }
 
-int operand_of(int side, int term) { return side == QK ? term : QK_TERMS + term; }
+int operand_of(int side, int term) { return sided_index(side, term, QK_TERMS, VO_TERMS); }
 
 QueryOperand staged_operand(int side, int q, int term) {
     QueryOperand operand;
@@ -93,7 +93,7 @@ void load_own(int side) {
     stage_own(side);
     if (!stays_shared(side)) {
         barrier();
-        ALONG_HEAD(term, MOST_TERMS, take_own_term(side, term));
+        REPEAT(term, MOST_TERMS) { take_own_term(side, term); }
         barrier();
     }
 }
@@ -145,7 +145,12 @@ void multiply_lines(int ring_line) {
             products[VO][q][tile] = Product(0.0);
         }
     }
-    ALONG_HEAD(term, MOST_TERMS, add_terms(ring_line, term));
+    if ((FENCES & 8) != 0) {
+        REPEAT(term, QK_TERMS) { add_term(QK, ring_line, term); }
+        REPEAT(term, VO_TERMS) { add_term(VO, ring_line, term); }
+    } else {
+    REPEAT(term, MOST_TERMS) { add_terms(ring_line, term); }
+    }
     take_cells(QK);
     take_cells(VO);
 }
@@ -201,9 +206,18 @@ void take_step(Scoring scoring, KeyTile tile, KeyTile next, int first_line, bool
     if (SPLITS > 1) {
         join_splits();
     }
+    if ((FENCES & 1) != 0) {
+        scratch_barrier();
+    }
+    if ((FENCES & 2) != 0) {
+        barrier();
+    }
     weigh_cells(scoring, tile, corner, visible, gl_SubgroupID % SPLITS == 0);
     if (WALKS_ROWS) {
         add_weighted_lines(VO, ring_line);
+    }
+    if ((FENCES & 4) != 0) {
+        scratch_barrier();
     }
     add_weighted_lines(QK, ring_line);
     if (PREFETCH == 0) {
@@ -236,13 +250,11 @@ void walk_head(Scoring scoring) {
         remains = next_key_tile(item, walk, next);
         bool sees_all = is_whole(tile, first_own_line(), first_own_line() + SUBGROUP_ROWS - 1);
         barrier();
-        if (STEP == WALKED_TILE) {
-            take_step(scoring, tile, next, 0, sees_all);
-        } else {
-            ROLLED for (int line = 0; line < WALKED_TILE; line += STEP) {
-                take_step(scoring, tile, next, line, sees_all);
-            }
-        }
+        int line = 0;
+        ROLLED do {
+            take_step(scoring, tile, next, line, sees_all);
+            line += STEP;
+        } while (STEP < WALKED_TILE && line < WALKED_TILE);
         tile = next;
     }
 }
@@ -258,15 +270,10 @@ void main() {
     load_own(QK);
     load_own(VO);
     clear_sums();
+    uint head = 0;
+    ROLLED do { walk_head(scoring); } while (enter_next_head(head));
     if (WALKS_ROWS) {
-        uint heads = walked_heads();
-        ROLLED for (uint head = 0; head < heads; head++) {
-            enter_head(head);
-            walk_head(scoring);
-        }
         store_sums(VO);
-    } else {
-        walk_head(scoring);
     }
     store_sums(QK);
 }

@@ -50,7 +50,7 @@ void stage_own(int side) {
     const int PASSES = (OWN_TILE * MOST_OCTETS + THREADS - 1) / THREADS;
     Lines lines = own_lines(side);
     if (item.rows > 0) {
-        ALONG_HEAD(pass, PASSES, stage_own_octet(side, lines, pass));
+        REPEAT(pass, PASSES) { stage_own_octet(side, lines, pass); }
     }
 }
 
@@ -86,7 +86,7 @@ void fetch_octet(int side, KeyTile tile, int first_line, int pass) {
 }
 
 void fetch(int side, KeyTile tile, int first_line) {
-    ALONG_HEAD(pass, STEP_PASSES, fetch_octet(side, tile, first_line, pass));
+    REPEAT(pass, STEP_PASSES) { fetch_octet(side, tile, first_line, pass); }
     UNROLL for (int pass = 0; pass < TERM_PASSES; pass++) {
         if (WALKS_ROWS && side == VO) {
             int line = first_line + int((gl_LocalInvocationIndex + pass * THREADS) % STEP);
@@ -97,9 +97,7 @@ void fetch(int side, KeyTile tile, int first_line) {
 
 void stash(int side, int ring_line) {
     int start = walked_start(side) + ring_line * pitch_of(side);
-    ALONG_HEAD(pass, STEP_PASSES,
-               stash_share(side, walked_dtype(side), start, share_of(side, STEP, pass),
-                           in_flight[side][pass]));
+    REPEAT(pass, STEP_PASSES) { stash_share(side, walked_dtype(side), start, share_of(side, STEP, pass), in_flight[side][pass]); }
     UNROLL for (int pass = 0; pass < TERM_PASSES; pass++) {
         uint line = gl_LocalInvocationIndex + pass * THREADS;
         if (WALKS_ROWS && side == VO && line < STEP) {

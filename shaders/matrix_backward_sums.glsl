@@ -8,11 +8,11 @@ Product sums[QUERY_TILES][QK_TILES + VO_TILES];
 
 bool has_tile(int side, int tile) { return tile < (side == QK ? QK_TILES : VO_TILES); }
 
-int sum_of(int side, int tile) { return side == QK ? tile : QK_TILES + tile; }
+int sum_of(int side, int tile) { return sided_index(side, tile, QK_TILES, VO_TILES); }
 
 void clear_sums() {
     UNROLL for (int q = 0; q < QUERY_TILES; q++) {
-        ALONG_HEAD(tile, QK_TILES + VO_TILES, sums[q][tile] = Product(0.0));
+        REPEAT(tile, QK_TILES + VO_TILES) { sums[q][tile] = Product(0.0); }
     }
 }
 
@@ -43,7 +43,7 @@ void add_weighted_lines(int side, int ring_line) {
     }
     UNROLL for (int part = 0; part < STEP / MATRIX_K; part++) {
         UNROLL for (int q = 0; q < QUERY_TILES; q++) { weights[q] = weights_operand(q, part); }
-        ALONG_HEAD(tile, MOST_TILES, add_tile(side, ring_line + part * MATRIX_K, tile));
+        REPEAT(tile, MOST_TILES) { add_tile(side, ring_line + part * MATRIX_K, tile); }
     }
 }
 
@@ -83,19 +83,19 @@ void store_elements(int side, int q, int element) {
     int line = first_own_line() + q * QUERIES + query_of(slot_of(element));
     GradientLine to = gradient_line(side, line);
     if (line < stored_lines) {
-        ALONG_HEAD(tile, MOST_TILES, store_result(side, to, tile, element));
+        REPEAT(tile, MOST_TILES) { store_result(side, to, tile, element); }
     }
 }
 
 // No loop surrounds this, since the sums would leave the registers if it stayed rolled.
 void store_lines(int side, int q) {
-    ALONG_HEAD(tile, MOST_TILES, take_results(side, q, tile));
-    ALONG_HEAD(index, ELEMENTS / STORED_TOGETHER, store_elements(side, q, index * STORED_TOGETHER));
+    REPEAT(tile, MOST_TILES) { take_results(side, q, tile); }
+    REPEAT(index, ELEMENTS / STORED_TOGETHER) { store_elements(side, q, index * STORED_TOGETHER); }
 }
 
 void store_sums(int side) {
     store_lines(side, 0);
     if (QUERY_TILES == 2) {
-        store_lines(side, 1);
+        store_lines(side, QUERY_TILES - 1);
     }
 }

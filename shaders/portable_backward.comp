@@ -119,17 +119,17 @@ void multiply_lines(int side, KeyTile tile) {
     UNROLL for (int cell = 0; cell < CELLS; cell++) { products[cell] = 0; }
     ROLLED for (int first = 0; first < dim_of(side); first += SLICE_DIM) {
         barrier();
-        ALONG_HEAD(pass, OWN_PASSES, stage_own(side, first, pass));
-        ALONG_HEAD(pass, WALKED_PASSES, stage_walked(side, tile, first, pass));
+        REPEAT(pass, OWN_PASSES) { stage_own(side, first, pass); }
+        REPEAT(pass, WALKED_PASSES) { stage_walked(side, tile, first, pass); }
         barrier();
-        ALONG_HEAD(quad, SLICE_DIM / 4, multiply_quad(quad));
+        REPEAT(quad, SLICE_DIM / 4) { multiply_quad(quad); }
     }
     UNROLL for (int cell = 0; cell < CELLS; cell++) { cells[side][cell] = products[cell]; }
 }
 
 // ---- Weighted sums ----
 
-int total_of(int side, int octet) { return side == QK ? octet : QK_OCTETS + octet; }
+int total_of(int side, int octet) { return sided_index(side, octet, QK_OCTETS, VO_OCTETS); }
 
 int first_element_of(int octet) { return 8 * (octet * COLUMNS + column); }
 
@@ -190,10 +190,10 @@ void take_tile(Scoring scoring, KeyTile tile) {
     }
     weigh_cells(scoring, tile, corner, visible, true);
     publish_weights(QK);
-    ALONG_HEAD(octet, QK_OCTETS, add_weighted_octets(QK, tile, octet));
+    REPEAT(octet, QK_OCTETS) { add_weighted_octets(QK, tile, octet); }
     if (WALKS_ROWS) {
         publish_weights(VO);
-        ALONG_HEAD(octet, VO_OCTETS, add_weighted_octets(VO, tile, octet));
+        REPEAT(octet, VO_OCTETS) { add_weighted_octets(VO, tile, octet); }
     }
 }
 
@@ -223,9 +223,7 @@ void store_octets(int side, int octet) {
     }
     ROLLED for (int i = 0; i < min(LANE_OWN, stored_lines - group * LANE_OWN); i++) {
         GradientLine line = gradient_line(side, group * LANE_OWN + i);
-        ALONG_HEAD(
-            pair, 4,
-            store_gradient(side, line, first_element_of(octet) + 2 * pair, pairs[4 * i + pair]));
+        REPEAT(pair, 4) { store_gradient(side, line, first_element_of(octet) + 2 * pair, pairs[4 * i + pair]); }
     }
 }
 
@@ -238,12 +236,9 @@ void main() {
     own[QK] = own_lines(QK);
     own[VO] = own_lines(VO);
     Scoring scoring = start_scoring();
-    ALONG_HEAD(total, QK_OCTETS + VO_OCTETS, clear_total(total));
-    uint heads = walked_heads();
-    ROLLED for (uint head = 0; head < heads; head++) {
-        enter_head(head);
-        walk_head(scoring);
-    }
-    ALONG_HEAD(octet, QK_OCTETS, store_octets(QK, octet));
-    ALONG_HEAD(octet, VO_OCTETS, store_octets(VO, octet));
+    REPEAT(total, QK_OCTETS + VO_OCTETS) { clear_total(total); }
+    uint head = 0;
+    ROLLED do { walk_head(scoring); } while (enter_next_head(head));
+    REPEAT(octet, QK_OCTETS) { store_octets(QK, octet); }
+    REPEAT(octet, VO_OCTETS) { store_octets(VO, octet); }
 }

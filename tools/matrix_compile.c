@@ -11,8 +11,8 @@
 
 static const char usage[] =
     "usage: matrix_compile rdna3|rdna4|xe-hpg|xe2 f16|bf16 CASE...\n"
-    "A case is HEAD_SIZE[+mask][+softcap][+decode][+paged][+e4m3|+q8_0|+q4_0][:SETTINGS],\n"
-    "such as 128+mask:tile_kv=32.\n";
+    "A case is HEAD_SIZE[+mask][+softcap][+decode|+backward][+paged][+e4m3|+q8_0|+q4_0]\n"
+    "[:SETTINGS], such as 128+mask:tile_kv=32.\n";
 
 static void print_log(void *user, oa_log_level level, const char *message) {
     if (level == OA_LOG_ERROR) {
@@ -37,10 +37,12 @@ static oa_status compile_case(oa_device *device, oa_dtype dtype, const char *tex
                           OA_MAX_HEAD_DIM);
     }
     const bool decodes = strstr(text, "+decode") != NULL;
+    const bool is_backward = strstr(text, "+backward") != NULL;
+    const oa_pass forward_pass = decodes ? OA_PASS_DECODE : OA_PASS_PREFILL;
     const oa_plan_desc desc =
         OA_PLAN_DESC(.dtype = dtype, .q_heads = 1, .qk_dim = (int32_t)dim,
  .k_dtype = cache_dtype(text, dtype), .v_dtype = cache_dtype(text, dtype),
- .passes = decodes ? OA_PASS_DECODE : OA_PASS_PREFILL,
+ .passes = is_backward ? OA_PASS_BACKWARD : forward_pass,
  .page_size = strstr(text, "+paged") != NULL ? 16 : 0,
                      .softcap = strstr(text, "+softcap") != NULL,
                      .mask = strstr(text, "+mask") != NULL, .kernel = "matrix",
@@ -48,7 +50,8 @@ static oa_status compile_case(oa_device *device, oa_dtype dtype, const char *tex
     (void)printf("%s\n", text);
     oa_plan *plan = NULL;
     OA_TRY(oa_plan_create(device, &desc, &plan, error));
-    (void)printf("  %s\n", (decodes ? &plan->decode : &plan->prefill)->settings_text);
+    const oa_choice *forward = decodes ? &plan->decode : &plan->prefill;
+    (void)printf("  %s\n", is_backward ? plan->backward_settings : forward->settings_text);
     oa_plan_destroy(plan);
     return OA_OK;
 }

@@ -11,13 +11,14 @@ enum {
     BUFFERS,
     PREFETCH,
     COMPACT,
-    NATIVE_NARROWING
+    NATIVE_NARROWING,
+    FENCES
 };
 
 const char *const oa_matrix_backward_setting_names[] = {
     "matrix_m", "matrix_n", "matrix_k",        "shared_route", "transposed", "subgroup_lines",
     "splits",   "step",     "shared_operands", "buffers",      "prefetch",   "compact",
-    "native_narrowing", NULL};
+    "native_narrowing", "fences", NULL};
 
 enum {
     VECTOR_BYTES = 16,
@@ -164,6 +165,7 @@ static oa_status settle_all(const oa_vk_capabilities *capabilities, const oa_str
     OA_TRY(settle(settings, BUFFERS, tuned->buffers, 1, 2, reason));
     OA_TRY(settle(settings, PREFETCH, tuned->prefetch, 0, 2, reason));
     OA_TRY(settle(settings, COMPACT, capabilities->is_software, 0, 1, reason));
+    oa_setting_default(settings, FENCES, 0);
     return settle(settings, NATIVE_NARROWING, rounds_to_even, 0, 1, reason);
 }
 
