@@ -34,9 +34,11 @@ int own_dtype(int side) { return WALKS_ROWS ? key_dtype(side) : row_dtype(side);
 int walked_dtype(int side) { return WALKS_ROWS ? row_dtype(side) : key_dtype(side); }
 
 // Into an array that has the QK side's entries and then the VO side's. It stays within bounds even in
-// dead code, on which RADV would otherwise crash.
+// dead code, on which RADV would otherwise crash. NVIDIA's compiler folds a min() too late to keep
+// the array in registers.
 int sided_index(int side, int index, int qk_count, int vo_count) {
-    return min(side == QK ? index : qk_count + index, qk_count + vo_count - 1);
+    int entry = side == QK ? index : qk_count + index;
+    return entry < qk_count + vo_count ? entry : 0;
 }
 
 // ---- The mirror image ----

@@ -16,6 +16,7 @@
 #include "backward_store.glsl"
 #include "matrix_backward_settings.glsl"
 #include "matrix_layout.glsl"
+#include "matrix_octets.glsl"
 #include "matrix_backward_loader.glsl"
 // clang-format on
 

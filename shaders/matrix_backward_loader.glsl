@@ -12,15 +12,8 @@ struct Share {
 };
 
 Share share_of(int side, int lines, int pass) {
-    uint thread = gl_LocalInvocationIndex;
-    int octets = octets_of(side);
-    int left = lines * octets - pass * THREADS;
-    bool exists = left >= THREADS || (left > 0 && int(thread) < left);
-    if (THREADS % octets == 0) {  // lets the compiler see that passes differ by a constant
-        return Share(exists, int(thread / octets) + pass * (THREADS / octets), int(thread % octets));
-    }
-    uint index = thread + pass * THREADS;
-    return Share(exists, int(index / octets), int(index % octets));
+    ivec2 place = loader_place(pass, octets_of(side));
+    return Share(is_in_tile(pass, octets_of(side), lines), place.x, place.y);
 }
 
 Octet fetch_share(int side, int dtype, Lines lines, int index, Share share) {

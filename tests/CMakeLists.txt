@@ -69,7 +69,8 @@ add_library(omniattn_suite OBJECT
   score_test.cpp
   shapes_test.cpp)
 if(OMNIATTN_VULKAN)
-  target_sources(omniattn_suite PRIVATE vulkan_portable_test.cpp vulkan_target_test.cpp)
+  target_sources(omniattn_suite PRIVATE
+    vulkan_backward_test.cpp vulkan_portable_test.cpp vulkan_target_test.cpp)
   target_link_libraries(omniattn_suite PRIVATE omniattn_vulkan_headers)
 endif()
 

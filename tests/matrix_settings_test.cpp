@@ -2,8 +2,8 @@
 #include "support/common.hpp"
 
 extern "C" {
+#include "matrix_backward_settings.h"
 #include "matrix_drivers.h"
-#include "matrix_settings.h"
 }
 
 namespace oa_test {
@@ -87,6 +87,35 @@ TEST(MatrixSettings, EveryHeadSizeAndMaskBlockFitsEveryChip) {
                                                   decode(dim, block, 24), decode(dim, block, 128)}) {
                     ASSERT_EQ(check_defaults(chip, problem, false), "") << chip.driver;
                     ASSERT_EQ(check_defaults(chip, problem, true), "") << chip.driver;
+                }
+            }
+        }
+    }
+}
+
+void expect_backward_defaults(const Chip &chip, const oa_problem &problem) {
+    const oa_vk_capabilities capabilities = capabilities_of(chip);
+    const oa_matrix_method method{matrix_driver_named(chip.driver)->shape, false, chip.orientation,
+                                  false};
+    oa_settings settings;
+    std::ranges::fill(settings.value, OA_UNSET);
+    MUST(oa_matrix_backward_configure(&capabilities, chip.shared_bytes, &problem, method, &settings,
+                                      &error));
+    const auto geometry = oa_backward_geometry_of(&capabilities, &problem.structure, &settings);
+    EXPECT_LE(static_cast<uint32_t>(geometry.shared_vectors) * 16, chip.shared_bytes);
+    EXPECT_LE(geometry.threads, 32 * geometry.lanes);
+    EXPECT_EQ(problem.structure.mask_block_q % settings.value[OA_TILE_Q], 0);
+    EXPECT_EQ(problem.structure.mask_block_kv % settings.value[OA_TILE_KV], 0);
+}
+
+TEST(MatrixSettings, BackwardFitsEveryChipToo) {
+    for (const Chip &chip : chips) {
+        for (int32_t dim = 1; dim <= OA_MAX_HEAD_DIM; dim++) {
+            for (const int32_t block : {0, 16, 64, 1024}) {
+                oa_problem problem = prefill(dim, block);
+                for (const oa_gradients gradients : {OA_QUERY_GRADIENTS, OA_KEY_GRADIENTS}) {
+                    problem.structure.backward = gradients;
+                    expect_backward_defaults(chip, problem);
                 }
             }
         }

@@ -1,5 +1,6 @@
 // The portable kernel's choice of tiles, and the tiles that other devices choose.
 extern "C" {
+#include "../backends/vulkan/backward.h"
 #include "../backends/vulkan/device.h"
 #include "../backends/vulkan/portable.h"
 }
@@ -30,7 +31,10 @@ oa_status configure(const Chip &chip, const oa_problem &problem, oa_settings &se
     device.native = &vk;
     device.shared_bytes = chip.shared_bytes;
     std::ranges::fill(settings.value, OA_UNSET);
-    return oa_vk_portable_kernel.configure(&device, &problem, &settings, error);
+    const oa_kernel &kernel = problem.structure.backward != OA_NO_GRADIENTS
+                                  ? oa_vk_portable_backward_kernel
+                                  : oa_vk_portable_kernel;
+    return kernel.configure(&device, &problem, &settings, error);
 }
 
 oa_problem problem_of(oa_dtype compute, int32_t dim, int32_t v_dim, int32_t block_q,
@@ -67,8 +71,11 @@ void expect_tiles_for_every_head_size(const Chip &chip, int32_t block_q, int32_t
             problem.typical_q_len = dim % 3;
             problem.q_heads = 1 << dim % 8;
             problem.structure.k_dtype = dim % 2 == 0 ? OA_F16 : OA_F8_E4M3;
-            for (const int32_t decode : {0, 1}) {
+            for (const auto &[decode, backward] :
+                 {std::pair{0, OA_NO_GRADIENTS}, std::pair{1, OA_NO_GRADIENTS},
+                  std::pair{0, OA_QUERY_GRADIENTS}, std::pair{0, OA_KEY_GRADIENTS}}) {
                 problem.structure.decode = decode;
+                problem.structure.backward = backward;
                 oa_settings settings{};
                 MUST(configure(chip, problem, settings, &error));
                 ASSERT_EQ(block_q % settings.value[OA_TILE_Q], 0) << dim;

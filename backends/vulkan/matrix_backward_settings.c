@@ -53,7 +53,7 @@ typedef struct tuning {
 static const tuning tunings[] = {
     {SOFTWARE, OA_MAX_HEAD_DIM, {32, 8, 0, 1, 8, 0, 1, 0}, {32, 8, 0, 1, 8, 0, 1, 0}},
     {OA_VK_VENDOR_NVIDIA, 64, {128, 64, 32, 1, 32, 0, 2, 1}, {128, 64, 0, 1, 32, 0, 2, 2}},
-    {OA_VK_VENDOR_NVIDIA, 128, {128, 32, 0, 1, 32, 0, 2, 2}, {128, 32, 0, 1, 16, 0, 2, 1}},
+    {OA_VK_VENDOR_NVIDIA, 128, {128, 32, 0, 1, 32, 0, 2, 2}, {128, 16, 0, 1, 16, 1, 1, 1}},
     {OA_VK_VENDOR_NVIDIA, 256, {64, 16, 0, 2, 16, 0, 1, 2}, {64, 16, 0, 2, 16, 0, 1, 1}},
     {OA_VK_VENDOR_NVIDIA, OA_MAX_HEAD_DIM, {16, 16, 0, 4, 16, 0, 1, 0}, {16, 16, 0, 4, 16, 0, 1, 0}},
     {OA_VK_VENDOR_INTEL, 64, {32, 16, 0, 2, 16, 2, 1, 0}, {32, 16, 0, 4, 16, 2, 1, 0}},
