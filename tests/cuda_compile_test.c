@@ -118,6 +118,8 @@ static const test_case cases[] = {
              .qk_dim = 5, .mask = true, .mask_block_q = 16, .mask_block_kv = 16, .alignment = 2),
     DQ("d128-mask", hopper, 90, .dtype = OA_F16, .qk_dim = 128, .mask = true),
     DKV("d128-mask", hopper, 90, .dtype = OA_F16, .qk_dim = 128, .mask = true),
+    DKV("d128-long", hopper, 90, .dtype = OA_F16, .qk_dim = 128, .typical_q_len = 4096),
+    DQ("d64-long", hopper, 90, .dtype = OA_F16, .qk_dim = 64, .typical_q_len = 4096),
     DKV("d64", hopper, 90, .dtype = OA_BF16, .qk_dim = 64),
     DKV("d256", hopper, 90, .dtype = OA_BF16, .qk_dim = 256),
     DQ("d256-everything", hopper, 90, F32_QUERIES, .bias_dtype = OA_F32, .qk_dim = 256,
