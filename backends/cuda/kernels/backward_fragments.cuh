@@ -51,7 +51,7 @@ DEVICE void hide_in_pair(f32 (&levels)[ELEMENTS], [[maybe_unused]] const Argumen
 }
 
 #if OA_SCORE
-constexpr int TURN_ELEMENTS = SCORE_IS_LONG ? 8 : ELEMENTS;
+constexpr int TURN_ELEMENTS = !SCORE_IS_LONG ? ELEMENTS : SCORE_COST <= 100 ? 8 : 4;
 #else
 constexpr int TURN_ELEMENTS = ELEMENTS;
 #endif
@@ -86,7 +86,7 @@ DEVICE DropoutKey shared_dropout_key(const TileGradient &tile, int first_row, in
 }
 
 // With modifiers, levels become weights and dots the scores' gradients. `terms_of(first, i)` gives
-// the terms of element first + i, where `first` is a multiple of 8.
+// the terms of element first + i, where `first` starts a turn.
 template <typename TermsOf>
 DEVICE void differentiate_modified(f32 (&levels)[ELEMENTS], f32 (&dots)[ELEMENTS],
                                    const Arguments &args, const Scoring &scoring,
@@ -110,9 +110,13 @@ DEVICE void differentiate_modified(f32 (&levels)[ELEMENTS], f32 (&dots)[ELEMENTS
             {args, at, tile.offsets, token, first_column, tile.dropout_key(token)},
             {args, at, tile.offsets, token + 8, first_column, tile.dropout_key(token + 8)}};
         replace_in_turns(levels, dots, [&](ElementGradient(&done)[TURN_ELEMENTS], int first) {
+            const auto column = [first](int i) { return 2 * first + 8 * (i / 4) + i % 2; };
             UNROLL for (int i = 0; i < TURN_ELEMENTS; i++) {
-                done[i] = gradients[half_of(i)].at(2 * first + 8 * (i / 4) + i % 2, levels[i],
-                                                   dots[i], terms_of(first, i), scoring);
+                done[i] = gradients[half_of(i)].at(column(i), levels[i], dots[i],
+                                                   terms_of(first, i), scoring);
+            }
+            UNROLL for (int i = 0; i < TURN_ELEMENTS; i++) {
+                gradients[half_of(i)].add_to_bias(column(i), done[i]);
             }
         });
         gradients[0].finish();

@@ -81,6 +81,7 @@ private:
 struct ElementGradient {
     f32 weight;  // after dropout
     f32 score;   // the gradient of the scaled dot product
+    f32 bias;
 };
 
 // One row of a tile, with every modifier. Columns count from a lane's first.
@@ -107,8 +108,8 @@ public:
 #endif
     }
 
-    // A hidden element's level is -inf, and its dot finite. Also adds to the gradients of the bias
-    // and the score inputs.
+    // A hidden element's level is -inf, and its dot finite. Also adds to the score inputs'
+    // gradients.
     DEVICE ElementGradient at(int column, f32 level, f32 dot, RowTerms terms,
                               const Scoring &scoring) {
         bool is_visible = exists_ && level != minus_infinity();
@@ -128,22 +129,25 @@ public:
         f32 gradient = score_gradient(weight, kept_dot, terms.delta);
 #if OA_SCORE
 #if SCORE_HAS_GRADIENTS && !OWNS_KEYS
-        if (is_visible) {
-            add_score_gradients(sums_, shared_, score, column, gradient);
-        }
+        add_score_gradients(sums_, is_visible, shared_, score, column, gradient);
 #endif
         gradient *= value.slope;
 #endif
-        if (OA_BIAS_GRADIENT && is_visible) {
-            add_atomically(dbias_ + u32(column) * args_.dbias_key_stride, gradient);
-        }
+        const f32 of_bias = is_visible ? gradient : 0;
         if constexpr (OA_SOFTCAP) {
             const f32 share = level * scoring.per_cap();
             gradient *= __saturatef(fmaf(-share, share, 1));
         }
         // Without a bias or an expression, a hidden element already has zeros.
         const bool counts = is_visible || (OA_BIAS_DTYPE == 0 && !OA_SCORE);
-        return {counts && is_kept ? weight : 0, counts ? gradient : 0};
+        return {counts && is_kept ? weight : 0, counts ? gradient : 0, of_bias};
+    }
+
+    // Apart from `at`, since no load of the bias starts before an earlier atomic.
+    DEVICE void add_to_bias(int column, const ElementGradient &element) const {
+        if constexpr (OA_BIAS_GRADIENT) {
+            add_atomically(dbias_ + u32(column) * args_.dbias_key_stride, element.bias);
+        }
     }
 
     // After the last element. The whole warp calls it.

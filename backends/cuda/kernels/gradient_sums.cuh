@@ -3,8 +3,15 @@
 
 #include "prelude.cuh"
 
+// With a value of 0, the address may be anything.
 DEVICE void add_atomically(u64 address, f32 value) {
-    asm volatile("red.global.add.f32 [%0], %1;" ::"l"(address), "f"(value));
+    asm volatile(
+        "{\n"
+        ".reg .pred adds;\n"
+        "setp.neu.f32 adds, %1, 0f00000000;\n"
+        "@adds red.global.add.f32 [%0], %1;\n"
+        "}" ::"l"(address),
+        "f"(value));
 }
 
 // Whole tiles often read one entry of a table, such as the last of a relative bias, and atomics on
@@ -13,9 +20,7 @@ class GradientSum {
 public:
     DEVICE void add(u64 address, f32 value) {
         const bool continues = address == address_;
-        if (!continues && value_ != 0) {
-            add_atomically(address_, value_);
-        }
+        add_atomically(address_, continues ? 0 : value_);
         value_ = continues ? value_ + value : value;
         address_ = address;
     }
@@ -29,9 +34,7 @@ public:
             }
             value_ = threadIdx.x % WARP == 0 ? value_ : 0;
         }
-        if (value_ != 0) {
-            add_atomically(address_, value_);
-        }
+        add_atomically(address_, value_);
     }
 
 private:
@@ -43,7 +46,8 @@ private:
 constexpr int GRADIENT_SUMS = 4;
 using GradientSums = GradientSum[GRADIENT_SUMS];
 
-DEVICE void add_to_gradient(GradientSums &sums, int read, u64 address, f32 value) {
+DEVICE void add_to_gradient(GradientSums &sums, bool is_visible, int read, u64 address, f32 value) {
+    value = is_visible ? value : 0;
     if (read < GRADIENT_SUMS) {
         sums[read].add(address, value);
     } else {

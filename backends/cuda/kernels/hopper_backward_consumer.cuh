@@ -161,10 +161,14 @@ private:
         }
     }
 
-    // Of element first + i, where `first` is a multiple of 8.
+    // Of element first + i, where `first` starts a turn.
     DEVICE RowTerms terms_of(int first, int i) const {
         if constexpr (!OWNS_KEYS) {
             return own_terms_[half_of(i)];
+        } else if constexpr (TURN_ELEMENTS % 8 != 0) {
+            const StreamedTerms &terms = pipeline_.terms[count_ % STAGES];
+            const int place = StreamedTerms::place_of(column_of(first + i));
+            return {terms.offsets[place], terms.deltas[place]};
         } else {
             const StreamedTerms &terms = pipeline_.terms[count_ % STAGES];
             const int place = 2 * first + i / 8 * 16 + threadIdx.x % 4 * 4;

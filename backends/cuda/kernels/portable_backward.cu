@@ -8,6 +8,13 @@
 constexpr int OWN_RESIDENTS = RESIDENT_TOKENS / SIDE;
 constexpr int ELEMENTS = OWN_ROWS * OWN_KEYS;
 
+// A long expression would take the compiler many seconds if it were written out for each element.
+#if OA_SCORE && SCORE_IS_LONG
+#define UNROLL_ELEMENTS NO_UNROLL
+#else
+#define UNROLL_ELEMENTS UNROLL
+#endif
+
 using Factors = f32[RESIDENT_TOKENS][STREAMED_TOKENS + PADDING];
 
 struct __align__(16) Shared {
@@ -82,18 +89,19 @@ private:
     DEVICE void differentiate(f32 (&levels)[ELEMENTS], f32 (&dots)[ELEMENTS]) const {
         const TilePair &at = walk_.at;
         const TileGradient tile(args_, at);
-        UNROLL for (int row = 0; row < OWN_ROWS; row++) {
+        UNROLL_ELEMENTS for (int row = 0; row < OWN_ROWS; row++) {
             u32 visible[TILE_WORDS];
             at.tile.visible_columns(own_row(row), visible);
             const RowTerms terms = load_terms(args_, row_span(args_, at), own_row(row));
             RowGradient gradient(args_, at, tile.offsets, own_row(row), own_key(0),
                                  tile.dropout_key(own_row(row)));
-            UNROLL for (int key = 0; key < OWN_KEYS; key++) {
+            UNROLL_ELEMENTS for (int key = 0; key < OWN_KEYS; key++) {
                 const int i = row * OWN_KEYS + key;
                 const bool is_shown = visible[key * SIDE / 32] >> own_key(key) % 32 & 1;
                 const ElementGradient element =
                     gradient.at(OwnLayout::column(key), is_shown ? levels[i] : minus_infinity(),
                                 is_shown ? dots[i] : 0, terms, scoring_);
+                gradient.add_to_bias(OwnLayout::column(key), element);
                 levels[i] = element.weight;
                 dots[i] = element.score;
             }

@@ -14,8 +14,8 @@ enum class Pace { FAST, SLOW };
 
 #define SCORE_ARGUMENTS const Arguments &args,
 #define SCORE_WORD(index) args.score_words[index]
-#define SCORE_SUMS GradientSums &sums,
-#define SCORE_SUM(read) sums, read,
+#define SCORE_SUMS GradientSums &sums, bool is_visible,
+#define SCORE_SUM(read) sums, is_visible, read,
 
 DEVICE u32 bits_of(f32 x) { return __float_as_uint(x); }
 DEVICE f32 real_of(u32 bits) { return __uint_as_float(bits); }
