@@ -111,7 +111,7 @@ static oa_problem problem_of_pass(const oa_plan *plan, bool decode) {
 
 static oa_status choose(oa_plan *plan, const oa_plan_desc *desc, search s, const char *prefix,
                         oa_error *error) {
-    char settings[512];
+    char settings[1024];
     OA_TRY(oa_settings_select(desc->kernel_settings, prefix, settings, sizeof settings, error));
     s.settings = settings;
     s.device = plan->device;

@@ -21,7 +21,7 @@ struct oa_plan {
     oa_choice decode;
     oa_choice queries; /* the two kernels of backward */
     oa_choice keys;
-    char backward_settings[640];
+    char backward_settings[1024];
     const oa_program *utilities[OA_UTILITY_COUNT]; /* those that the passes need */
     oa_score_names score_names;
 };

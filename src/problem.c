@@ -201,7 +201,7 @@ oa_status oa_problem_check_backward(const oa_plan_desc *desc, const oa_problem *
                               "k_dtype and v_dtype are %s and %s",
                               oa_dtype_name(structure->k_dtype), oa_dtype_name(structure->v_dtype));
     }
-    char others[512];
+    char others[1024];
     OA_TRY(oa_settings_select(desc->kernel_settings, "", others, sizeof others, error));
     if (others[0] != '\0' && (passes & OA_PASS_FORWARD) == 0) {
         return OA_INVALID(
