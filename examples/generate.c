@@ -94,9 +94,9 @@ static uint64_t context_code(const char *text, int end) {
     return code;
 }
 
-static void add_token(generator *self, int b) {
+static void add_token(generator *self, int b, int position) {
     const char *text = self->texts[b];
-    const int32_t position = self->step.lengths[b]++;
+    self->step.lengths[b] = position + 1;
     if (position % PAGE == 0) {
         self->step.pages[b][position / PAGE] = self->used_pages++;
     }
@@ -106,8 +106,8 @@ static void add_token(generator *self, int b) {
 }
 
 /* While the prompt lasts, the model's answer is not needed. */
-static void take_answer(generator *self, int b) {
-    char *next = &self->texts[b][self->step.lengths[b]];
+static void take_answer(generator *self, int b, int position) {
+    char *next = &self->texts[b][position + 1];
     int character = 0;
     for (int bit = 0; bit < 7; bit++) {
         character |= (self->step.out[b][bit] > 0) << bit;
@@ -120,16 +120,16 @@ static void take_answer(generator *self, int b) {
 static oa_status generate(generator *self, oa_error *error) {
     TRY(create(self, error));
     TRY(record_step(self, error));
-    for (int count = 0; count < STEPS; count++) {
+    for (int position = 0; position < STEPS; position++) {
         for (int b = 0; b < BATCH; b++) {
-            add_token(self, b);
+            add_token(self, b, position);
         }
         TRY(oa_buffer_upload(self->buffers[STEP], 0, &self->step, sizeof(step), error));
         TRY(oa_recording_run(self->recording, NULL, error));
         TRY(oa_buffer_download(self->buffers[STEP], offsetof(step, out), self->step.out,
                                sizeof self->step.out, error));
         for (int b = 0; b < BATCH; b++) {
-            take_answer(self, b);
+            take_answer(self, b, position);
         }
     }
     return OA_OK;

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "backward.h"
+#include "counts.h"
 #include "error.h"
 
 /* Leaves kernels room to step past the last item in 31 bits. */
@@ -14,12 +15,6 @@ enum { MOST_ITEMS = 1 << 30 };
 enum { MOST_WAVES = 2 };
 
 enum { ITEM_COUNTER_BYTES = 16, ENTRY_BYTES = 32, MERGE_ENTRY_BYTES = 16, AREA_ALIGNMENT = 32 };
-
-static uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
-static uint64_t larger(uint64_t a, uint64_t b) { return a > b ? a : b; }
-static uint64_t divide_up(uint64_t value, uint64_t divisor) {
-    return (value + divisor - 1) / divisor;
-}
 
 /* Saturates far above MOST_ITEMS. */
 static uint64_t product(uint64_t a, uint64_t b) {
@@ -36,13 +31,13 @@ typedef struct share {
 
 static share share_of(const oa_plan *plan, const oa_forward_args *args, const oa_extents *extents,
                       uint64_t least_rows, uint64_t most_rows) {
-    share s = {(uint64_t)extents->batch, smaller((uint64_t)extents->most_rows, most_rows), 0};
+    share s = {(uint64_t)extents->batch, oa_smaller((uint64_t)extents->most_rows, most_rows), 0};
     s.sequences = s.rows >= least_rows ? s.sequences : 0;
     s.tokens = product(s.sequences, s.rows);
     if (plan->problem.structure.packed) {
         const uint64_t tokens = (uint64_t)args->q.shape[OA_TOKEN];
-        s.sequences = smaller(s.sequences, tokens / least_rows);
-        s.tokens = smaller(s.tokens, tokens);
+        s.sequences = oa_smaller(s.sequences, tokens / least_rows);
+        s.tokens = oa_smaller(s.tokens, tokens);
     }
     return s;
 }
@@ -57,10 +52,10 @@ static oa_tiling tiling_of(const oa_problem *problem, const oa_program *program,
     const uint32_t group = shares ? (uint32_t)(problem->q_heads / problem->kv_heads) : 1;
     oa_tiling tiling = {.program = program,
                         .group_heads = group,
-                        .tile_heads = (uint32_t)smaller(group, tile),
+                        .tile_heads = (uint32_t)oa_smaller(group, tile),
                         .list = OA_NOWHERE,
                         .item_counter = OA_NOWHERE};
-    tiling.head_tiles = (uint32_t)problem->q_heads / group * (uint32_t)divide_up(group, tile);
+    tiling.head_tiles = (uint32_t)problem->q_heads / group * (uint32_t)oa_divide_up(group, tile);
     tiling.tile_tokens = tile / tiling.tile_heads;
     while (program->structure.decode && problem->structure.mask_block_q != 0 &&
            (tiling.tile_tokens & (tiling.tile_tokens - 1)) != 0) {
@@ -71,13 +66,13 @@ static oa_tiling tiling_of(const oa_problem *problem, const oa_program *program,
 }
 
 static uint64_t tiles_of_sequence(const oa_tiling *tiling, uint64_t rows) {
-    return divide_up(rows + tiling->lead, tiling->tile_tokens);
+    return oa_divide_up(rows + tiling->lead, tiling->tile_tokens);
 }
 
 static uint64_t tiles_of_share(const oa_tiling *tiling, share s) {
     const uint64_t spare = product(s.sequences, tiling->lead + tiling->tile_tokens - 1);
-    return smaller(product(s.sequences, tiles_of_sequence(tiling, s.rows)),
-                   (s.tokens + spare) / tiling->tile_tokens);
+    return oa_smaller(product(s.sequences, tiles_of_sequence(tiling, s.rows)),
+                      (s.tokens + spare) / tiling->tile_tokens);
 }
 
 static oa_status check_count(uint64_t count, const oa_extents *extents, oa_error *error) {
@@ -115,20 +110,20 @@ typedef struct splitting {
 static splitting splitting_of(const oa_plan *plan, const oa_forward_args *args,
                               const oa_extents *extents, uint64_t decode_rows) {
     const oa_program *program = plan->decode.program;
-    const uint64_t keys = smaller((uint64_t)extents->most_keys, (uint64_t)extents->kv_slots);
+    const uint64_t keys = oa_smaller((uint64_t)extents->most_keys, (uint64_t)extents->kv_slots);
     splitting s = {.is_chosen = args->kv_splits == 0 && !plan->problem.batch_invariant};
     /* Parts of long sequences would take memory that grows with q_len * kv_len. */
     s.split =
         share_of(plan, args, extents, 1, args->kv_splits != 0 ? decode_rows : OA_MAX_DECODE_ROWS);
     s.most_parts = args->kv_splits != 0 ? (uint64_t)args->kv_splits
                    : s.is_chosen        ? keys / OA_LEAST_PART_KEYS
-                                        : divide_up(keys, OA_INVARIANT_PART_KEYS);
-    s.most_parts = larger(smaller(s.most_parts, OA_MAX_KV_SPLITS), 1);
+                                        : oa_divide_up(keys, OA_INVARIANT_PART_KEYS);
+    s.most_parts = oa_larger(oa_smaller(s.most_parts, OA_MAX_KV_SPLITS), 1);
     s.slots = s.most_parts > 1 ? product(s.split.tokens, s.most_parts) : 0;
     if (s.is_chosen) {
         const uint64_t rows = (uint64_t)MOST_WAVES * program->busy_groups *
                               (uint64_t)program->settings.value[OA_TILE_Q];
-        s.slots = smaller(s.slots, rows / (uint64_t)plan->problem.q_heads);
+        s.slots = oa_smaller(s.slots, rows / (uint64_t)plan->problem.q_heads);
     }
     return s;
 }
@@ -146,22 +141,23 @@ static uint32_t even_parts(const oa_forward_args *args, const oa_extents *extent
     if (args->kv_splits != 0) {
         return (uint32_t)args->kv_splits;
     }
-    if (extents->most_rows > OA_MAX_DECODE_ROWS || tiles == 0) {
+    const oa_tiling *tiling = &division->decode;
+    const uint64_t items = product(tiles, tiling->head_tiles);
+    if (extents->most_rows > OA_MAX_DECODE_ROWS || items == 0) {
         return 1;
     }
-    const oa_tiling *tiling = &division->decode;
-    const uint64_t keys = smaller((uint32_t)oa_value_or(args->kv_len, extents->most_keys),
-                                  (uint64_t)division->band + (uint64_t)extents->most_rows);
-    const uint64_t filling =
-        parts_that_fill(tiling->program->busy_groups, product(tiles, tiling->head_tiles));
-    return (uint32_t)larger(smaller(smaller(keys / OA_LEAST_PART_KEYS, s->most_parts), filling), 1);
+    const uint64_t keys = oa_smaller((uint32_t)oa_value_or(args->kv_len, extents->most_keys),
+                                     (uint64_t)division->band + (uint64_t)extents->most_rows);
+    const uint64_t filling = parts_that_fill(tiling->program->busy_groups, items);
+    return (uint32_t)oa_larger(
+        oa_smaller(oa_smaller(keys / OA_LEAST_PART_KEYS, s->most_parts), filling), 1);
 }
 
 static int32_t band_of(const oa_problem *problem, const oa_forward_args *args) {
     const uint64_t left = (uint32_t)oa_value_or(args->window_left, OA_MAX_LENGTH);
     const uint64_t right =
         problem->causal ? 0 : (uint32_t)oa_value_or(args->window_right, OA_MAX_LENGTH);
-    return (int32_t)smaller(left + right, OA_MAX_LENGTH);
+    return (int32_t)oa_smaller(left + right, OA_MAX_LENGTH);
 }
 
 /* ---- The workspace ---- */
@@ -170,7 +166,8 @@ static uint64_t reserve(oa_division *division, uint64_t count, uint64_t bytes_ea
     if (count == 0) {
         return OA_NOWHERE;
     }
-    const uint64_t offset = divide_up(division->workspace_bytes, AREA_ALIGNMENT) * AREA_ALIGNMENT;
+    const uint64_t offset =
+        oa_divide_up(division->workspace_bytes, AREA_ALIGNMENT) * AREA_ALIGNMENT;
     division->workspace_bytes = offset + count * bytes_each;
     return offset;
 }
@@ -188,10 +185,10 @@ static oa_status divide_decode(const oa_plan *plan, const oa_forward_args *args,
     const uint64_t decode_rows = (uint64_t)division->decode_rows;
     const share all = share_of(plan, args, extents, 1, decode_rows);
     const splitting s = splitting_of(plan, args, extents, decode_rows);
-    OA_TRY(check_count(larger(all.tokens, product(s.slots, (uint64_t)problem->q_heads)), extents,
+    OA_TRY(check_count(oa_larger(all.tokens, product(s.slots, (uint64_t)problem->q_heads)), extents,
                        error));
     const uint64_t list = reserve_list(division, all.tokens + s.slots, ENTRY_BYTES);
-    const uint64_t merged_tokens = smaller(s.split.tokens, s.slots / 2);
+    const uint64_t merged_tokens = oa_smaller(s.split.tokens, s.slots / 2);
     const uint64_t merge_list = reserve_list(division, merged_tokens, MERGE_ENTRY_BYTES);
     division->part_rows = reserve(division, product(s.slots, (uint64_t)problem->q_heads),
                                   oa_part_row_bytes(problem->structure.v_dim));
@@ -211,10 +208,10 @@ static oa_status divide_decode(const oa_plan *plan, const oa_forward_args *args,
         uint64_t more = product(tiles_of_share(tiling, s.split), s.most_parts - 1);
         if (s.is_chosen) {
             const uint32_t filling = MOST_WAVES * tiling->program->busy_groups / tiling->head_tiles;
-            division->target_tiles = (uint32_t)larger(filling, 1);
-            more = smaller(more, filling);
+            division->target_tiles = (uint32_t)oa_larger(filling, 1);
+            more = oa_smaller(more, filling);
         }
-        entries = smaller(entries + more, all.tokens + s.slots);
+        entries = oa_smaller(entries + more, all.tokens + s.slots);
     } else if (merged_tokens != 0) {
         division->parts = even_parts(args, extents, division, &s, entries);
         entries = product(entries, division->parts);
@@ -310,7 +307,7 @@ oa_status oa_backward_divide(const oa_plan *plan, const oa_backward_args *args,
     *division = undivided(plan, forward);
     /* Never empty, so that kernels always have a valid address. */
     const uint64_t term_bytes = lanes * oa_row_terms_of(&forward->q).head_stride;
-    division->row_terms = reserve(division, 1, larger(term_bytes, AREA_ALIGNMENT));
+    division->row_terms = reserve(division, 1, oa_larger(term_bytes, AREA_ALIGNMENT));
     OA_TRY(divide_rows(plan, plan->queries.program, forward, extents, division, error));
     OA_TRY(divide_keys(plan, forward, extents, division, error));
     division->prefill.program = oa_tensor_is_given(&args->dq) ? division->prefill.program : NULL;

@@ -53,15 +53,3 @@ void oa_log(const oa_device *device, oa_log_level level, const char *format, ...
     va_end(values);
     device->desc.log(device->desc.log_user, level, message);
 }
-
-oa_status oa_check_feature(bool given, bool planned, const char *name, const char *field,
-                           oa_error *error) {
-    if (given && !planned) {
-        return OA_INVALID(error, "%s is given, but the plan has none: set the plan's %s", name,
-                          field);
-    }
-    if (planned && !given) {
-        return OA_INVALID(error, "%s is missing, but the plan's %s is set", name, field);
-    }
-    return OA_OK;
-}

@@ -37,8 +37,17 @@ void oa_set_error(oa_error *error, oa_status status, const char *format, ...) OA
     } while (0)
 
 /* An argument is given if and only if the plan's `field` is set. */
-oa_status oa_check_feature(bool given, bool planned, const char *name, const char *field,
-                           oa_error *error);
+static inline oa_status oa_check_feature(bool given, bool planned, const char *name,
+                                         const char *field, oa_error *error) {
+    if (given && !planned) {
+        return OA_INVALID(error, "%s is given, but the plan has none: set the plan's %s", name,
+                          field);
+    }
+    if (planned && !given) {
+        return OA_INVALID(error, "%s is missing, but the plan's %s is set", name, field);
+    }
+    return OA_OK;
+}
 
 /* Adds to a terminated string, as far as it fits. */
 void oa_append(char *text, size_t capacity, const char *format, ...) OA_PRINTF(3, 4);

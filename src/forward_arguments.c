@@ -1,11 +1,8 @@
 /* The part of the argument block that all of a forward call's passes share. */
 #include <math.h>
 
+#include "counts.h"
 #include "forward.h"
-
-static uint64_t divide_up(uint64_t value, uint64_t divisor) {
-    return (value + divisor - 1) / divisor;
-}
 
 static void lower_tensors(const oa_forward_args *args, oa_arguments *to) {
     OA_LOWER_ROWS(to, q, &args->q);
@@ -70,11 +67,12 @@ static uint32_t entry_count(oa_range range, uint64_t entry_bytes) {
 
 static void lower_mask(const oa_mask_view *mask, bool by_column, oa_arguments *to) {
     const uint64_t block_rows = by_column
-                                    ? divide_up((uint64_t)mask->kv_len, (uint64_t)mask->block_kv)
-                                    : divide_up((uint64_t)mask->q_len, (uint64_t)mask->block_q);
+                                    ? oa_divide_up((uint64_t)mask->kv_len, (uint64_t)mask->block_kv)
+                                    : oa_divide_up((uint64_t)mask->q_len, (uint64_t)mask->block_q);
     const oa_range runs = by_column ? mask->column_runs : mask->full_runs;
     const oa_range partials = by_column ? mask->column_partials : mask->partial_blocks;
-    const uint64_t tile_words = (uint64_t)mask->block_q * divide_up((uint64_t)mask->block_kv, 32);
+    const uint64_t tile_words =
+        (uint64_t)mask->block_q * oa_divide_up((uint64_t)mask->block_kv, 32);
     to->mask_q_len = (int32_t)mask->q_len;
     to->mask_kv_len = (int32_t)mask->kv_len;
     to->mask_rows = by_column ? mask->columns.address : mask->rows.address;

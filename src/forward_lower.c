@@ -1,12 +1,9 @@
 /* Turns a divided forward call into dispatches: schedule, prefill, decode and merge. */
+#include "counts.h"
 #include "forward.h"
 
 /* See merge_splits.def. Up to FEW_SLICES narrow slices run at once on any large device. */
 enum { WIDE_SLICE = 128, NARROW_SLICE = 32, FEW_SLICES = 1024, MOST_MERGE_GROUPS = 4096 };
-
-static uint64_t divide_up(uint64_t value, uint64_t divisor) {
-    return (value + divisor - 1) / divisor;
-}
 
 static void add_decode(const oa_lowering *l) {
     oa_arguments *to = oa_add_tiles(l, &l->division->decode);
@@ -21,10 +18,10 @@ static void add_merge(const oa_lowering *l) {
     const uint32_t tokens = division->is_listed
                                 ? division->merged_tokens
                                 : (uint32_t)(l->extents->batch * l->extents->most_rows);
-    const uint64_t narrow_slices = (uint64_t)problem->q_heads * divide_up(v_dim, NARROW_SLICE);
+    const uint64_t narrow_slices = (uint64_t)problem->q_heads * oa_divide_up(v_dim, NARROW_SLICE);
     /* The width of a slice sets the order of sums. */
     const uint64_t narrow_tokens = problem->batch_invariant ? 0 : FEW_SLICES / narrow_slices;
-    const uint64_t wide = tokens * (uint64_t)problem->q_heads * divide_up(v_dim, WIDE_SLICE);
+    const uint64_t wide = tokens * (uint64_t)problem->q_heads * oa_divide_up(v_dim, WIDE_SLICE);
     const uint64_t narrow = (tokens < narrow_tokens ? tokens : narrow_tokens) * narrow_slices;
     const uint64_t slices = wide > narrow ? wide : narrow;
     const uint32_t groups = slices < MOST_MERGE_GROUPS ? (uint32_t)slices : MOST_MERGE_GROUPS;

@@ -1,11 +1,8 @@
 /* The dispatches that forward and backward share: the schedule, and a kernel over its items. */
+#include "counts.h"
 #include "forward.h"
 
 enum { ASSUMED_CACHE_BYTES = 32 << 20 };
-
-static uint64_t divide_up(uint64_t value, uint64_t divisor) {
-    return (value + divisor - 1) / divisor;
-}
 
 /* Uneven items finish together only if long ones start first, which wants wide groups; but a
  * group's keys must stay in the cache, beside its queries and outputs. */
@@ -20,8 +17,8 @@ static uint32_t lanes_that_fit_the_cache(const oa_plan *plan, const oa_arguments
     const uint64_t budget = (cache != 0 ? cache : ASSUMED_CACHE_BYTES) / 3;
     const uint64_t fit = budget / (key_bytes * (uint64_t)(keys > 0 ? keys : 0) + 1);
     const uint64_t kv_lanes = arguments->lanes / per_kv_head;
-    const uint64_t groups = divide_up(kv_lanes, fit > least_lanes ? fit : least_lanes);
-    return (uint32_t)divide_up(kv_lanes, groups) * per_kv_head;
+    const uint64_t groups = oa_divide_up(kv_lanes, fit > least_lanes ? fit : least_lanes);
+    return (uint32_t)oa_divide_up(kv_lanes, groups) * per_kv_head;
 }
 
 static oa_pass_list list_of(const oa_tiling *tiling) {

@@ -81,7 +81,8 @@ static void store_arguments(const oa_vk_device *vk, VkCommandBuffer commands,
     if (vk->writer != NULL) {
         oa_vk_record_write(vk, commands, workspace->address, from, bytes);
     } else {
-        vk->call.CmdUpdateBuffer(commands, oa_vk_buffer_of(workspace), workspace->native_offset, bytes, from);
+        vk->call.CmdUpdateBuffer(commands, oa_vk_buffer_of(workspace), workspace->native_offset,
+                                 bytes, from);
     }
 }
 

@@ -29,7 +29,8 @@ endif()
 
 # The examples open a GPU, so without one they are skipped unless the run requires one.
 if(OMNIATTN_CLI)
-  foreach(example example_attention example_block_mask example_generate example_top_k)
+  foreach(example example_attention example_block_mask example_generate example_top_k
+          example_train)
     if(NOT TARGET ${example})
       continue()
     endif()
