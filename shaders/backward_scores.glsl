@@ -20,10 +20,6 @@ int cell_of(int own, int walked) { return own * LANE_WALKED + walked; }
 
 // ---- Which cells are visible ----
 
-#ifndef SCORE_WORD_COUNT
-#define SCORE_HAS_GRADIENTS 0
-#endif
-
 // Rows past the item's last must add nothing to these, so they count as hidden.
 const bool HAS_SUMMED_GRADIENTS = (WALKS_ROWS ? 0 : BIAS_GRADIENT + SCORE_HAS_GRADIENTS) != 0;
 
@@ -60,20 +56,6 @@ uint visible_cells(KeyTile tile, Corner corner) {
         }
     }
     return visible;
-}
-
-// ---- The gradients of the bias and of an expression's tensors ----
-
-// Atomic addition of floats is optional in Vulkan. This takes the sum out, puts it back with the
-// value added, and goes on with whatever that displaced. Under contention a loop of compare-and-swap
-// lets one invocation of the whole device through at a time; here every subgroup's turn does.
-void add_to_gradient(uvec2 address, float value) {
-    uint carried = floatBitsToUint(value);
-    ROLLED while (carried << 1 != 0) {
-        uint taken = atomicExchange(Bytes4(address).value, 0u);
-        float sum = uintBitsToFloat(taken) + uintBitsToFloat(carried);
-        carried = atomicExchange(Bytes4(address).value, floatBitsToUint(sum));
-    }
 }
 
 // ---- The weights ----
@@ -125,7 +107,7 @@ void weigh_cell(Scoring scoring, RowState row, int cell, int column, bool is_vis
     ds *= value.slope;
 #endif
     if (BIAS_GRADIENT != 0 && row.adds && is_visible) {
-        add_to_gradient(advance(row.dbias, column, ARG(dbias_key_stride)), ds);
+        add_atomically(advance(row.dbias, column, ARG(dbias_key_stride)), ds);
     }
     if (SOFTCAP != 0) {
         float ratio = capped * scoring.inverse_cap;

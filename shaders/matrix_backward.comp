@@ -13,6 +13,7 @@
 #include "matrix_types.glsl"
 #include "common/prelude.glsl"
 #include "backward_item.glsl"
+#include "backward_atomics.glsl"
 #include "backward_store.glsl"
 #include "matrix_backward_settings.glsl"
 #include "matrix_layout.glsl"
@@ -271,8 +272,10 @@ void main() {
     load_own(QK);
     load_own(VO);
     clear_sums();
+    start_held_sums();
     uint head = 0;
     ROLLED do { walk_head(scoring); } while (enter_next_head(head));
+    finish_held_sums();
     if (WALKS_ROWS) {
         store_sums(VO);
     }

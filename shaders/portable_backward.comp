@@ -11,6 +11,7 @@
 // clang-format off
 #include "common/prelude.glsl"
 #include "backward_item.glsl"
+#include "backward_atomics.glsl"
 #include "backward_store.glsl"
 // clang-format on
 
@@ -237,8 +238,10 @@ void main() {
     own[VO] = own_lines(VO);
     Scoring scoring = start_scoring();
     REPEAT(total, QK_OCTETS + VO_OCTETS) { clear_total(total); }
+    start_held_sums();
     uint head = 0;
     ROLLED do { walk_head(scoring); } while (enter_next_head(head));
+    finish_held_sums();
     REPEAT(octet, QK_OCTETS) { store_octets(QK, octet); }
     REPEAT(octet, VO_OCTETS) { store_octets(VO, octet); }
 }

@@ -58,8 +58,8 @@ uint read_u8(uvec2 address) {
 }
 
 #define SCORE_SUMS
-#define SCORE_SUM(read)
-void add_to_gradient(uvec2 address, float value);  // in backward_scores.glsl
+#define SCORE_SUM(read) read,
+void add_to_gradient(int read, uvec2 address, float value);  // in backward_atomics.glsl
 
 // clang-format off
 #include "tanh.def"
