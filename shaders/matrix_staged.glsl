@@ -143,6 +143,9 @@ void place_first_tile(WorkItem item) {
     }
 }
 
+// Finds V's rows during the wait at the barrier, unless that takes registers that are scarce.
+const bool FETCHES_EARLY = TABULATED && QUERY_TILES == 1;
+
 // K and V have one buffer each, and each is refilled while the other is read.
 void take_tile(WorkItem item, Scoring scoring, KeyTile tile, KeyTile next, KeyTile after_next,
                inout uint table) {
@@ -150,8 +153,11 @@ void take_tile(WorkItem item, Scoring scoring, KeyTile tile, KeyTile next, KeyTi
     if (TABULATED) {
         look_up_tile(item, after_next);
     }
+    if (PREFETCH != 0 && FETCHES_EARLY) {
+        fetch(CACHED_VALUES, item, tile, table);
+    }
     barrier();
-    if (PREFETCH != 0) {
+    if (PREFETCH != 0 && !FETCHES_EARLY) {
         fetch(CACHED_VALUES, item, tile, table);
     }
     multiply_keys();

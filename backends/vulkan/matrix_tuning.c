@@ -92,6 +92,6 @@ oa_matrix_tuning oa_matrix_tuning_for(const oa_vk_capabilities *capabilities,
 /* A lane has room for a tile of K and of V only if they are this small. */
 bool oa_matrix_prefers_streaming(const oa_vk_capabilities *capabilities, const oa_structure *structure) {
     return structure->decode && !capabilities->is_software && capabilities->vendor_id == NVIDIA &&
-           larger(structure->qk_dim, structure->v_dim) <= 128 && structure->k_dtype != OA_F32 &&
+           larger(structure->qk_dim, structure->v_dim) <= 256 && structure->k_dtype != OA_F32 &&
            structure->v_dtype != OA_F32;
 }
