@@ -123,12 +123,6 @@ void add_term(int side, int ring_line, int term) {
     }
 }
 
-// The sides take turns, since each product waits for the one before it.
-void add_terms(int ring_line, int term) {
-    add_term(QK, ring_line, term);
-    add_term(VO, ring_line, term);
-}
-
 void take_cells(int side) {
     UNROLL for (int q = 0; q < QUERY_TILES; q++) {
         UNROLL for (int tile = 0; tile < KEY_TILES; tile++) {
@@ -147,11 +141,9 @@ void multiply_lines(int ring_line) {
             products[VO][q][tile] = Product(0.0);
         }
     }
-    if ((FENCES & 8) != 0) {
-        REPEAT(term, QK_TERMS) { add_term(QK, ring_line, term); }
-        REPEAT(term, VO_TERMS) { add_term(VO, ring_line, term); }
-    } else {
-    REPEAT(term, MOST_TERMS) { add_terms(ring_line, term); }
+    REPEAT(term, MOST_TERMS) {  // the sides take turns, since each product waits for the last
+        add_term(QK, ring_line, term);
+        add_term(VO, ring_line, term);
     }
     take_cells(QK);
     take_cells(VO);
@@ -208,18 +200,9 @@ void take_step(Scoring scoring, KeyTile tile, KeyTile next, int first_line, bool
     if (SPLITS > 1) {
         join_splits();
     }
-    if ((FENCES & 1) != 0) {
-        scratch_barrier();
-    }
-    if ((FENCES & 2) != 0) {
-        barrier();
-    }
     weigh_cells(scoring, tile, corner, visible, gl_SubgroupID % SPLITS == 0);
     if (WALKS_ROWS) {
         add_weighted_lines(VO, ring_line);
-    }
-    if ((FENCES & 4) != 0) {
-        scratch_barrier();
     }
     add_weighted_lines(QK, ring_line);
     if (PREFETCH == 0) {

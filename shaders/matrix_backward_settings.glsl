@@ -11,7 +11,6 @@ layout(constant_id = 43) const int BUFFERS = 2;
 layout(constant_id = 44) const int PREFETCH = 1;
 layout(constant_id = 45) const int COMPACT = 0;
 layout(constant_id = 46) const int NATIVE_NARROWING = 0;
-layout(constant_id = 47) const int FENCES = 0;
 
 // oa_backward_geometry, in its order, after LANES. Starts and pitches count vectors of 16 bytes.
 layout(local_size_x_id = 49) in;

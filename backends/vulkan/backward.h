@@ -20,7 +20,7 @@ static inline int oa_vk_walked_tile(const oa_structure *structure) {
 /* The largest value of OA_TILE_Q or OA_TILE_KV, up to `most`, that divides the mask's blocks. */
 int32_t oa_vk_largest_tile(const oa_structure *structure, int tile, int32_t most);
 
-/* OA_ERROR_UNSUPPORTED, naming the setting, unless it is 0 or a power of two in the range. */
+/* OA_ERROR_UNSUPPORTED, naming the setting, unless it is in the range and has at most one bit. */
 oa_status oa_vk_check_setting(const char *const *own_settings, const oa_settings *settings,
                               int index, int32_t least, int32_t most, oa_error *reason);
 

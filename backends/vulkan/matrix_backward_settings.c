@@ -11,14 +11,13 @@ enum {
     BUFFERS,
     PREFETCH,
     COMPACT,
-    NATIVE_NARROWING,
-    FENCES
+    NATIVE_NARROWING
 };
 
 const char *const oa_matrix_backward_setting_names[] = {
     "matrix_m", "matrix_n", "matrix_k",        "shared_route", "transposed", "subgroup_lines",
     "splits",   "step",     "shared_operands", "buffers",      "prefetch",   "compact",
-    "native_narrowing", "fences", NULL};
+    "native_narrowing", NULL};
 
 enum {
     VECTOR_BYTES = 16,
@@ -50,10 +49,12 @@ typedef struct tuning {
     tiling dkv;
 } tuning;
 
+/* NVIDIA's rows were timed on an H100. The last ones compile without spills for RDNA3 and RDNA4, and
+ * Intel's give a subgroup as little to hold as forward's do. */
 static const tuning tunings[] = {
     {SOFTWARE, OA_MAX_HEAD_DIM, {32, 8, 0, 1, 8, 0, 1, 0}, {32, 8, 0, 1, 8, 0, 1, 0}},
-    {OA_VK_VENDOR_NVIDIA, 64, {128, 64, 32, 1, 32, 0, 2, 1}, {128, 64, 0, 1, 32, 0, 2, 2}},
-    {OA_VK_VENDOR_NVIDIA, 128, {128, 32, 0, 1, 32, 0, 2, 2}, {128, 16, 0, 1, 16, 1, 1, 1}},
+    {OA_VK_VENDOR_NVIDIA, 64, {128, 32, 32, 1, 32, 0, 2, 1}, {128, 64, 0, 1, 32, 0, 2, 2}},
+    {OA_VK_VENDOR_NVIDIA, 128, {128, 32, 0, 1, 32, 0, 2, 2}, {128, 16, 0, 1, 16, 1, 1, 2}},
     {OA_VK_VENDOR_NVIDIA, 256, {64, 16, 0, 2, 16, 0, 1, 2}, {64, 16, 0, 2, 16, 0, 1, 1}},
     {OA_VK_VENDOR_NVIDIA, OA_MAX_HEAD_DIM, {16, 16, 0, 4, 16, 0, 1, 0}, {16, 16, 0, 4, 16, 0, 1, 0}},
     {OA_VK_VENDOR_INTEL, 64, {32, 16, 0, 2, 16, 2, 1, 0}, {32, 16, 0, 4, 16, 2, 1, 0}},
@@ -165,7 +166,6 @@ static oa_status settle_all(const oa_vk_capabilities *capabilities, const oa_str
     OA_TRY(settle(settings, BUFFERS, tuned->buffers, 1, 2, reason));
     OA_TRY(settle(settings, PREFETCH, tuned->prefetch, 0, 2, reason));
     OA_TRY(settle(settings, COMPACT, capabilities->is_software, 0, 1, reason));
-    oa_setting_default(settings, FENCES, 0);
     return settle(settings, NATIVE_NARROWING, rounds_to_even, 0, 1, reason);
 }
 
