@@ -71,8 +71,9 @@ static uint64_t tiles_of_sequence(const oa_tiling *tiling, uint64_t rows) {
 
 static uint64_t tiles_of_share(const oa_tiling *tiling, share s) {
     const uint64_t spare = product(s.sequences, tiling->lead + tiling->tile_tokens - 1);
-    return oa_smaller(product(s.sequences, tiles_of_sequence(tiling, s.rows)),
-                      (s.tokens + spare) / tiling->tile_tokens);
+    const uint64_t tiles = oa_smaller(product(s.sequences, tiles_of_sequence(tiling, s.rows)),
+                                      oa_divide_up(s.tokens + spare, tiling->tile_tokens));
+    return oa_smaller(tiles, s.tokens); /* decode's list has room for no more */
 }
 
 static oa_status check_count(uint64_t count, const oa_extents *extents, oa_error *error) {
