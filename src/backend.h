@@ -193,6 +193,7 @@ typedef struct oa_dispatch {
     const oa_program *program;
     uint32_t groups;        /* at least 1 */
     uint32_t utility_bytes; /* the size of a utility's arguments; 0 for attention */
+    bool is_independent;    /* of the dispatch before it, so that the two may overlap */
     bool continues_call;    /* of the dispatch before it, with which it shares a workspace */
     oa_workspace workspace; /* the device's reserved_workspace_bytes come first */
     union {

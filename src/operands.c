@@ -62,6 +62,7 @@ static oa_status check_operand(oa_operand *one, int32_t alignment, oa_error *err
         OA_TRY(unpack_blocks(one, error));
     }
     OA_TRY(oa_tensor_check_memory(&one->tensor, one->name, error));
+    one->end = one->tensor.address + oa_tensor_span(&one->tensor);
     if ((one->roles & OA_ALIGNED_RANGE) && one->tensor.address % 16 != 0) {
         return OA_INVALID(error, "%s.address 0x%" PRIx64 " is not aligned to 16 bytes", one->name,
                           one->tensor.address);
@@ -77,7 +78,7 @@ static oa_status check_operand(oa_operand *one, int32_t alignment, oa_error *err
 
 static oa_status check_disjoint(const oa_operand *written, const oa_operand *other,
                                 oa_error *error) {
-    if (!(written->roles & OA_WRITTEN)) {
+    if (written->end <= other->tensor.address || other->end <= written->tensor.address) {
         return OA_OK;
     }
     const bool same = written == other;
@@ -102,7 +103,7 @@ oa_status oa_operands_check(oa_operand *operands, size_t *count, int32_t alignme
     }
     *count = used;
     for (size_t i = 0; i < used; i++) {
-        for (size_t other = 0; other < used; other++) {
+        for (size_t other = 0; other < used && (operands[i].roles & OA_WRITTEN); other++) {
             OA_TRY(check_disjoint(&operands[i], &operands[other], error));
         }
     }
@@ -111,8 +112,12 @@ oa_status oa_operands_check(oa_operand *operands, size_t *count, int32_t alignme
 
 oa_status oa_operands_check_apart(const oa_operand *operands, size_t count, const oa_operand *input,
                                   oa_error *error) {
+    oa_operand read = *input;
+    read.end = read.tensor.address + oa_tensor_span(&read.tensor);
     for (size_t i = 0; i < count; i++) {
-        OA_TRY(check_disjoint(&operands[i], input, error));
+        if (operands[i].roles & OA_WRITTEN) {
+            OA_TRY(check_disjoint(&operands[i], &read, error));
+        }
     }
     return OA_OK;
 }

@@ -16,6 +16,7 @@ typedef struct oa_operand {
     const char *name;
     oa_tensor tensor; /* whose shape has been checked; it may be absent */
     unsigned roles;
+    uint64_t end; /* just past its last byte; the check fills it in */
 } oa_operand;
 
 oa_operand oa_range_operand(const char *name, uint64_t address, uint64_t bytes, unsigned roles);

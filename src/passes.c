@@ -89,6 +89,8 @@ static void order_items(const oa_lowering *l, const oa_tiling *tiling, oa_dispat
 oa_arguments *oa_add_tiles(const oa_lowering *l, const oa_tiling *tiling) {
     const oa_program *program = tiling->program;
     oa_dispatch *dispatch = oa_call_add(l->call, program, tiling->items, 0);
+    /* A call's two attention kernels read the same things, and write different ones. */
+    dispatch->is_independent = dispatch->continues_call && dispatch[-1].utility_bytes == 0;
     oa_arguments *to = &dispatch->arguments;
     oa_forward_arguments(&l->plan->problem, l->args, l->extents,
                          program->structure.backward == OA_KEY_GRADIENTS, to);

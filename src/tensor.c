@@ -101,7 +101,9 @@ uint64_t oa_tensor_span(const oa_tensor *tensor) {
     for (int axis = 0; axis < tensor->rank; axis++) {
         const uint64_t steps = (uint64_t)tensor->shape[axis] - 1;
         const uint64_t stride = (uint64_t)tensor->strides[axis];
-        if (steps != 0 && stride > (LARGEST_SPAN - span) / steps) {
+        const bool is_small =
+            (steps | stride) >> 28 == 0 && span < LARGEST_SPAN / 2; /* no division */
+        if (!is_small && steps != 0 && stride > (LARGEST_SPAN - span) / steps) {
             return UINT64_MAX;
         }
         span += steps * stride;

@@ -120,8 +120,8 @@ static oa_status create_kernel(oa_device *device, oa_program *program, oa_error 
     const bool direct = oa_matrix_method_of(&program->settings).orientation == OA_MATRIX_DIRECT;
     oa_vk_pipeline *pipeline = NULL;
     const char *staged = direct ? "matrix_direct" : "matrix_transposed";
-    OA_TRY(create_pipeline(device, streams(&program->settings) ? "matrix_streamed" : staged, program,
-                           &pipeline, error));
+    OA_TRY(create_pipeline(device, streams(&program->settings) ? "matrix_streamed" : staged,
+                           program, &pipeline, error));
     program->native = pipeline;
     return OA_OK;
 }
@@ -136,6 +136,9 @@ static oa_status small_program(const oa_device *device, oa_dtype dtype, oa_matri
     }
     if (method.may_stream) {
         program->settings.value[OA_MATRIX_PREFETCH] = OA_MATRIX_STREAMED;
+    } else if (!device->is_software) {
+        /* Two matrices of keys show every part of a layout, and a wider tile compiles slower. */
+        program->settings.value[OA_TILE_KV] = 32;
     }
     return oa_matrix_configure(oa_vk_capabilities_of(device), device->shared_bytes, &problem,
                                method, &program->settings, error);

@@ -36,7 +36,9 @@ void oa_vk_record_launch(const oa_vk_device *vk, VkCommandBuffer commands,
     const uint32_t z = divide_up(lines, MAX_GROUPS_ON_AXIS);
     const uint32_t y = divide_up(lines, z);
     const uint32_t x = divide_up(groups, y * z);
-    vk->call.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline->handle);
+    if (pipeline != NULL) {
+        vk->call.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline->handle);
+    }
     if (constant_bytes > 0) {
         vk->call.CmdPushConstants(commands, vk->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                                   constant_bytes, constants);
@@ -108,7 +110,9 @@ static void record_call(const oa_vk_device *vk, VkCommandBuffer commands,
         memcpy(constants.arguments, &dispatches[i].arguments, sizeof constants.arguments);
         oa_vk_record_launch(vk, commands, dispatches[i].program->native, &constants,
                             sizeof constants, dispatches[i].groups);
-        oa_vk_record_barrier(vk, commands);
+        if (i + 1 == count || !dispatches[i + 1].is_independent) {
+            oa_vk_record_barrier(vk, commands);
+        }
     }
 }
 

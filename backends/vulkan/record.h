@@ -20,7 +20,8 @@ _Static_assert(OA_VK_RESERVED_BYTES <= OA_MIN_WORKSPACE_BYTES, "the header promi
 void oa_vk_record_barrier(const oa_vk_device *vk, VkCommandBuffer commands);
 
 /* A shader finds its group's number as (z * groups_y + y) * groups_x + x. More than 65535 groups
- * are rounded up, so it must compare that number with their count. */
+ * are rounded up, so it must compare that number with their count. A NULL pipeline is the one that
+ * is bound. */
 void oa_vk_record_launch(const oa_vk_device *vk, VkCommandBuffer commands,
                          const oa_vk_pipeline *pipeline, const void *constants,
                          uint32_t constant_bytes, uint32_t groups);

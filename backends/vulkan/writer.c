@@ -32,25 +32,28 @@ oa_status oa_vk_writer_create(oa_device *device, oa_error *error) {
 /* Takes as many of the words as fit. */
 static packet pack(uint64_t address, const unsigned char *from, size_t words) {
     packet packed = {.address = address};
-    for (uint32_t listed = 0; packed.count < words && packed.count < MOST_WORDS; packed.count++) {
+    uint32_t count = 0;
+    for (uint32_t listed = 0; count < words && count < MOST_WORDS; count++) {
         uint32_t word = 0;
-        memcpy(&word, from + packed.count * sizeof word, sizeof word);
+        memcpy(&word, from + count * sizeof word, sizeof word);
         if (word != 0 && listed == MOST_LISTED) {
             break;
         }
         if (word != 0) {
-            packed.is_listed[packed.count / 32] |= 1U << packed.count % 32;
+            packed.is_listed[count / 32] |= 1U << count % 32;
             packed.listed[listed++] = word;
         }
     }
+    packed.count = count;
     return packed;
 }
 
 void oa_vk_record_write(const oa_vk_device *vk, VkCommandBuffer commands, uint64_t address,
                         const void *from, size_t bytes) {
     for (size_t done = 0; done < bytes;) {
-        const packet packed = pack(address + done, (const unsigned char *)from + done, (bytes - done) / 4);
-        oa_vk_record_launch(vk, commands, vk->writer, &packed, sizeof packed, 1);
+        const packet packed =
+            pack(address + done, (const unsigned char *)from + done, (bytes - done) / 4);
+        oa_vk_record_launch(vk, commands, done == 0 ? vk->writer : NULL, &packed, sizeof packed, 1);
         done += 4 * (size_t)packed.count;
     }
 }
