@@ -15,7 +15,8 @@ void add_atomically(uvec2 address, float value) {
         draw = dropout_mix(draw + turn);
         bool takes = turn == 0 || (turn > 1 && draw >> 31 != 0);
         uint found = atomicExchange(Bytes4(address).value, takes ? 0u : carried);
-        carried = takes ? floatBitsToUint(uintBitsToFloat(found) + uintBitsToFloat(carried)) : found;
+        carried =
+            takes ? floatBitsToUint(uintBitsToFloat(found) + uintBitsToFloat(carried)) : found;
     }
 }
 

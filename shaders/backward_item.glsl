@@ -15,7 +15,8 @@ const int VO = 1;
 const int OWN_TILE = WALKS_ROWS ? TILE_KV : TILE_Q;
 
 // A loop that is unrolled unless the kernel is COMPACT, where it starts from a 0 that no compiler
-// knows. ALONG_HEAD would write the body twice, and Mesa inlines every copy before it drops the dead.
+// knows. ALONG_HEAD would write the body twice, and Mesa inlines every copy before it drops the
+// dead.
 #define REPEAT(index, count) \
     UNROLL for (int index = COMPACT != 0 ? ARG(kv_slots) >> 31 : 0; index < (count); index++)
 
@@ -33,9 +34,9 @@ int own_dtype(int side) { return WALKS_ROWS ? key_dtype(side) : row_dtype(side);
 
 int walked_dtype(int side) { return WALKS_ROWS ? row_dtype(side) : key_dtype(side); }
 
-// Into an array that has the QK side's entries and then the VO side's. It stays within bounds even in
-// dead code, on which RADV would otherwise crash. NVIDIA's compiler folds a min() too late to keep
-// the array in registers.
+// Into an array that has the QK side's entries and then the VO side's. It stays within bounds even
+// in dead code, on which RADV would otherwise crash. NVIDIA's compiler folds a min() too late to
+// keep the array in registers.
 int sided_index(int side, int index, int qk_count, int vo_count) {
     int entry = side == QK ? index : qk_count + index;
     return entry < qk_count + vo_count ? entry : 0;
@@ -79,7 +80,8 @@ void find_walked_rows() {
     }
     item.first_key = clamp(max(item.band_first, item.mask_origin), 0, item.end_key);
     if (item.first_key == item.end_key) {
-        item.mask_row = 0;  // the mask may lack this column, and lavapipe would still read its lists
+        // The mask may lack this column, and lavapipe would still read its lists.
+        item.mask_row = 0;
     }
 }
 
@@ -127,10 +129,10 @@ struct Lines {
     uvec2 stride;
 };
 
-#define LINES(tensor, head, first)                                                           \
+#define LINES(tensor, head, first)                                                            \
     Lines(advance(head_address(ARG(tensor##_base), item.sequence, ARG(tensor##_batch_stride), \
-                               head, ARG(tensor##_head_stride)),                             \
-                  first, ARG(tensor##_token_stride)),                                        \
+                               head, ARG(tensor##_head_stride)),                              \
+                  first, ARG(tensor##_token_stride)),                                         \
           ARG(tensor##_token_stride))
 #define ROW_LINES(tensor) LINES(tensor, item.head, item.q_first)
 #define KEY_LINES(tensor) LINES(tensor, item.kv_head, item.kv_first)
@@ -143,8 +145,8 @@ Lines own_lines(int side) { return WALKS_ROWS ? key_lines(side) : row_lines(side
 
 Lines walked_lines(int side) { return WALKS_ROWS ? row_lines(side) : key_lines(side); }
 
-// These two give a line's index in its sequence. Lines past the item's repeat its last one, which is
-// finite, so what lies past a length is never read.
+// These two give a line's index in its sequence. Lines past the item's repeat its last one, which
+// is finite, so what lies past a length is never read.
 int own_index(int line) { return item.first_token + min(line, item.rows - 1); }
 
 int walked_index(KeyTile tile, int line) { return min(tile.first_key + line, item.end_key - 1); }

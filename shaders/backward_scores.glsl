@@ -12,8 +12,8 @@ struct Corner {
 
 const int CELLS = LANE_OWN * LANE_WALKED;
 
-// [QK] comes as dot(q, k) and leaves as ds, without the scale. [VO] comes as dot(dout, v) and leaves
-// as p, or 0 if dropped.
+// [QK] comes as dot(q, k) and leaves as ds, without the scale. [VO] comes as dot(dout, v) and
+// leaves as p, or 0 if dropped.
 float cells[2][CELLS];
 
 int cell_of(int own, int walked) { return own * LANE_WALKED + walked; }
@@ -33,7 +33,8 @@ bool mask_shows_key(KeyTile rows, Corner corner, int own, int walked) {
     int row = rows.first_key + corner.walked + walked_offset(walked) - item.mask_origin;
     uint first_column = item.mask_row + corner.own;
     uint column = (first_column + own_offset(own)) % BLOCK_KV;
-    uint word = tile_word(rows, uint(row) % BLOCK_Q, BY_POSITION ? column : first_column % BLOCK_KV);
+    uint word =
+        tile_word(rows, uint(row) % BLOCK_Q, BY_POSITION ? column : first_column % BLOCK_KV);
     return (word >> column % 32 & 1u) != 0;
 }
 

@@ -1,8 +1,8 @@
 #version 460
 // Backward attention on cooperative matrices. One body computes dQ, or dK and dV: see
-// backward_item.glsl. A subgroup keeps in registers SUBGROUP_ROWS own lines and their gradients, over
-// one of SPLITS shares of the dimensions. The workgroup shares the walked lines, and takes STEP of
-// them at a time. docs/vulkan-backward.md has the overview.
+// backward_item.glsl. A subgroup keeps in registers SUBGROUP_ROWS own lines and their gradients,
+// over one of SPLITS shares of the dimensions. The workgroup shares the walked lines, and takes
+// STEP of them at a time. docs/vulkan-backward.md has the overview.
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 #extension GL_GOOGLE_include_directive : require
 #extension GL_KHR_shader_subgroup_shuffle : require
@@ -173,8 +173,8 @@ void join_splits() {
 
 // ---- The walk ----
 
-// Takes STEP lines of `tile`, and replaces them in the ring by those of `next`. Only one word depends
-// on the branch, so NVIDIA's compiler copies no array and interleaves all that follows.
+// Takes STEP lines of `tile`, and replaces them in the ring by those of `next`. Only one word
+// depends on the branch, so NVIDIA's compiler copies no array and interleaves all that follows.
 void take_step(Scoring scoring, KeyTile tile, KeyTile next, int first_line, bool sees_all) {
     Corner corner = Corner(first_own_line() + query_of(0), first_line + key_of_lane());
     uint visible = ~0u;
@@ -257,7 +257,9 @@ void main() {
     clear_sums();
     start_held_sums();
     uint head = 0;
-    ROLLED do { walk_head(scoring); } while (enter_next_head(head));
+    ROLLED do {
+        walk_head(scoring);
+    } while (enter_next_head(head));
     finish_held_sums();
     if (WALKS_ROWS) {
         store_sums(VO);

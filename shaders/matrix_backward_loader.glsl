@@ -1,6 +1,6 @@
-// Copies lines to shared memory, in the compute type and padded with zeros. The whole workgroup takes
-// part, and an invocation moves octets. Walked lines go into a ring of BUFFERS tiles, a step at a
-// time.
+// Copies lines to shared memory, in the compute type and padded with zeros. The whole workgroup
+// takes part, and an invocation moves octets. Walked lines go into a ring of BUFFERS tiles, a step
+// at a time.
 
 const int MOST_OCTETS = (QK_PADDED > VO_PADDED ? QK_PADDED : VO_PADDED) / 8;
 
@@ -90,7 +90,10 @@ void fetch(int side, KeyTile tile, int first_line) {
 
 void stash(int side, int ring_line) {
     int start = walked_start(side) + ring_line * pitch_of(side);
-    REPEAT(pass, STEP_PASSES) { stash_share(side, walked_dtype(side), start, share_of(side, STEP, pass), in_flight[side][pass]); }
+    REPEAT(pass, STEP_PASSES) {
+        stash_share(side, walked_dtype(side), start, share_of(side, STEP, pass),
+                    in_flight[side][pass]);
+    }
     UNROLL for (int pass = 0; pass < TERM_PASSES; pass++) {
         uint line = gl_LocalInvocationIndex + pass * THREADS;
         if (WALKS_ROWS && side == VO && line < STEP) {

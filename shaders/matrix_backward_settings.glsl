@@ -1,5 +1,5 @@
-// The backward matrix kernel's settings, and what backends/vulkan/matrix_backward_settings.c derives
-// from them. To matrix_layout.glsl an own line is a query, and a walked one a key.
+// The backward matrix kernel's settings, and what backends/vulkan/matrix_backward_settings.c
+// derives from them. To matrix_layout.glsl an own line is a query, and a walked one a key.
 
 layout(constant_id = 37) const int SHARED_ROUTE = 0;
 // Setting 38, the orientation, chooses the build of the shader: TRANSPOSED is 0 or 1.

@@ -3,9 +3,9 @@
 // dK and dV: see backward_item.glsl.
 //
 // The invocations form a grid of groups by COLUMNS. A group has four own lines. Each of its columns
-// scores them against a run of the walked lines, and sums every COLUMNS-th octet of their gradients.
-// The operands of the dot products pass through shared memory in slices, so its size limits no head
-// size.
+// scores them against a run of the walked lines, and sums every COLUMNS-th octet of their
+// gradients. The operands of the dot products pass through shared memory in slices, so its size
+// limits no head size.
 #extension GL_GOOGLE_include_directive : require
 
 // clang-format off
@@ -224,7 +224,9 @@ void store_octets(int side, int octet) {
     }
     ROLLED for (int i = 0; i < min(LANE_OWN, stored_lines - group * LANE_OWN); i++) {
         GradientLine line = gradient_line(side, group * LANE_OWN + i);
-        REPEAT(pair, 4) { store_gradient(side, line, first_element_of(octet) + 2 * pair, pairs[4 * i + pair]); }
+        REPEAT(pair, 4) {
+            store_gradient(side, line, first_element_of(octet) + 2 * pair, pairs[4 * i + pair]);
+        }
     }
 }
 
@@ -240,7 +242,9 @@ void main() {
     REPEAT(total, QK_OCTETS + VO_OCTETS) { clear_total(total); }
     start_held_sums();
     uint head = 0;
-    ROLLED do { walk_head(scoring); } while (enter_next_head(head));
+    ROLLED do {
+        walk_head(scoring);
+    } while (enter_next_head(head));
     finish_held_sums();
     REPEAT(octet, QK_OCTETS) { store_octets(QK, octet); }
     REPEAT(octet, VO_OCTETS) { store_octets(VO, octet); }

@@ -15,8 +15,10 @@ enum {
 };
 
 const char *const oa_matrix_backward_setting_names[] = {
-    "matrix_m", "matrix_n", "matrix_k",        "shared_route", "transposed", "subgroup_lines",
-    "splits",   "step",     "shared_operands", "buffers",      "prefetch",   "compact",
+    "matrix_m",         "matrix_n",   "matrix_k",
+    "shared_route",     "transposed", "subgroup_lines",
+    "splits",           "step",       "shared_operands",
+    "buffers",          "prefetch",   "compact",
     "native_narrowing", NULL};
 
 enum {
@@ -25,7 +27,8 @@ enum {
     DIM_STEP = 16, /* a subgroup's share of a head is padded to a multiple */
     MAX_TILE = 256,
     MAX_SPLITS = 16,
-    WORD_BITS = 32, /* one word tells which lines of a step, and which cells of a lane, are visible */
+    WORD_BITS =
+        32, /* one word tells which lines of a step, and which cells of a lane, are visible */
     ANY_VENDOR = 0,
     SOFTWARE = 1
 };
@@ -49,14 +52,17 @@ typedef struct tuning {
     tiling dkv;
 } tuning;
 
-/* NVIDIA's rows were timed on an H100. The last ones compile without spills for RDNA3 and RDNA4, and
- * Intel's give a subgroup as little to hold as forward's do. */
+/* NVIDIA's rows were timed on an H100. The last ones compile without spills for RDNA3 and RDNA4,
+ * and Intel's give a subgroup as little to hold as forward's do. */
 static const tuning tunings[] = {
     {SOFTWARE, OA_MAX_HEAD_DIM, {32, 8, 0, 1, 8, 0, 1, 0}, {32, 8, 0, 1, 8, 0, 1, 0}},
     {OA_VK_VENDOR_NVIDIA, 64, {128, 32, 32, 1, 32, 0, 2, 1}, {128, 64, 0, 1, 32, 0, 2, 2}},
     {OA_VK_VENDOR_NVIDIA, 128, {128, 32, 0, 1, 32, 0, 2, 2}, {128, 16, 0, 1, 16, 1, 1, 2}},
     {OA_VK_VENDOR_NVIDIA, 256, {64, 16, 0, 2, 16, 0, 1, 2}, {64, 16, 0, 2, 16, 0, 1, 1}},
-    {OA_VK_VENDOR_NVIDIA, OA_MAX_HEAD_DIM, {16, 16, 0, 4, 16, 0, 1, 0}, {16, 16, 0, 4, 16, 0, 1, 0}},
+    {OA_VK_VENDOR_NVIDIA,
+     OA_MAX_HEAD_DIM,
+     {16, 16, 0, 4, 16, 0, 1, 0},
+     {16, 16, 0, 4, 16, 0, 1, 0}},
     {OA_VK_VENDOR_INTEL, 64, {32, 16, 0, 2, 16, 2, 1, 0}, {32, 16, 0, 4, 16, 2, 1, 0}},
     {OA_VK_VENDOR_INTEL, 128, {32, 16, 0, 4, 16, 2, 1, 0}, {16, 16, 0, 8, 16, 2, 1, 0}},
     {OA_VK_VENDOR_INTEL, OA_MAX_HEAD_DIM, {16, 16, 0, 8, 16, 2, 1, 0}, {8, 16, 0, 16, 16, 2, 1, 0}},
@@ -216,11 +222,12 @@ oa_status oa_matrix_backward_configure(const oa_vk_capabilities *capabilities,
         if (has_too_many_threads(capabilities, &geometry)) {
             if (!halve(&given, oa_vk_own_tile(structure), value[SUBGROUP_LINES], settings) &&
                 !halve(&given, SPLITS, 1, settings)) {
-                return OA_UNSUPPORTED(reason,
-                                      "the tile, subgroup_lines and splits make %d subgroups of %d; "
-                                      "the device allows %u subgroups and %u invocations",
-                                      geometry.threads / geometry.lanes, geometry.lanes,
-                                      capabilities->max_subgroups, capabilities->max_invocations);
+                return OA_UNSUPPORTED(
+                    reason,
+                    "the tile, subgroup_lines and splits make %d subgroups of %d; "
+                    "the device allows %u subgroups and %u invocations",
+                    geometry.threads / geometry.lanes, geometry.lanes, capabilities->max_subgroups,
+                    capabilities->max_invocations);
             }
         } else if (bytes <= shared_bytes) {
             return OA_OK;

@@ -18,7 +18,8 @@ enum {
     MAX_TILE = 256
 };
 
-/* How much of a device to use. A device starts at its own row, and goes down until the tiles fit. */
+/* How much of a device to use. A device starts at its own row, and goes down until the tiles fit.
+ */
 typedef struct profile {
     int32_t invocations;
     int32_t lane_walked;
