@@ -16,10 +16,10 @@ set(support_sources
   support/problem.cpp
   support/promises.cpp
   support/random.cpp
+  support/rations.cpp
   support/refusal.cpp
   support/replay.cpp
-  support/results.cpp
-  support/turns.cpp)
+  support/results.cpp)
 add_library(omniattn_suite OBJECT
   ${support_sources}
   append_test.cpp

@@ -316,9 +316,6 @@ TEST_P(BackwardTypes, EachTensorOfItsOwnTypeAndMovedByOneElement) {
 }
 
 TEST_P(BackwardTypes, MoreHeadSizes) {
-    if (!rivals.empty()) {
-        GTEST_SKIP() << "too many compiles, unless OMNIATTN_EVERY_KERNEL is set";
-    }
     for (const auto &[dim, v_dim] : {std::pair{1, 1}, {8, 8}, {96, 96}, {192, 128}, {24, 200}}) {
         check_types({OA_BF16}, dim, v_dim);
     }

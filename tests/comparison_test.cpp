@@ -4,6 +4,7 @@
 #include "support/backward_call.hpp"
 #include "support/devices.hpp"
 #include "support/formula.hpp"
+#include "support/rations.hpp"
 
 namespace oa_test {
 namespace {
@@ -57,6 +58,26 @@ TEST(Harness, FindsAStrayWriteAndAnUnwrittenResult) {
     EXPECT_FALSE(within_bounds(problem, call.collect(), formula(problem)));
     call.args.out.address += 16;
     EXPECT_NONFATAL_FAILURE(call.run(), "from byte 32 of out");
+}
+
+// Otherwise a test that is renamed would silently stop running on a software device.
+TEST(Harness, RationsNameTestsThatExist) {
+    const testing::UnitTest &program = *testing::UnitTest::GetInstance();
+    std::vector<std::string> unknown = tests_that_rations_name();
+    for (int i = 0; i < program.total_test_suite_count(); i++) {
+        const testing::TestSuite &suite = *program.GetTestSuite(i);
+        for (int test = 0; test < suite.total_test_count(); test++) {
+            const std::string name =
+                suite.name() + ('.' + std::string(suite.GetTestInfo(test)->name()));
+            std::erase(unknown, name.substr(0, name.find('/')));
+        }
+    }
+    const bool has_vulkan =
+        std::ranges::count(all_devices(), OA_BACKEND_VULKAN, &DeviceId::backend) > 0;
+    if (!has_vulkan || open_device({OA_BACKEND_VULKAN}).handle == nullptr) {
+        GTEST_SKIP() << "some of them exist only for Vulkan";
+    }
+    EXPECT_EQ(unknown, std::vector<std::string>{});
 }
 
 TEST(Harness, HoldsGradientsToTheirBounds) {

@@ -23,16 +23,16 @@ protected:
                .types = {OA_F32},
                .causal = true,
                .passes = OA_PASS_PREFILL});
-        if (on_gpu() || bytes == 16 << 10) {
+        if (!rationed) {
             check_split({.shape = {1, 2, 1, 3, 270, 128},
                          .causal = true,
                          .mask = patchwork(1, 32),
                          .passes = OA_PASS_DECODE});
-            check({.shape = {1, 16, 1, 1, 70, 576, 512},
-                   .types = cache_of(OA_Q8_0, OA_Q8_0),
-                   .v_in_k = true,
-                   .passes = OA_PASS_DECODE});
         }
+        check({.shape = {1, 16, 1, 1, 70, 576, 512},
+               .types = cache_of(OA_Q8_0, OA_Q8_0),
+               .v_in_k = true,
+               .passes = OA_PASS_DECODE});
     }
 };
 OA_INSTANTIATE(Devices, one_per_device());

@@ -60,7 +60,7 @@ protected:
     // In f32 the output shows as much of an order of sums as LSE does, but that costs a compile.
     [[nodiscard]] Problem structure() const {
         return {.shape = {1, 4, 1, 1, 1, 64},
-                .types = {.out = rivals.empty() ? OA_F32 : OA_F16},
+                .types = {.out = rationed ? OA_F16 : OA_F32},
                 .causal = true};
     }
 

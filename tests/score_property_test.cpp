@@ -17,15 +17,6 @@ using expr_test::vector_input;
 
 class ScoreProperty : public KernelTest {
 protected:
-    // Each kernel has its own expressions, so in place of turns only the prefill ones run.
-    void SetUp() override {
-        KernelTest::SetUp();
-        if (kernel.decode && !rivals.empty()) {
-            GTEST_SKIP() << "it is prefill's turn, since OMNIATTN_EVERY_KERNEL is not set";
-        }
-        rivals.clear();
-    }
-
     // The largest result of each row.
     std::vector<float> row_maxima(const Problem &problem) {
         const Plan plan = plan_for(problem);

@@ -4,9 +4,12 @@
 
 #include "formula.hpp"
 #include "promises.hpp"
-#include "turns.hpp"
+#include "rations.hpp"
 
 namespace oa_test {
+
+constexpr const char *beyond_the_ration =
+    "a software device runs this with OMNIATTN_EVERY_KERNEL=1";
 
 void KernelTest::SetUp() {
     kernel = GetParam();
@@ -19,8 +22,9 @@ void KernelTest::SetUp() {
     } else if (kernel.name != nullptr && !opened.offers(kernel.name)) {
         absence = std::string(opened.info.name) + " has no kernel " + kernel.name;
     } else {
-        if (kernels_take_turns(kernel.device)) {
-            rivals = kernels_of_this_test(kernel.device);
+        rationed = is_rationed(kernel.device);
+        if (rationed && is_left_out()) {
+            GTEST_SKIP() << beyond_the_ration;
         }
         return;
     }
@@ -46,8 +50,8 @@ std::string KernelTest::context(const Problem &problem) const {
 }
 
 Plan KernelTest::plan_for(const Problem &problem) {
-    if (!has_turn(kernel, rivals, problem)) {
-        declined_ = "it is another kernel's turn, since OMNIATTN_EVERY_KERNEL is not set";
+    if (rationed && !may_compile(kernel, problem)) {
+        declined_ = beyond_the_ration;
         return nullptr;
     }
     const oa_plan_desc desc = plan_desc_of(problem, kernel);

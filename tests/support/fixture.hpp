@@ -16,16 +16,16 @@ protected:
     // The test's parameter. A test may restrict its device further, or let the plan choose.
     Kernel kernel;
 
-    // Empty unless kernels take turns. A test whose problems differ by kernel must clear it.
-    std::vector<Kernel> rivals;
+    // On a software device, unless OMNIATTN_EVERY_KERNEL is set: see rations.hpp.
+    bool rationed = false;
 
     [[nodiscard]] oa_device *device() const { return require_device(kernel.device); }
 
     // Whether to use sizes that suit a GPU. OMNIATTN_GPU_SIZES asks for them on any device.
     [[nodiscard]] bool on_gpu() const;
 
-    // Null if it is another kernel's turn, or if this one declines. That fails the test if it
-    // promises to take the problem.
+    // Null if the problem is beyond the device's ration, or if the kernel declines. That fails the
+    // test if it promises to take the problem.
     Plan plan_for(const Problem &problem);
 
     // What the kernel must compute: by the reference backend, but by the formula for that backend
