@@ -112,7 +112,7 @@ TEST_P(MatrixKernel, StreamsBlocksInPagesWithSharedQueriesAndSplitValues) {
     check_streamed({.shape = {2, 2, 1, 20, 152, 128, 96},
                     .types = {.q = OA_F32, .k = OA_Q4_0, .v = OA_Q8_0, .compute = OA_F16},
                     .causal = true,
-                    .pages = Pages{4},
+                    .pages = Pages{.size = 4, .lost = {{0, 3, -1}, {1, 30, INT32_MAX}}},
  .settings = "prefetch=2,shared_q=1,v_splits=2,native_narrowing=1"});
 }
 

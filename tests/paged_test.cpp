@@ -88,6 +88,12 @@ TEST_P(Paged, APageOutsideThePoolReadsAsZeros) {
     }
 }
 
+TEST_P(Paged, AQuantisedPageOutsideThePoolReadsAsZeros) {
+    check_split({.shape = {2, 4, 2, 3, 304, 64},
+                 .types = {.k = OA_Q4_0, .v = OA_F8_E4M3},
+                 .pages = Pages{.size = 16, .lost = {{0, 3, -1}, {1, 18, INT32_MAX}}}});
+}
+
 TEST_P(Paged, AnEmptyTable) {
     check_split({.shape = {2, 2, 1, 3, 0, 64}, .pages = Pages{16}});
     check_split(
