@@ -6,6 +6,7 @@
 #include "writer.h"
 
 enum { MAX_GROUPS_ON_AXIS = 65535 }; /* all that Vulkan guarantees */
+enum { MOST_WRITTEN_DISPATCHES = 3 };
 
 /* As shaders/common/arguments.glsl declares it. */
 typedef struct push_constants {
@@ -78,9 +79,11 @@ static stored stored_of(const oa_dispatch *dispatch) {
                     OA_VK_STORED_ARGUMENT_BYTES - unused_words * sizeof(uint32_t)};
 }
 
-static void store_arguments(const oa_vk_device *vk, VkCommandBuffer commands,
+/* The writer is quicker on the device, and the update on the host. A call with many dispatches is
+ * long on both, but only the host would notice. */
+static void store_arguments(const oa_vk_device *vk, VkCommandBuffer commands, size_t dispatches,
                             const oa_workspace *workspace, const void *from, size_t bytes) {
-    if (vk->writer != NULL) {
+    if (vk->writer != NULL && dispatches <= MOST_WRITTEN_DISPATCHES) {
         oa_vk_record_write(vk, commands, workspace->address, from, bytes);
     } else {
         vk->call.CmdUpdateBuffer(commands, oa_vk_buffer_of(workspace), workspace->native_offset,
@@ -102,7 +105,7 @@ static void record_call(const oa_vk_device *vk, VkCommandBuffer commands,
         offsets[i + 1] = offsets[i] + padded;
     }
     if (offsets[count] != 0) {
-        store_arguments(vk, commands, workspace, update, offsets[count]);
+        store_arguments(vk, commands, count, workspace, update, offsets[count]);
         oa_vk_record_barrier(vk, commands);
     }
     for (size_t i = 0; i < count; i++) {
