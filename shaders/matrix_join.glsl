@@ -61,7 +61,8 @@ void join_and_store_outputs(WorkItem item) {
     if (COPIES < KEY_SPLITS) {
         take_turn(true);
     }
-    ROLLED for (uint index = gl_LocalInvocationIndex; index < item.rows * V_PADDED; index += THREADS) {
+    ROLLED for (uint index = gl_LocalInvocationIndex; index < item.rows * V_PADDED;
+                index += THREADS) {
         int row = int(index / V_PADDED);
         int column = int(index % V_PADDED);
         float total = 0;

@@ -20,7 +20,8 @@ bool is_interleaved(int dtype) {
     return has_blocks(dtype) && NATIVE_NARROWING != 0 && COMPUTE_DTYPE == F16;
 }
 
-// A code in the mantissa of 1024 needs no conversion, and its product with the scale is rounded once.
+// A code in the mantissa of 1024 needs no conversion, and its product with the scale is rounded
+// once.
 uint dequantised_pair(int dtype, Octet octet, int pair) {
     uint codes = block_codes(dtype, octet)[pair / 2] >> pair % 2 * 8 & 0x00ff00ffu;
     precise f16vec2 integers =

@@ -5,9 +5,7 @@ const int OUTPUT_TILES = V_SLICE / KEYS;
 
 Product outputs[QUERY_TILES][OUTPUT_TILES];
 
-int first_row_of(int query_tile) {
-    return row_group() * SUBGROUP_ROWS + query_tile * QUERIES;
-}
+int first_row_of(int query_tile) { return row_group() * SUBGROUP_ROWS + query_tile * QUERIES; }
 
 int first_output_dim() { return value_split() * V_SLICE; }
 
@@ -57,7 +55,8 @@ void take_pairs(int q, int tile) {
 
 // Rounding by hand takes forty instructions a pair, while nothing else runs beside it.
 void store_pair(WorkItem item, uvec2 row, int first_dim, int dim, vec2 pair) {
-    if (NATIVE_NARROWING != 0 && OUT_DTYPE == F16 && ALIGNMENT >= 4 && V_DIM == V_PADDED && !is_partial(item)) {
+    if (NATIVE_NARROWING != 0 && OUT_DTYPE == F16 && ALIGNMENT >= 4 && V_DIM == V_PADDED &&
+        !is_partial(item)) {
         uint64_t address = packUint2x32(row) + uint(2 * first_dim) + uint(2 * dim);
         Bytes4(address).value = packFloat2x16(f16vec2(pair));
     } else {
@@ -75,9 +74,9 @@ void store_from_registers(WorkItem item) {
             int dim = first_output_dim() + key_of_lane() + key_of_score(2 * pair);
             uvec2 address = output_address(item, row);
             if (row < item.rows) {
-                ALONG_HEAD(
-                    tile, OUTPUT_TILES,
-                    store_pair(item, address, dim, tile * KEYS, pairs[q][tile * TILE_PAIRS + pair]));
+                ALONG_HEAD(tile, OUTPUT_TILES,
+                           store_pair(item, address, dim, tile * KEYS,
+                                      pairs[q][tile * TILE_PAIRS + pair]));
             }
         }
     }

@@ -53,7 +53,7 @@ ivec2 cached_place(Cached tensor, int pass) {
 
 bool has_place(Cached tensor, int pass) {
     return tensor.by_dim || shares_bytes(tensor) ? is_in_tile(pass / 2, tensor.octets, KEY_PAIRS)
-                         : is_in_tile(pass, tensor.octets, TILE_KV);
+                                                 : is_in_tile(pass, tensor.octets, TILE_KV);
 }
 
 Octet fetch_octet(Cached tensor, WorkItem item, KeyTile tile, uint table, int pass) {
@@ -169,7 +169,7 @@ void take_tile(WorkItem item, Scoring scoring, KeyTile tile, KeyTile next, KeyTi
         fetch(CACHED_KEYS, item, next, next_table);  // after the last tile, a harmless repeat
     }
     score_tile(item, scoring, tile);
-    if (TABULATED) {  // with this branch at the end of the turn, NVIDIA's compiler copies the output
+    if (TABULATED) {  // at the end of the turn, this makes NVIDIA's compiler copy the output
         write_row_table(item, 3 - table - next_table);
     }
     barrier();

@@ -1,8 +1,9 @@
-// K and V from memory straight into operands, with no shared memory and no barrier between subgroups.
+// K and V from memory straight into operands, with no shared memory and no barrier between
+// subgroups.
 //
 // A lane holds a few keys of an operand and a few of its dimensions. Keys must be those of the
-// driver's layout, but dimensions may come in any order, if Q and the output use the same. So a lane
-// loads whole octets of its keys, and spends them over successive operands.
+// driver's layout, but dimensions may come in any order, if Q and the output use the same. So a
+// lane loads whole octets of its keys, and spends them over successive operands.
 
 // Each subgroup has a table of its own keys.
 const int ROW_TABLES = THREADS / LANES;
@@ -70,8 +71,8 @@ uvec4 value_words[VALUE_ROWS][VALUE_OCTETS];
 
 // ---- The order of dimensions ----
 
-// Lanes take turns at runs of adjacent octets. Single ones make each load contiguous over the lanes,
-// but the octets of a block share their scale and their words.
+// Lanes take turns at runs of adjacent octets. Single ones make each load contiguous over the
+// lanes, but the octets of a block share their scale and their words.
 int run_of(Streamed tensor) {
     return has_blocks(tensor.dtype) ? min(tensor.octets & -tensor.octets, BLOCK_ELEMENTS / 8) : 1;
 }
@@ -84,8 +85,10 @@ int first_dim_of(Streamed tensor, uint rank, uint octet) {
 // The dimension that successive operands have at `place`.
 int dim_at(Streamed tensor, uint place) {
     uint within = place % tensor.dims.size;
-    uint held = place / tensor.dims.size * tensor.dims.slots + apply(tensor.dims.slot_of_place, within);
-    uint element = is_interleaved(tensor.dtype) ? (held & 4) | (held & 1) << 1 | (held & 2) >> 1 : held % 8;
+    uint held =
+        place / tensor.dims.size * tensor.dims.slots + apply(tensor.dims.slot_of_place, within);
+    uint element =
+        is_interleaved(tensor.dtype) ? (held & 4) | (held & 1) << 1 | (held & 2) >> 1 : held % 8;
     return first_dim_of(tensor, apply(tensor.dims.rank_of_place, within), held / 8) + int(element);
 }
 
@@ -209,8 +212,8 @@ void fetch_first_tile(WorkItem item, KeyTile tile, KeyTile next) {
 
 void place_first_tile(WorkItem item) {}
 
-// Each tensor's registers are refilled as soon as they are spent, so loads have a whole turn to arrive.
-// After the last tile they are a harmless repeat.
+// Each tensor's registers are refilled as soon as they are spent, so loads have a whole turn to
+// arrive. After the last tile they are a harmless repeat.
 void take_tile(WorkItem item, Scoring scoring, KeyTile tile, KeyTile next, KeyTile after_next,
                uint table) {
     advance_table(item, after_next);

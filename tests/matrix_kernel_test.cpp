@@ -113,7 +113,7 @@ TEST_P(MatrixKernel, StreamsBlocksInPagesWithSharedQueriesAndSplitValues) {
                     .types = {.q = OA_F32, .k = OA_Q4_0, .v = OA_Q8_0, .compute = OA_F16},
                     .causal = true,
                     .pages = Pages{.size = 4, .lost = {{0, 3, -1}, {1, 30, INT32_MAX}}},
- .settings = "prefetch=2,shared_q=1,v_splits=2,native_narrowing=1"});
+                    .settings = "prefetch=2,shared_q=1,v_splits=2,native_narrowing=1"});
 }
 
 TEST_P(MatrixKernel, DequantisesNativelyOnTheWayToSharedMemory) {

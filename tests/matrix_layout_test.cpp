@@ -137,12 +137,14 @@ TEST(MatrixLayout, Rdna3SwapsItsHalves) {
     EXPECT_EQ(layout.source_element.of_lane, 0U);
 }
 
-void expect_side_as_probed(const oa_matrix_side &side, uint32_t lane, uint32_t element, uint32_t place) {
+void expect_side_as_probed(const oa_matrix_side &side, uint32_t lane, uint32_t element,
+                           uint32_t place) {
     const uint32_t slot = oa_bit_map_apply(side.slot_of_element, element);
     const uint32_t of_lane = oa_bit_map_apply(side.of_lane, lane);
     EXPECT_EQ(of_lane + oa_bit_map_apply(side.of_slot, slot), place);
     EXPECT_EQ(oa_bit_map_apply(side.slot_of_place, place), slot);
-    EXPECT_EQ(oa_bit_map_apply(side.rank_of_place, place), oa_bit_map_apply(side.rank_of_place, of_lane));
+    EXPECT_EQ(oa_bit_map_apply(side.rank_of_place, place),
+              oa_bit_map_apply(side.rank_of_place, of_lane));
     EXPECT_LT(oa_bit_map_apply(side.rank_of_place, place), side.lanes);
 }
 
@@ -152,11 +154,13 @@ TEST(MatrixLayout, DescribesTheOperandThatStreamingFills) {
         const Probed probed(name);
         const matrix_driver &driver = probed.driver;
         oa_matrix_operand operand{};
-        MUST(oa_matrix_classify_operand(&probed.probe, driver.shape, driver.lanes, &operand, &error));
+        MUST(oa_matrix_classify_operand(&probed.probe, driver.shape, driver.lanes, &operand,
+                                        &error));
         EXPECT_EQ(operand.inner.lanes * operand.outer.lanes, driver.lanes);
         for (uint32_t lane = 0; lane < driver.lanes; lane++) {
             for (uint32_t element = 0; element < probed.probe.b.elements; element++) {
-                const auto [inner, outer] = probed_place(probed.probe.b, OA_MATRIX_DIRECT, lane, element);
+                const auto [inner, outer] =
+                    probed_place(probed.probe.b, OA_MATRIX_DIRECT, lane, element);
                 expect_side_as_probed(operand.inner, lane, element, inner);
                 expect_side_as_probed(operand.outer, lane, element, outer);
             }
@@ -168,7 +172,9 @@ TEST(MatrixLayout, RefusesToStreamAnOperandThatIsWideOrUnknown) {
     const auto refusal = [](const Probed &probed) {
         oa_matrix_operand operand{};
         oa_error error{};
-        EXPECT_EQ(oa_matrix_classify_operand(&probed.probe, probed.driver.shape, probed.driver.lanes, &operand, &error), OA_ERROR_UNSUPPORTED);
+        EXPECT_EQ(oa_matrix_classify_operand(&probed.probe, probed.driver.shape,
+                                             probed.driver.lanes, &operand, &error),
+                  OA_ERROR_UNSUPPORTED);
         return std::string(error.message);
     };
     EXPECT_EQ(refusal(Probed("rdna4")), "more than 8 lanes share a side of operand B");

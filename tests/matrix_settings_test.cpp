@@ -72,7 +72,8 @@ std::string check_defaults(const Chip &chip, const oa_problem &problem, bool sha
     }
     const auto geometry = oa_matrix_geometry_of(&capabilities, &problem.structure, &settings);
     EXPECT_EQ(geometry.lanes, static_cast<int32_t>(matrix_driver_named(chip.driver)->lanes));
-    EXPECT_LE(oa_matrix_footprint(&capabilities, &problem.structure, &settings).shared_bytes, chip.shared_bytes);
+    EXPECT_LE(oa_matrix_footprint(&capabilities, &problem.structure, &settings).shared_bytes,
+              chip.shared_bytes);
     EXPECT_LE(geometry.threads, 32 * geometry.lanes);
     EXPECT_EQ(mask_block % settings.value[OA_TILE_Q], 0);
     EXPECT_EQ(mask_block % settings.value[OA_TILE_KV], 0);
@@ -83,8 +84,9 @@ TEST(MatrixSettings, EveryHeadSizeAndMaskBlockFitsEveryChip) {
     for (const Chip &chip : chips) {
         for (int32_t dim = 1; dim <= OA_MAX_HEAD_DIM; dim++) {
             for (const int32_t block : {0, 16, 64, 1024}) {
-                for (const oa_problem &problem : {prefill(dim, block), decode(dim, block, 4),
-                                                  decode(dim, block, 24), decode(dim, block, 128)}) {
+                for (const oa_problem &problem :
+                     {prefill(dim, block), decode(dim, block, 4), decode(dim, block, 24),
+                      decode(dim, block, 128)}) {
                     ASSERT_EQ(check_defaults(chip, problem, false), "") << chip.driver;
                     ASSERT_EQ(check_defaults(chip, problem, true), "") << chip.driver;
                 }
@@ -127,13 +129,15 @@ oa_settings defaults_on_nvidia(const oa_problem &problem, bool may_stream) {
     oa_settings settings;
     std::ranges::fill(settings.value, OA_UNSET);
     MUST(oa_matrix_configure(&capabilities, chips[0].shared_bytes, &problem,
-                             {{16, 16, 16}, false, OA_MATRIX_DIRECT, may_stream}, &settings, &error));
+                             {{16, 16, 16}, false, OA_MATRIX_DIRECT, may_stream}, &settings,
+                             &error));
     return settings;
 }
 
 TEST(MatrixSettings, DecodeStreamsFewRowsOnceTheDeviceHasConfirmedIt) {
     const auto streams = [](const oa_problem &problem, bool may_stream) {
-        return defaults_on_nvidia(problem, may_stream).value[OA_MATRIX_PREFETCH] == OA_MATRIX_STREAMED;
+        return defaults_on_nvidia(problem, may_stream).value[OA_MATRIX_PREFETCH] ==
+               OA_MATRIX_STREAMED;
     };
     EXPECT_TRUE(streams(decode(128, 0, 4), true));
     EXPECT_FALSE(streams(decode(128, 0, 4), false));
@@ -149,7 +153,9 @@ TEST(MatrixSettings, AnH100RunsTwoStreamingWorkgroupsOnEachProcessor) {
         oa_problem problem = decode(128, 0, 4);
         problem.structure.k_dtype = problem.structure.v_dtype = dtype;
         const oa_settings settings = defaults_on_nvidia(problem, true);
-        EXPECT_EQ(oa_vk_busy_groups(&h100, oa_matrix_footprint(&h100, &problem.structure, &settings)), 264U);
+        EXPECT_EQ(
+            oa_vk_busy_groups(&h100, oa_matrix_footprint(&h100, &problem.structure, &settings)),
+            264U);
     }
 }
 

@@ -41,9 +41,9 @@ static oa_status compile_case(oa_device *device, oa_dtype dtype, const char *tex
     const oa_pass forward_pass = decodes ? OA_PASS_DECODE : OA_PASS_PREFILL;
     const oa_plan_desc desc =
         OA_PLAN_DESC(.dtype = dtype, .q_heads = 1, .qk_dim = (int32_t)dim,
- .k_dtype = cache_dtype(text, dtype), .v_dtype = cache_dtype(text, dtype),
- .passes = is_backward ? OA_PASS_BACKWARD : forward_pass,
- .page_size = strstr(text, "+paged") != NULL ? 16 : 0,
+                     .k_dtype = cache_dtype(text, dtype), .v_dtype = cache_dtype(text, dtype),
+                     .passes = is_backward ? OA_PASS_BACKWARD : forward_pass,
+                     .page_size = strstr(text, "+paged") != NULL ? 16 : 0,
                      .softcap = strstr(text, "+softcap") != NULL,
                      .mask = strstr(text, "+mask") != NULL, .kernel = "matrix",
                      .kernel_settings = colon != NULL ? colon + 1 : NULL);

@@ -62,7 +62,8 @@ static void read_limits(const device_properties *has, oa_vk_capabilities *to) {
 static oa_vk_processors processors_of(const device_properties *has) {
     const VkPhysicalDeviceShaderSMBuiltinsPropertiesNV *nvidia = &has->multiprocessors;
     const VkPhysicalDeviceShaderCorePropertiesAMD *amd = &has->compute_units;
-    const bool is_discrete = has->core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+    const bool is_discrete =
+        has->core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
     oa_vk_processors processors = {
         .count = is_discrete ? 32 : 8, .registers = 64 << 10, .shared_bytes = 64 << 10};
     if (nvidia->shaderSMCount != 0) {

@@ -68,8 +68,9 @@ static oa_status create_device(oa_vk_device *vk, const oa_vk_requirements *wante
 }
 
 static oa_status create_layout(oa_vk_device *vk, oa_error *error) {
-    const VkPushConstantRange range = {.stageFlags = VK_SHADER_STAGE_COMPUTE_BIT,
-                                       .size = oa_vk_uses_writer(&vk->capabilities) ? OA_VK_WRITER_PUSH_BYTES : OA_VK_PUSH_BYTES};
+    const VkPushConstantRange range = {
+        .stageFlags = VK_SHADER_STAGE_COMPUTE_BIT,
+        .size = oa_vk_uses_writer(&vk->capabilities) ? OA_VK_WRITER_PUSH_BYTES : OA_VK_PUSH_BYTES};
     const VkPipelineLayoutCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                              .pushConstantRangeCount = 1,
                                              .pPushConstantRanges = &range};

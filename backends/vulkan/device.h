@@ -47,7 +47,7 @@ typedef struct oa_vk_device {
     VkPhysicalDeviceMemoryProperties memory;
     oa_mutex allocation_lock;
     uint32_t allocation_count;
-    VkPipelineLayout layout; /* of every pipeline: push constants and nothing else */
+    VkPipelineLayout layout;       /* of every pipeline: push constants and nothing else */
     struct oa_vk_pipeline *writer; /* NULL where vkCmdUpdateBuffer stores arguments */
     oa_vk_queue queue;
     struct oa_glslang *glslang; /* NULL until a plan needs it */

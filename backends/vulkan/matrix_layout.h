@@ -66,8 +66,8 @@ typedef struct oa_matrix_layout {
     uint32_t moved_lanes; /* the bits in which a source lane may differ from the lane itself */
 } oa_matrix_layout;
 
-/* The inner or the outer side of a B operand. A place on it is told by which of `lanes` kinds of lane
- * holds it, their rank, and by its slot among that lane's places. */
+/* The inner or the outer side of a B operand. A place on it is told by which of `lanes` kinds of
+ * lane holds it, their rank, and by its slot among that lane's places. */
 typedef struct oa_matrix_side {
     uint32_t lanes;
     oa_bit_map of_lane; /* these two add up to the place */

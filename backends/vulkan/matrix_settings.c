@@ -4,9 +4,9 @@
 #include "matrix_tuning.h"
 
 const char *const oa_matrix_setting_names[] = {
-    "matrix_m",         "matrix_n", "matrix_k", "shared_route", "transposed", "subgroup_rows",
-    "v_splits",         "shared_q", "prefetch", "lazy",         "compact",    "v_by_dim",
-    "native_narrowing", "key_splits", NULL};
+    "matrix_m",      "matrix_n", "matrix_k",         "shared_route", "transposed",
+    "subgroup_rows", "v_splits", "shared_q",         "prefetch",     "lazy",
+    "compact",       "v_by_dim", "native_narrowing", "key_splits",   NULL};
 
 enum {
     VECTOR_BYTES = 16,
@@ -142,8 +142,9 @@ oa_matrix_geometry oa_matrix_geometry_of(const oa_vk_capabilities *capabilities,
     }
     const int32_t queries = (int32_t)oa_matrix_queries(method.shape, method.orientation);
     const int32_t scratch_end = to.scratch_start + subgroups * queries * to.scratch_pitch;
-    const int32_t join_end =
-        key_splits > 1 || streams(settings) ? (key_splits + 1) / 2 * value[OA_TILE_Q] * (to.v_padded / 4 + 1) : 0;
+    const int32_t join_end = key_splits > 1 || streams(settings)
+                                 ? (key_splits + 1) / 2 * value[OA_TILE_Q] * (to.v_padded / 4 + 1)
+                                 : 0;
     to.shared_vectors = larger(larger(value_end, query_end), larger(scratch_end, join_end));
     return to;
 }
@@ -180,7 +181,8 @@ static oa_status check_setting(const oa_settings *settings, int index, int32_t l
                            : oa_matrix_setting_names[index - OA_FIRST_OWN_SETTING];
     const int32_t value = settings->value[index];
     if (least == 0 && value > most) {
-        return OA_UNSUPPORTED(reason, "%s is %d; it must be %s", name, value, most == 1 ? "0 or 1" : "0, 1 or 2");
+        return OA_UNSUPPORTED(reason, "%s is %d; it must be %s", name, value,
+                              most == 1 ? "0 or 1" : "0, 1 or 2");
     }
     if (value < least || value > most || (value & (value - 1)) != 0) {
         return OA_UNSUPPORTED(reason, "%s is %d; here it must be a power of two from %d to %d",
@@ -220,8 +222,8 @@ static int32_t largest_tile(int32_t mask_block) {
     return mask_block != 0 ? smaller(mask_block, MAX_TILE) : MAX_TILE;
 }
 
-static oa_status settle_tiles(const oa_matrix_tuning *tuned, const oa_problem *problem, oa_settings *settings,
-                              oa_error *reason) {
+static oa_status settle_tiles(const oa_matrix_tuning *tuned, const oa_problem *problem,
+                              oa_settings *settings, oa_error *reason) {
     const int32_t *value = settings->value;
     const oa_matrix_method method = oa_matrix_method_of(settings);
     const int32_t queries = (int32_t)oa_matrix_queries(method.shape, method.orientation);
@@ -247,7 +249,8 @@ static oa_status settle_tiles(const oa_matrix_tuning *tuned, const oa_problem *p
 }
 
 /* A tuning's switches are in the order of their settings. */
-static oa_status settle_switches(const oa_matrix_tuning *tuned, oa_settings *settings, oa_error *reason) {
+static oa_status settle_switches(const oa_matrix_tuning *tuned, oa_settings *settings,
+                                 oa_error *reason) {
     for (int index = OA_MATRIX_SHARED_Q; index <= OA_MATRIX_NATIVE_NARROWING; index++) {
         oa_setting_default(settings, index, tuned->switches >> (index - OA_MATRIX_SHARED_Q) & 1);
         const int32_t most = index == OA_MATRIX_PREFETCH ? OA_MATRIX_STREAMED : 1;
@@ -255,7 +258,8 @@ static oa_status settle_switches(const oa_matrix_tuning *tuned, oa_settings *set
     }
     const oa_matrix_method method = oa_matrix_method_of(settings);
     if (streams(settings) && (method.shared_route || method.orientation != OA_MATRIX_DIRECT)) {
-        return OA_UNSUPPORTED(reason, "prefetch is 2, which needs shared_route and transposed to be 0");
+        return OA_UNSUPPORTED(reason,
+                              "prefetch is 2, which needs shared_route and transposed to be 0");
     }
     return OA_OK;
 }
@@ -264,8 +268,8 @@ static bool streams_by_default(const oa_vk_capabilities *capabilities, const oa_
                                oa_matrix_method usual, const oa_settings *settings) {
     const oa_matrix_method method = oa_matrix_method_of(settings);
     return usual.may_stream && oa_matrix_prefers_streaming(capabilities, &problem->structure) &&
-           oa_problem_decode_rows(problem) <= OA_MATRIX_MOST_STREAMED_ROWS && !method.shared_route &&
-           method.orientation == OA_MATRIX_DIRECT;
+           oa_problem_decode_rows(problem) <= OA_MATRIX_MOST_STREAMED_ROWS &&
+           !method.shared_route && method.orientation == OA_MATRIX_DIRECT;
 }
 
 static bool has_too_many_threads(const oa_vk_capabilities *capabilities,
@@ -300,8 +304,7 @@ static bool shrink_memory(const oa_settings *given, const oa_matrix_geometry *ge
     const bool queries_take_most = geometry->query_start != 0 &&
                                    value[OA_TILE_Q] * geometry->query_pitch > geometry->query_start;
     return (queries_take_most && halve(given, OA_TILE_Q, rows, settings)) ||
-           halve_keys(given, settings) ||
-           halve(given, OA_TILE_Q, rows, settings) ||
+           halve_keys(given, settings) || halve(given, OA_TILE_Q, rows, settings) ||
            halve(given, OA_MATRIX_V_BY_DIM, 0, settings) ||
            halve(given, OA_MATRIX_SHARED_Q, 0, settings) ||
            halve(given, OA_MATRIX_V_SPLITS, 1, settings);
@@ -322,7 +325,8 @@ oa_status oa_matrix_configure(const oa_vk_capabilities *capabilities, uint32_t s
     }
     const oa_matrix_method settled = oa_matrix_method_of(settings);
     const oa_matrix_tuning tuned = oa_matrix_tuning_for(
-        capabilities, problem, (int32_t)oa_matrix_queries(settled.shape, settled.orientation), streams(settings));
+        capabilities, problem, (int32_t)oa_matrix_queries(settled.shape, settled.orientation),
+        streams(settings));
     OA_TRY(settle_tiles(&tuned, problem, settings, reason));
     OA_TRY(settle_switches(&tuned, settings, reason));
     for (;;) {
@@ -332,12 +336,13 @@ oa_status oa_matrix_configure(const oa_vk_capabilities *capabilities, uint32_t s
         if (has_too_many_threads(capabilities, &geometry)) {
             if (!halve(&given, OA_TILE_Q, settings->value[OA_MATRIX_SUBGROUP_ROWS], settings) &&
                 !halve(&given, OA_MATRIX_V_SPLITS, 1, settings) &&
- !halve(&given, OA_MATRIX_KEY_SPLITS, 1, settings)) {
-                return OA_UNSUPPORTED(reason,
-                                      "tile_q, subgroup_rows and the splits make %d subgroups of %d; "
-                                      "the device allows %u subgroups and %u invocations",
-                                      geometry.threads / geometry.lanes, geometry.lanes,
-                                      capabilities->max_subgroups, capabilities->max_invocations);
+                !halve(&given, OA_MATRIX_KEY_SPLITS, 1, settings)) {
+                return OA_UNSUPPORTED(
+                    reason,
+                    "tile_q, subgroup_rows and the splits make %d subgroups of %d; "
+                    "the device allows %u subgroups and %u invocations",
+                    geometry.threads / geometry.lanes, geometry.lanes, capabilities->max_subgroups,
+                    capabilities->max_invocations);
             }
         } else if (bytes <= shared_bytes) {
             return OA_OK;

@@ -1,5 +1,5 @@
-/* In each table, the first row that matches gives the defaults. NVIDIA's rows were timed on an H100.
- * Intel's and the last ones were chosen to compile without spills in Mesa. */
+/* In each table, the first row that matches gives the defaults. NVIDIA's rows were timed on an
+ * H100. Intel's and the last ones were chosen to compile without spills in Mesa. */
 #include "matrix_tuning.h"
 
 enum { ANY_VENDOR = 0, SOFTWARE = 1, NVIDIA = OA_VK_VENDOR_NVIDIA, INTEL = OA_VK_VENDOR_INTEL };
@@ -58,8 +58,10 @@ static oa_matrix_tuning find(const oa_matrix_tuning *row, const oa_vk_capabiliti
 }
 
 /* Short calls keep four subgroups, since every one of them helps to load K and V. */
-static oa_matrix_tuning for_prefill(oa_matrix_tuning tuned, int64_t typical_q_len, int32_t queries) {
-    while (typical_q_len != 0 && tuned.tile_q / 2 >= typical_q_len && tuned.tile_q / 2 >= 4 * queries) {
+static oa_matrix_tuning for_prefill(oa_matrix_tuning tuned, int64_t typical_q_len,
+                                    int32_t queries) {
+    while (typical_q_len != 0 && tuned.tile_q / 2 >= typical_q_len &&
+           tuned.tile_q / 2 >= 4 * queries) {
         tuned.tile_q /= 2;
     }
     return tuned;
@@ -76,7 +78,8 @@ oa_matrix_tuning oa_matrix_tuning_for(const oa_vk_capabilities *capabilities,
     oa_matrix_tuning tuned = find(streams ? streamed : decode, capabilities, structure);
     const int32_t most_rows = tuned.tile_q;
     for (tuned.tile_q = queries;
-         tuned.tile_q < most_rows && tuned.tile_q < oa_problem_decode_rows(problem); tuned.tile_q *= 2) {
+         tuned.tile_q < most_rows && tuned.tile_q < oa_problem_decode_rows(problem);
+         tuned.tile_q *= 2) {
         if (tuned.v_splits > wide.v_splits) {
             tuned.v_splits /= 2;
         } else if (tuned.key_splits > 1) {
@@ -90,7 +93,8 @@ oa_matrix_tuning oa_matrix_tuning_for(const oa_vk_capabilities *capabilities,
 }
 
 /* A lane has room for a tile of K and of V only if they are this small. */
-bool oa_matrix_prefers_streaming(const oa_vk_capabilities *capabilities, const oa_structure *structure) {
+bool oa_matrix_prefers_streaming(const oa_vk_capabilities *capabilities,
+                                 const oa_structure *structure) {
     return structure->decode && !capabilities->is_software && capabilities->vendor_id == NVIDIA &&
            larger(structure->qk_dim, structure->v_dim) <= 256 && structure->k_dtype != OA_F32 &&
            structure->v_dtype != OA_F32;

@@ -15,7 +15,13 @@ enum {
 static const char *const setting_names[] = {"rows",       "columns", "slice_dim",
                                             "slice_keys", "unroll",  NULL};
 
-enum { MAX_COLUMNS = 32, MAX_ACCUMULATORS = 512, DECODE_INVOCATIONS = 128, DECODE_KEYS = 32, DECODE_SLICE_VALUES = 1024 };
+enum {
+    MAX_COLUMNS = 32,
+    MAX_ACCUMULATORS = 512,
+    DECODE_INVOCATIONS = 128,
+    DECODE_KEYS = 32,
+    DECODE_SLICE_VALUES = 1024
+};
 
 /* How much of a device to use. Settings follow from a profile and the problem. */
 typedef struct profile {
@@ -101,8 +107,8 @@ static int32_t default_tile_q(const profile *from, const oa_problem *problem, in
     return block != 0 ? smaller(tile, block) : tile;
 }
 
-/* The smallest tile that holds the rows. Every invocation helps to load K and V, so few rows get more
- * columns. Tiles of keys are small, so that several workgroups share a processor. */
+/* The smallest tile that holds the rows. Every invocation helps to load K and V, so few rows get
+ * more columns. Tiles of keys are small, so that several workgroups share a processor. */
 static void fill_decode_defaults(const profile *from, const oa_problem *problem, int32_t limit,
                                  oa_settings *settings) {
     const int32_t *value = settings->value;

@@ -25,8 +25,8 @@ uvec2 add64(uvec2 a, uvec2 b) {
     return uvec2(low, a.y + b.y + carry);
 }
 
-// `advance` gives address + index * stride. In a shader that has true 64-bit integers it takes three
-// instructions, and with pairs of words thirteen.
+// `advance` gives address + index * stride. In a shader that has true 64-bit integers it takes
+// three instructions, and with pairs of words thirteen.
 #ifdef HAS_INT64
 uvec2 add_bytes(uvec2 address, uint bytes) { return unpackUint2x32(packUint2x32(address) + bytes); }
 

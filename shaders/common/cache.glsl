@@ -24,7 +24,8 @@ const int SCALE_COLUMNS = 2;  // from a row's column to its scale's
 const int TABLE_COLUMNS = HAS_ROW_SCALES ? 4 : 2;
 shared uvec2 row_tables[TABULATED ? ROW_TABLES * TABLE_COLUMNS * TABLE_KEYS : 1];
 
-#define TABLE_ENTRY(table, column, key) row_tables[((table)*TABLE_COLUMNS + (column)) * TABLE_KEYS + (key)]
+#define TABLE_ENTRY(table, column, key) \
+    row_tables[((table)*TABLE_COLUMNS + (column)) * TABLE_KEYS + (key)]
 
 const int LOOKUPS = (TABLE_KEYS + TABLE_THREADS - 1) / TABLE_THREADS;
 const uint PAGE_SLOTS = PAGED ? PAGE_SIZE : 1;  // safe to divide by
@@ -49,13 +50,13 @@ void look_up_tile(WorkItem item, KeyTile tile) {
     }
 }
 
-#define FOUND_ADDRESS(tensor, start, lookup)                                            \
+#define FOUND_ADDRESS(tensor, start, lookup)                                                       \
     advance(advance(start, found_pages[lookup], ARG(tensor##_batch_stride)), found_tokens[lookup], \
             ARG(tensor##_token_stride))
 
 // Always safe to read, so that its load needs no branch.
-#define FOUND_SCALE(tensor, item, lookup, exists)                         \
-    (exists && is_given(ARG(tensor##_base))                               \
+#define FOUND_SCALE(tensor, item, lookup, exists)                   \
+    (exists && is_given(ARG(tensor##_base))                         \
          ? FOUND_ADDRESS(tensor, CACHE_START(tensor, item), lookup) \
          : uvec2(pushed.stored))
 
@@ -87,7 +88,8 @@ struct CacheRow {
 };
 
 // `is_value` is a constant, and `key` is below TABLE_KEYS. No load from the row starts before the
-// element `first`, whose offset is added first since it is the same for all of an invocation's keys.
+// element `first`, whose offset is added first since it is the same for all of an invocation's
+// keys.
 CacheRow find_row(bool is_value, WorkItem item, KeyTile tile, uint table, int key, int first) {
     int dtype = is_value ? V_DTYPE : K_DTYPE;
     int column = is_value ? VALUE_COLUMN : KEY_COLUMN;

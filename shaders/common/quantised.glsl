@@ -1,6 +1,6 @@
 // Octets of e4m3, q8_0 and q4_0. As in elements.glsl, loading touches nothing that it has loaded.
 // Such an Octet holds
-//   low.xyz  its bytes; of a block, two aligned words, and the two bytes after them if those start early
+//   low.xyz  its bytes; of a block, two aligned words and the next two bytes
 //   low.w    the scale: a row's f32, or a block's f16
 //   high.x   not 0 if a block's words start two bytes early, or if a row has a scale
 //   high.y   of q4_0, the shift to its nibbles
@@ -19,8 +19,9 @@ uint offset_in_row(int dtype, uint element) {
                              : element * (dtype == E4M3 ? 1 : element_bytes(dtype));
 }
 
-// Octet `index` of `run` adjacent ones from the block's element `first`. Those of a run share loads.
-// Blocks are aligned to two bytes only, but the scale comes first, so no load leaves the block.
+// Octet `index` of `run` adjacent ones from the block's element `first`. Those of a run share
+// loads. Blocks are aligned to two bytes only, but the scale comes first, so no load leaves the
+// block.
 Octet load_block_octet(int dtype, uvec2 block, uint first, uint index, uint run) {
     uvec2 codes = add_bytes(block, 2 + first % code_bytes(dtype));
     uvec2 aligned = uvec2(codes.x & ~3u, codes.y);
@@ -82,9 +83,11 @@ vec4 e4m3_values(uint bytes) {
 // The first or second four elements times their scale, in f32.
 vec4 scaled_quad(int dtype, Octet octet, int quad) {
     if (dtype == E4M3) {
-        return e4m3_values(octet.low[quad]) * (octet.high.x != 0 ? uintBitsToFloat(octet.low.w) : 1.0);
+        return e4m3_values(octet.low[quad]) *
+               (octet.high.x != 0 ? uintBitsToFloat(octet.low.w) : 1.0);
     }
-    // In the mantissa of 2^23 a code needs no conversion, which some chips run at an eighth of the rate.
+    // In the mantissa of 2^23 a code needs no conversion, which some chips run at an eighth of the
+    // rate.
     uvec4 codes = uvec4(block_codes(dtype, octet)[quad]) >> uvec4(0, 8, 16, 24) & 0xffu;
     precise vec4 integers = uintBitsToFloat(codes | 0x4b000000u) - (8388608.0 + code_bias(dtype));
     return integers * unpackHalf2x16(octet.low.w).x;

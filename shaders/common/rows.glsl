@@ -19,9 +19,9 @@ uint head_of(WorkItem item, int row) {
 }
 
 // `first` is where the sequence starts on the tensor's token axis.
-#define ROW_ADDRESS(tensor, item, row, first)                                            \
-    advance(head_address(ARG(tensor##_base), item.sequence, ARG(tensor##_batch_stride),  \
-                         head_of(item, row), ARG(tensor##_head_stride)),                 \
+#define ROW_ADDRESS(tensor, item, row, first)                                           \
+    advance(head_address(ARG(tensor##_base), item.sequence, ARG(tensor##_batch_stride), \
+                         head_of(item, row), ARG(tensor##_head_stride)),                \
             first + item.first_token + token_of(item, row), ARG(tensor##_token_stride))
 
 uvec2 query_address(WorkItem item, int row) { return ROW_ADDRESS(q, item, row, item.q_first); }

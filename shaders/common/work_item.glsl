@@ -35,7 +35,7 @@ struct WorkItem {
     uvec2 centre;  // q_pos - kv_pos for token 0 and key 0, in 64 bits
     uvec2 keys;    // slot 0 of this head; with pages, in the pool's first
     uvec2 values;
-    uvec2 pages;  // the sequence's row of the page table
+    uvec2 pages;         // the sequence's row of the page table
     int mask_row;        // of token 0
     int mask_origin;     // the key of the mask's first column
     int tokens_in_mask;  // by position only: from token 0 to the mask's end
@@ -43,7 +43,9 @@ struct WorkItem {
 
 // lavapipe loads from a constant address even in a branch not taken, so load from this, and
 // outside any branch on is_given, which would undo the choice.
-uvec2 given_or_harmless(uvec2 address) { return is_given(address) ? address : uvec2(pushed.stored); }
+uvec2 given_or_harmless(uvec2 address) {
+    return is_given(address) ? address : uvec2(pushed.stored);
+}
 
 int sequence_value(uvec2 tensor, uvec2 stride, uint sequence, int scalar) {
     uvec2 address = is_given(tensor) ? advance(tensor, sequence, stride) : uvec2(pushed.stored);
@@ -56,8 +58,8 @@ uvec2 head_address(uvec2 base, uint sequence, uvec2 batch_stride, uint head, uve
 }
 
 // For K, V and their scales.
-#define CACHE_START(tensor, item)                                                               \
-    advance(head_address(ARG(tensor##_base), PAGED ? 0 : item.sequence,                         \
+#define CACHE_START(tensor, item)                                                              \
+    advance(head_address(ARG(tensor##_base), PAGED ? 0 : item.sequence,                        \
                          ARG(tensor##_batch_stride), item.kv_head, ARG(tensor##_head_stride)), \
             item.kv_first, ARG(tensor##_token_stride))
 
@@ -175,8 +177,8 @@ uint take_list_entry(inout WorkItem item, uint entry) {
     return front.y;
 }
 
-// False for the spare workgroups of a grid that is folded over several axes or longer than its list,
-// and for an empty tile. src/arguments.def gives the order of items.
+// False for the spare workgroups of a grid that is folded over several axes or longer than its
+// list, and for an empty tile. src/arguments.def gives the order of items.
 bool find_work_item(out WorkItem item) {
     uint group = gl_WorkGroupID.z * gl_NumWorkGroups.y + gl_WorkGroupID.y;
     group = group * gl_NumWorkGroups.x + gl_WorkGroupID.x;
