@@ -154,6 +154,15 @@ std::vector<Kernel> cuda_devices() {
 }
 
 class CudaReplay : public ReplayTest {
+protected:
+    void TearDown() override {
+        if (executable_ != nullptr) {
+            cu("cuGraphExecDestroy", executable_);
+            cu("cuGraphDestroy", graph_);
+        }
+    }
+
+private:
     oa_target begin() override {
         stream_.emplace(kernel.device.index);
         cu("cuStreamBeginCapture_v2", stream_->handle, strictest_capture);
@@ -168,13 +177,6 @@ class CudaReplay : public ReplayTest {
     void run() override {
         cu("cuGraphLaunch", executable_, stream_->handle);
         cu("cuStreamSynchronize", stream_->handle);
-    }
-
-    void TearDown() override {
-        if (executable_ != nullptr) {
-            cu("cuGraphExecDestroy", executable_);
-            cu("cuGraphDestroy", graph_);
-        }
     }
 
     std::optional<Stream> stream_;

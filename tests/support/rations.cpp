@@ -62,7 +62,8 @@ const std::pair<const char *, Kernels> own_structures[] = {
 
 // Tests for a single kernel or device run whatever they compile, but for these.
 const char *const left_out[] = {
-    "Devices.WorkWith32KiBOfSharedMemory",      "Devices.WorkWith48KiBOfSharedMemory",
+    "Devices.WorkWith32KiBOfSharedMemory",
+    "Devices.WorkWith48KiBOfSharedMemory",
     "Passes.UsualCachesDecodeOnTheFastestBase",
     "BackwardMatrix.SplitsTheHeadOverTwoBuffers",
     "BackwardPortable.RunsUnrolledWithMoreThanAWordOfLines",
@@ -72,10 +73,14 @@ const char *const left_out[] = {
     "MatrixKernel.SharedDirect",
     "MatrixKernel.StreamsBlocksInPagesWithSharedQueriesAndSplitValues",
     "MatrixKernel.DequantisesNativelyOnTheWayToSharedMemory",
-    "MatrixKernel.SeveralTilesOfRowsAndKeys",   "MatrixKernel.SplitValuesAndSharedQueries",
-    "MatrixKernel.SubgroupsSplitKeys",          "MatrixKernel.ValuesByDimension",
-    "MatrixKernel.ConvertsAndPadsWhileLoading", "MatrixKernel.StagesWideQueriesInChunks",
-    "MatrixKernel.NarrowsByHandOrNatively",     "MatrixKernel.SmallestMaskBlocks",
+    "MatrixKernel.SeveralTilesOfRowsAndKeys",
+    "MatrixKernel.SplitValuesAndSharedQueries",
+    "MatrixKernel.SubgroupsSplitKeys",
+    "MatrixKernel.ValuesByDimension",
+    "MatrixKernel.ConvertsAndPadsWhileLoading",
+    "MatrixKernel.StagesWideQueriesInChunks",
+    "MatrixKernel.NarrowsByHandOrNatively",
+    "MatrixKernel.SmallestMaskBlocks",
     "VulkanPortable.RunsTheTilesOfOtherChips",
     "VulkanPortable.RunsATileNarrowerThanItsColumns",
 };
