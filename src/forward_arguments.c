@@ -61,8 +61,7 @@ static void lower_modifiers(const oa_forward_args *args, oa_arguments *to) {
 }
 
 static uint32_t entry_count(oa_range range, uint64_t entry_bytes) {
-    const uint64_t count = range.bytes / entry_bytes;
-    return count < UINT32_MAX ? (uint32_t)count : UINT32_MAX;
+    return entry_bytes != 0 ? (uint32_t)oa_smaller(range.bytes / entry_bytes, UINT32_MAX) : 0;
 }
 
 static void lower_mask(const oa_mask_view *mask, bool by_column, oa_arguments *to) {
