@@ -134,25 +134,6 @@ static oa_status bind_score_gradients(const oa_score *score, const oa_backward_a
 
 /* ---- The rest ---- */
 
-static oa_status check_columns(const oa_mask_view *mask, oa_error *error) {
-    const int64_t per_sequence =
-        mask->heads * ((mask->kv_len + mask->block_kv - 1) / mask->block_kv);
-    if (per_sequence != 0 && mask->batch > UINT32_MAX / per_sequence) {
-        return OA_INVALID(error,
-                          "the mask's %" PRId64 " sequences of %" PRId64
-                          " block columns pass the limit of %u",
-                          mask->batch, per_sequence, UINT32_MAX);
-    }
-    const uint64_t bytes = (uint64_t)(per_sequence * mask->batch) * sizeof(oa_mask_row);
-    if (mask->columns.bytes < bytes) {
-        return OA_INVALID(error,
-                          "mask.columns.bytes is %" PRIu64 ", but its block columns take %" PRIu64
-                          ": pack the mask for this plan, or set the converter's columns",
-                          mask->columns.bytes, bytes);
-    }
-    return OA_OK;
-}
-
 static oa_status check_memory(const oa_plan *plan, const oa_backward_args *args,
                               const oa_score_values *values, oa_error *error) {
     const oa_forward_args *forward = args->forward;
@@ -193,7 +174,7 @@ oa_status oa_backward_check_contents(const oa_plan *plan, const oa_backward_args
         OA_TRY(check_like(&args->dsinks, "dsinks", OA_F32, NULL, &forward->sinks, error));
     }
     if (forward->mask != NULL && oa_tensor_is_given(&args->dk)) {
-        OA_TRY(check_columns(forward->mask, error));
+        OA_TRY(oa_check_mask_lists(forward->mask, true, error));
     }
     return check_memory(plan, args, values, error);
 }

@@ -2,6 +2,7 @@
 #ifndef OA_FORWARD_H
 #define OA_FORWARD_H
 
+#include "counts.h"
 #include "kv_cache.h"
 #include "operands.h"
 #include "plan.h"
@@ -28,6 +29,14 @@ oa_status oa_forward_check_shapes(const oa_plan *plan, const oa_forward_args *ar
 /* After the shapes: the parameters, the modifiers and the mask. */
 oa_status oa_forward_check_options(const oa_plan *plan, const oa_forward_args *args,
                                    const oa_extents *extents, oa_error *error);
+
+static inline uint64_t oa_mask_lists_of_a_head(const oa_mask_view *mask, bool by_column) {
+    return by_column ? oa_divide_up((uint64_t)mask->kv_len, (uint64_t)mask->block_kv)
+                     : oa_divide_up((uint64_t)mask->q_len, (uint64_t)mask->block_q);
+}
+
+/* After its other fields: the view has an entry for each block row, or each block column. */
+oa_status oa_check_mask_lists(const oa_mask_view *mask, bool by_column, oa_error *error);
 
 /* Lists the call's memory. `results` is OA_WRITTEN, or 0 where backward reads them. */
 enum { OA_FORWARD_OPERANDS = 23 };

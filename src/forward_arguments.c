@@ -65,9 +65,7 @@ static uint32_t entry_count(oa_range range, uint64_t entry_bytes) {
 }
 
 static void lower_mask(const oa_mask_view *mask, bool by_column, oa_arguments *to) {
-    const uint64_t block_rows = by_column
-                                    ? oa_divide_up((uint64_t)mask->kv_len, (uint64_t)mask->block_kv)
-                                    : oa_divide_up((uint64_t)mask->q_len, (uint64_t)mask->block_q);
+    const uint64_t block_rows = oa_mask_lists_of_a_head(mask, by_column);
     const oa_range runs = by_column ? mask->column_runs : mask->full_runs;
     const oa_range partials = by_column ? mask->column_partials : mask->partial_blocks;
     const uint64_t tile_words =

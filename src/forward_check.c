@@ -218,6 +218,25 @@ static oa_status check_mask_lengths(const oa_structure *structure, const oa_mask
     return OA_OK;
 }
 
+oa_status oa_check_mask_lists(const oa_mask_view *mask, bool by_column, oa_error *error) {
+    const char *name = by_column ? "columns" : "rows";
+    const uint64_t given = by_column ? mask->columns.bytes : mask->rows.bytes;
+    const uint64_t per_sequence = (uint64_t)mask->heads * oa_mask_lists_of_a_head(mask, by_column);
+    if (per_sequence != 0 && (uint64_t)mask->batch > UINT32_MAX / per_sequence) {
+        return OA_INVALID(
+            error, "the mask's %" PRId64 " sequences of %" PRIu64 " block %s pass the limit of %u",
+            mask->batch, per_sequence, name, UINT32_MAX);
+    }
+    const uint64_t bytes = per_sequence * (uint64_t)mask->batch * sizeof(oa_mask_row);
+    if (given < bytes) {
+        return OA_INVALID(
+            error, "mask.%s.bytes is %" PRIu64 ", but its block %s take %" PRIu64 "%s", name, given,
+            name, bytes,
+            by_column ? ": pack the mask for this plan, or set the converter's columns" : "");
+    }
+    return OA_OK;
+}
+
 static oa_status check_mask(const oa_problem *problem, const oa_mask_view *mask,
                             const oa_extents *extents, oa_error *error) {
     const oa_structure *structure = &problem->structure;
@@ -238,19 +257,7 @@ static oa_status check_mask(const oa_problem *problem, const oa_mask_view *mask,
             "mask_block_kv are %d and %d: pack the mask for this plan",
             mask->block_q, mask->block_kv, structure->mask_block_q, structure->mask_block_kv);
     }
-    const int64_t per_sequence = mask->heads * ((mask->q_len + mask->block_q - 1) / mask->block_q);
-    if (per_sequence != 0 && mask->batch > UINT32_MAX / per_sequence) {
-        return OA_INVALID(error,
-                          "the mask's %" PRId64 " sequences of %" PRId64
-                          " block rows pass the limit of %u",
-                          mask->batch, per_sequence, UINT32_MAX);
-    }
-    const uint64_t row_bytes = (uint64_t)(per_sequence * mask->batch) * sizeof(oa_mask_row);
-    if (mask->rows.bytes < row_bytes) {
-        return OA_INVALID(error, "mask.rows.bytes is %" PRIu64 ", but its block rows take %" PRIu64,
-                          mask->rows.bytes, row_bytes);
-    }
-    return OA_OK;
+    return oa_check_mask_lists(mask, false, error);
 }
 
 oa_status oa_forward_check_options(const oa_plan *plan, const oa_forward_args *args,
