@@ -119,6 +119,20 @@ TEST_P(Packed, StartsThatDecreaseCauseNoStrayWrite) {
     }
 }
 
+// Tiles that align to positions can outnumber the rows, and with so few keys their list ends the
+// workspace.
+TEST_P(Packed, StartsThatDecreaseStayWithinTheListUnderAMaskByPosition) {
+    const Problem problem{.shape = {8, 2, 1, 3, 24, 64},
+                          .mask = Mask{.name = "all",
+                                       .visible = [](auto...) { return true; },
+                                       .positions = MaskLengths{24, 24}},
+                          .q_packing = Packing{{0, 3, 0, 3, 0, 3, 0, 3, 0}, 3}};
+    if (const Plan plan = plan_for(problem)) {
+        SCOPED_TRACE(context(problem));
+        Call(device(), plan.get(), problem).run();  // fails if any other byte changes
+    }
+}
+
 TEST_P(Packed, ManyShortSequences) {
     Random random(1);
     std::vector<int32_t> rows;
