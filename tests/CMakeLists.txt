@@ -82,6 +82,11 @@ file(READ fuzz/mask_seeds/version1.mask version1_mask HEX)
 set_source_files_properties(mask_files_test.cpp PROPERTIES
   COMPILE_DEFINITIONS VERSION1_MASK_HEX="${version1_mask}")
 target_precompile_headers(omniattn_suite PRIVATE support/common.hpp)
+# Most of a file's time goes to templates that all share, so they compile in groups, and names at file
+# scope should differ between files. clang-tidy's build has no header, and needs each file's command.
+if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+  set_target_properties(omniattn_suite PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
+endif()
 if(NOT MSVC)
   # The harness does the arithmetic, and the rest only has to compile quickly.
   target_compile_options(omniattn_suite PRIVATE -Og)

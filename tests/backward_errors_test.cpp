@@ -23,10 +23,11 @@ oa_status create(const oa_plan_desc &desc, oa_error *error) {
     } while (false)
 #define EXPECT_BAD_DESC(...) EXPECT_DESC_GIVES(OA_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
 
-constexpr Shape shape{2, 4, 2, 10, 20, 64};
+constexpr Shape backward_shape{2, 4, 2, 10, 20, 64};
 
 TEST(BackwardPlans, RefuseCachesByName) {
-    const oa_plan_desc valid = plan_desc_of({.shape = shape, .backward = Backward{}}, nullptr);
+    const oa_plan_desc valid =
+        plan_desc_of({.shape = backward_shape, .backward = Backward{}}, nullptr);
     EXPECT_DESC_GIVES(OA_ERROR_UNSUPPORTED, desc.page_size = 16, "OA_PASS_BACKWARD", "page_size");
     EXPECT_DESC_GIVES(OA_ERROR_UNSUPPORTED, desc.ring = true, "OA_PASS_BACKWARD", "ring");
     EXPECT_DESC_GIVES(OA_ERROR_UNSUPPORTED, desc.k_dtype = OA_Q8_0, "quantised", "q8_0");
@@ -34,7 +35,8 @@ TEST(BackwardPlans, RefuseCachesByName) {
 }
 
 TEST(BackwardPlans, RefuseOptionsThatDoNotFit) {
-    const oa_plan_desc valid = plan_desc_of({.shape = shape, .backward = Backward{}}, nullptr);
+    const oa_plan_desc valid =
+        plan_desc_of({.shape = backward_shape, .backward = Backward{}}, nullptr);
     EXPECT_BAD_DESC(desc.grad_dtype = OA_F64, "grad_dtype is f64");
     EXPECT_BAD_DESC((desc.grad_dtype = OA_F32, desc.passes = 0), "grad_dtype", "OA_PASS_BACKWARD");
     EXPECT_BAD_DESC(desc.bias_gradient = true, "bias_gradient", "bias_dtype");
@@ -48,7 +50,7 @@ TEST(BackwardPlans, RefuseOptionsThatDoNotFit) {
 Problem with_inputs() {
     static const std::vector<float> table(4);
     static const std::vector<int32_t> ids(4);
-    return {.shape = shape,
+    return {.shape = backward_shape,
             .score = Score{"score * gain + table[h] + ids[h]",
                            [](double score, const Point &) { return score; },
                            {expr_test::vector_input("table", OA_F32, table),
@@ -74,7 +76,7 @@ TEST(BackwardPlans, RefuseGradientsOfAnythingButFloatTensors) {
 class BackwardErrors : public testing::Test {
 protected:
     // Lays out a valid call for the test to spoil.
-    void start(const Problem &problem = {.shape = shape,
+    void start(const Problem &problem = {.shape = backward_shape,
                                          .backward = Backward{.dlse = constant(0)}}) {
         plan = make_plan(reference_device(), plan_desc_of(problem, nullptr));
         call = std::make_unique<BackwardCall>(reference_device(), plan.get(), problem,
@@ -153,12 +155,12 @@ TEST_F(BackwardErrors, PlansNullsAndDescriptorSizes) {
     EXPECT_INVALID(oa_forward(plan.get(), &forward, nullptr, &error), "add OA_PASS_PREFILL");
     EXPECT_BAD_CALL(args.forward = nullptr, "forward is NULL");
     EXPECT_BAD_CALL(forward.size = 0, "forward.size is 0");
-    plan = make_plan(reference_device(), plan_desc_of({.shape = shape}, nullptr));
+    plan = make_plan(reference_device(), plan_desc_of({.shape = backward_shape}, nullptr));
     EXPECT_INVALID(send(&error), "add OA_PASS_BACKWARD");
 }
 
 TEST_F(BackwardErrors, BiasSinksAndMask) {
-    start({.shape = shape,
+    start({.shape = backward_shape,
            .mask = patchwork(1),
            .bias = Bias{constant(0)},
            .sinks = {0, 0, 0, 0},

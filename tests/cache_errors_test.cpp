@@ -36,10 +36,10 @@ OA_INSTANTIATE(AppendErrors, one_per_device());
 
 #define EXPECT_BAD_CALL(change, ...) EXPECT_INVALID(((change), send(&error)), __VA_ARGS__)
 
-constexpr Shape shape{2, 4, 2, 3, 32, 64};
+constexpr Shape cache_shape{2, 4, 2, 3, 32, 64};
 
 TEST_P(AppendErrors, NewRows) {
-    start({.shape = shape, .kv_len = 9});
+    start({.shape = cache_shape, .kv_len = 9});
     EXPECT_BAD_CALL(args.new_k = oa_tensor{}, "new_k is missing");
     EXPECT_BAD_CALL(args.new_v = oa_tensor{}, "new_v is missing");
     EXPECT_BAD_CALL(args.v = oa_tensor{}, "v is missing");
@@ -53,7 +53,7 @@ TEST_P(AppendErrors, NewRows) {
 }
 
 TEST_P(AppendErrors, TheCacheAndItsLength) {
-    start({.shape = shape, .kv_len = 9});
+    start({.shape = cache_shape, .kv_len = 9});
     EXPECT_BAD_CALL(args.kv_len = oa_optional_i32{}, "kv_len and kv_lens are missing");
     EXPECT_BAD_CALL(args.kv_len.given = 0, "OA_GIVEN");
     EXPECT_BAD_CALL(args.kv_len.value = 33, "kv_len is 33", "32");
@@ -69,7 +69,7 @@ TEST_P(AppendErrors, TheCacheAndItsLength) {
 }
 
 TEST_P(AppendErrors, MemoryThatOverlaps) {
-    start({.shape = shape, .kv_lens = {9, 9}, .pages = Pages{16}});
+    start({.shape = cache_shape, .kv_lens = {9, 9}, .pages = Pages{16}});
     EXPECT_BAD_CALL(args.v = args.k, "k is written", "overlaps v");
     EXPECT_BAD_CALL(args.k.strides[1] = 0, "k is written", "overlaps itself");
     EXPECT_BAD_CALL(args.new_v.address = args.k.address, "k is written", "overlaps new_v");
@@ -79,7 +79,10 @@ TEST_P(AppendErrors, MemoryThatOverlaps) {
 }
 
 TEST_P(AppendErrors, ScalesToWrite) {
-    start({.shape = shape, .types = cache_of(OA_F8_E4M3, OA_F8_E4M3), .kv_len = 9, .alignment = 1},
+    start({.shape = cache_shape,
+           .types = cache_of(OA_F8_E4M3, OA_F8_E4M3),
+           .kv_len = 9,
+           .alignment = 1},
           {.write_scales = true});
     EXPECT_BAD_CALL(args.v_scale = oa_tensor{}, "v_scale is missing");
     EXPECT_BAD_CALL(args.k_scale.shape[2] = 1, "k_scale.shape[2] is 1", "write_scales", "32");
@@ -90,20 +93,20 @@ TEST_P(AppendErrors, ScalesToWrite) {
 }
 
 TEST_P(AppendErrors, PlansNullsAndDescriptorSizes) {
-    start({.shape = shape, .kv_len = 9});
+    start({.shape = cache_shape, .kv_len = 9});
     EXPECT_INVALID(oa_kv_append(nullptr, &args, nullptr, &error), "plan is NULL");
     EXPECT_INVALID(oa_kv_append(plan.get(), nullptr, nullptr, &error), "args is NULL");
     EXPECT_BAD_CALL(args.size = 0, "args.size is 0");
     EXPECT_BAD_CALL(args.workspace.address += 4, "workspace.address", "16");
     const Plan other =
-        make_plan(device(), plan_desc_of({.shape = shape, .passes = OA_PASS_MERGE}, nullptr));
+        make_plan(device(), plan_desc_of({.shape = cache_shape, .passes = OA_PASS_MERGE}, nullptr));
     EXPECT_INVALID(oa_kv_append(other.get(), &args, nullptr, &error), "add OA_PASS_KV_APPEND");
 }
 
 class MergeErrors : public KernelTest {
 protected:
     void start(uint32_t passes = OA_PASS_MERGE) {
-        const Problem problem{.shape = shape, .passes = passes};
+        const Problem problem{.shape = cache_shape, .passes = passes};
         plan = make_plan(device(), plan_desc_of(problem, nullptr));
         memory.emplace(device());
         const oa_partial unplaced{tensor_of(problem, Role::out), tensor_of(problem, Role::lse)};

@@ -6,7 +6,7 @@ namespace oa_test {
 namespace {
 
 constexpr uint32_t block = 128;
-constexpr uint32_t most = UINT32_MAX;
+constexpr uint32_t all_ones = UINT32_MAX;
 constexpr uint32_t wraps_to_key_zero = 1U << 25;   // as a column, in 32 bits
 constexpr uint32_t wraps_to_byte_zero = 1U << 29;  // as the index of an entry or a tile
 
@@ -21,7 +21,7 @@ protected:
         };
         constexpr size_t tile_words = block * block / 32;
         lists.tiles.assign(tile_words, 0x55555555);
-        lists.tiles.resize(2 * tile_words, most);
+        lists.tiles.resize(2 * tile_words, all_ones);
         Problem problem{.shape = {1, 2, 1, 140, 400, 64},
                         .mask = Mask{top + "/" + bottom, visible}};
         problem.mask->edit = [&](MaskLists &packed) { packed = lists; };
@@ -47,33 +47,36 @@ TEST_P(MaskViews, EntriesComeInAnyOrder) {
 }
 
 TEST_P(MaskViews, RunsStopAtTheLastKey) {
-    check_view("..FF", ".FFF", {.rows = {{0, 1, 0, 0}, {1, 1, 0, 0}}, .runs = {{2, 3}, {1, most}}});
+    check_view("..FF", ".FFF",
+               {.rows = {{0, 1, 0, 0}, {1, 1, 0, 0}}, .runs = {{2, 3}, {1, all_ones}}});
 }
 
 TEST_P(MaskViews, ColumnsPastTheEndAreSkipped) {
     check_view(
         ".FE.", "....",
         {.rows = {{0, 6, 0, 4}, {0, 5, 0, 3}},
-         .runs = {{4, 1}, {most, 2}, {wraps_to_key_zero, 1}, {1U << 31, most}, {0, 0}, {1, 1}},
-         .partials = {{4, 1}, {most, 1}, {wraps_to_key_zero, 1}, {2, 0}}});
+         .runs =
+             {{4, 1}, {all_ones, 2}, {wraps_to_key_zero, 1}, {1U << 31, all_ones}, {0, 0}, {1, 1}},
+         .partials = {{4, 1}, {all_ones, 1}, {wraps_to_key_zero, 1}, {2, 0}}});
 }
 
 TEST_P(MaskViews, TilesPastTheEndAreSkipped) {
     check_view("...E", "....",
                {.rows = {{0, 0, 0, 4}, {0, 0, 0, 3}},
-                .partials = {{0, 2}, {1, most}, {2, wraps_to_byte_zero}, {3, 0}}});
+                .partials = {{0, 2}, {1, all_ones}, {2, wraps_to_byte_zero}, {3, 0}}});
 }
 
 TEST_P(MaskViews, ListsStopAtTheEndOfTheirRange) {
     check_view("FE..", "FE..",
-               {.rows = {{1, 2, 1, 2}, {1, most, 1, most}},
+               {.rows = {{1, 2, 1, 2}, {1, all_ones, 1, all_ones}},
                 .runs = {{2, 1}, {0, 1}},
                 .partials = {{3, 0}, {1, 0}}});
-    check_view("....", "....",
-               {.rows = {{most, 2, most, 2}, {wraps_to_byte_zero, 1, wraps_to_byte_zero, 1}},
-                .runs = {{0, 1}},
-                .partials = {{1, 0}}});
-    check_view("....", "....", {.rows = {{0, 1, 0, 1}, {0, most, 0, most}}});
+    check_view(
+        "....", "....",
+        {.rows = {{all_ones, 2, all_ones, 2}, {wraps_to_byte_zero, 1, wraps_to_byte_zero, 1}},
+         .runs = {{0, 1}},
+         .partials = {{1, 0}}});
+    check_view("....", "....", {.rows = {{0, 1, 0, 1}, {0, all_ones, 0, all_ones}}});
 }
 
 }  // namespace

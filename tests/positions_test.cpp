@@ -6,8 +6,8 @@ namespace {
 
 SUITE_ON_EVERY_KERNEL(Positions);
 
-constexpr int32_t most = INT32_MAX;
-constexpr int32_t least = INT32_MIN;
+constexpr int32_t int32_most = INT32_MAX;
+constexpr int32_t int32_least = INT32_MIN;
 constexpr Shape one_head{1, 1, 1, 140, 200, 64};
 
 TEST_P(Positions, DiagonalsAtEveryDistanceFromATile) {
@@ -45,7 +45,7 @@ TEST_P(Positions, EachSequenceHasItsOwn) {
 
 TEST_P(Positions, DeviceLengthsOutOfRangeAreClamped) {
     const Shape shape{6, 1, 1, 9, 150, 64};
-    const std::vector<int32_t> lengths{-1, least, 151, most, 1 << 20, 150};
+    const std::vector<int32_t> lengths{-1, int32_least, 151, int32_most, 1 << 20, 150};
     check({.shape = shape, .kv_lens = lengths});
     check({.shape = shape, .causal = true, .window_left = 20, .kv_lens = lengths});
 }
@@ -54,21 +54,42 @@ TEST_P(Positions, SumsPassThirtyTwoBits) {
     const Shape shape{1, 1, 1, 70, 150, 64};
     for (Problem problem : std::vector<Problem>{
              // Positions overflow, but their differences are small.
-             {.shape = shape, .causal = true, .q_offset = most, .kv_offset = most - 20},
-             {.shape = shape, .causal = true, .kv_offset = most},
-             {.shape = shape, .window_left = 30, .q_offset = least, .kv_offset = least},
-             {.shape = {1, 1, 1, 150, 70, 64}, .causal = true, .kv_offset = least},
+             {.shape = shape, .causal = true, .q_offset = int32_most, .kv_offset = int32_most - 20},
+             {.shape = shape, .causal = true, .kv_offset = int32_most},
+             {.shape = shape, .window_left = 30, .q_offset = int32_least, .kv_offset = int32_least},
+             {.shape = {1, 1, 1, 150, 70, 64}, .causal = true, .kv_offset = int32_least},
              // Differences overflow: every key is visible, or none is.
-             {.shape = shape, .causal = true, .q_offset = most, .kv_offset = least},
-             {.shape = shape, .causal = true, .q_offset = least, .kv_offset = most},
-             {.shape = shape, .window_left = most, .q_offset = most, .kv_offset = least},
-             {.shape = shape, .window_right = most, .q_offset = least, .kv_offset = most},
-             {.shape = shape, .window_left = most, .window_right = most, .kv_offset = 0},
-             {.shape = shape, .window_right = most, .q_offset = most, .kv_offset = least},
+             {.shape = shape, .causal = true, .q_offset = int32_most, .kv_offset = int32_least},
+             {.shape = shape, .causal = true, .q_offset = int32_least, .kv_offset = int32_most},
+             {.shape = shape,
+             .window_left = int32_most,
+             .q_offset = int32_most,
+             .kv_offset = int32_least},
+             {.shape = shape,
+             .window_right = int32_most,
+             .q_offset = int32_least,
+             .kv_offset = int32_most},
+             {.shape = shape,
+             .window_left = int32_most,
+             .window_right = int32_most,
+             .kv_offset = 0},
+             {.shape = shape,
+             .window_right = int32_most,
+             .q_offset = int32_most,
+             .kv_offset = int32_least},
              // A huge window brings its edge back among the keys.
-             {.shape = shape, .window_left = most, .q_offset = most - 50, .kv_offset = -60},
-             {.shape = shape, .window_right = most, .q_offset = least, .kv_offset = -40},
-             {.shape = shape, .window_right = most - 3, .q_offset = 20, .kv_offset = most}}) {
+             {.shape = shape,
+             .window_left = int32_most,
+             .q_offset = int32_most - 50,
+             .kv_offset = -60},
+             {.shape = shape,
+             .window_right = int32_most,
+             .q_offset = int32_least,
+             .kv_offset = -40},
+             {.shape = shape,
+             .window_right = int32_most - 3,
+             .q_offset = 20,
+             .kv_offset = int32_most}}) {
         check(problem);
         problem.kv_offsets = {problem.kv_offset.value_or(0)};
         if (problem.q_offset) {
