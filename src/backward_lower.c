@@ -14,8 +14,7 @@ oa_strided oa_row_terms_of(const oa_tensor *q) {
 static void add_row_terms(const oa_lowering *l, const oa_backward_args *args) {
     const oa_structure *structure = &l->plan->problem.structure;
     const int64_t *shape = args->dout.shape;
-    const uint32_t rows = (uint32_t)(shape[OA_BATCH] * shape[OA_HEAD] * shape[OA_TOKEN]);
-    const uint32_t groups = (rows + OA_UTILITY_ROWS - 1) / OA_UTILITY_ROWS;
+    const uint32_t groups = oa_row_groups(&args->dout);
     oa_row_terms_arguments *to =
         &oa_call_add(l->call, l->plan->utilities[OA_ROW_TERMS], groups, sizeof *to)
              ->row_terms_arguments;
@@ -26,7 +25,7 @@ static void add_row_terms(const oa_lowering *l, const oa_backward_args *args) {
         .dlse = oa_strided_of(&args->dlse),
         .terms = oa_row_terms_of(&l->args->q),
         .groups = groups,
-        .rows = rows,
+        .rows = oa_row_count(&args->dout),
         .heads = (uint32_t)shape[OA_HEAD],
         .tokens = (uint32_t)shape[OA_TOKEN],
         .dim = (uint32_t)structure->v_dim,

@@ -300,10 +300,10 @@ oa_status oa_backward_divide(const oa_plan *plan, const oa_backward_args *args,
     const oa_forward_args *forward = args->forward;
     const int64_t *shape = forward->q.shape;
     const uint64_t lanes = product((uint64_t)shape[OA_BATCH], (uint64_t)shape[OA_HEAD]);
-    if (product(lanes, (uint64_t)shape[OA_TOKEN]) > MOST_ITEMS) {
+    if (!oa_rows_fit(&forward->q)) {
         return OA_INVALID(error,
                           "q has over %d rows, the limit of a backward call: divide the batch",
-                          MOST_ITEMS);
+                          OA_MOST_UTILITY_ROWS);
     }
     *division = undivided(plan, forward);
     /* Never empty, so that kernels always have a valid address. */

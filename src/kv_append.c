@@ -8,8 +8,6 @@
 #include "plan.h"
 #include "target.h"
 
-enum { MOST_ROWS = 1 << 30 };
-
 static oa_status check_written_scale(const oa_tensor *scale, const char *name,
                                      const oa_tensor *scaled, oa_error *error) {
     if (scaled->dtype != OA_F8_E4M3) {
@@ -50,9 +48,9 @@ static oa_status check_shapes(const oa_problem *problem, const oa_kv_append_args
     }
     OA_TRY(oa_kv_cache_check(problem, cache, error));
     OA_TRY(check_scales(args, error));
-    if (shape[OA_TOKEN] != 0 && shape[OA_BATCH] > MOST_ROWS / shape[OA_TOKEN] / shape[OA_HEAD]) {
+    if (!oa_rows_fit(&args->new_k)) {
         return OA_INVALID(error, "new_k has over %d rows, the limit of a call: divide it",
-                          MOST_ROWS);
+                          OA_MOST_UTILITY_ROWS);
     }
     return oa_kv_cache_check_length(cache, args->kv_len,
                                     oa_kv_cache_most_keys(structure, oa_kv_cache_slots(cache)),
@@ -115,9 +113,7 @@ static void lower(const oa_plan *plan, const oa_kv_append_args *args, const oa_k
         return;
     }
     const int64_t *shape = args->new_k.shape;
-    const uint32_t rows = (uint32_t)(shape[OA_BATCH] * shape[OA_TOKEN] * shape[OA_HEAD]);
-    const uint32_t groups =
-        (rows + OA_UTILITY_ROWS - 1) / OA_UTILITY_ROWS * (cache->v != NULL ? 2 : 1);
+    const uint32_t groups = oa_row_groups(&args->new_k) * (cache->v != NULL ? 2 : 1);
     oa_kv_append_arguments *to =
         &oa_call_add(call, plan->utilities[OA_KV_APPEND], groups, sizeof *to)->kv_append_arguments;
     *to = (oa_kv_append_arguments){
@@ -131,7 +127,7 @@ static void lower(const oa_plan *plan, const oa_kv_append_args *args, const oa_k
         .page_count = (uint32_t)args->k.shape[OA_BATCH],
         .ring = (uint32_t)structure->ring,
         .groups = groups,
-        .rows = rows,
+        .rows = oa_row_count(&args->new_k),
         .heads = (uint32_t)shape[OA_HEAD],
         .writes_scales = args->write_scales,
     };

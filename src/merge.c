@@ -5,8 +5,6 @@
 #include "plan.h"
 #include "target.h"
 
-enum { MOST_ROWS = 1 << 30 };
-
 #define NAMES_OF(index) \
     { "parts[" #index "].out", "parts[" #index "].lse" }
 static const struct {
@@ -37,9 +35,9 @@ static oa_status check_shapes(const oa_problem *problem, const oa_merge_args *ar
         OA_TRY(oa_tensor_check_floats(&part->out, names[i].out, axes, error));
         OA_TRY(oa_tensor_check_shape(&part->lse, names[i].lse, OA_F32, NULL, 3, axes, error));
     }
-    if (shape[OA_TOKEN] != 0 && shape[OA_BATCH] > MOST_ROWS / shape[OA_TOKEN] / shape[OA_HEAD]) {
+    if (!oa_rows_fit(&args->result.out)) {
         return OA_INVALID(error, "result.out has over %d rows, the limit of a call: divide it",
-                          MOST_ROWS);
+                          OA_MOST_UTILITY_ROWS);
     }
     return OA_OK;
 }
@@ -82,14 +80,13 @@ static void lower(const oa_plan *plan, const oa_merge_args *args, oa_call *call)
         return;
     }
     const int64_t *shape = args->result.out.shape;
-    const uint32_t rows = (uint32_t)(shape[OA_BATCH] * shape[OA_TOKEN] * shape[OA_HEAD]);
-    const uint32_t groups = (rows + OA_UTILITY_ROWS - 1) / OA_UTILITY_ROWS;
+    const uint32_t groups = oa_row_groups(&args->result.out);
     oa_merge_arguments *to =
         &oa_call_add(call, plan->utilities[OA_MERGE], groups, sizeof *to)->merge_arguments;
     *to = (oa_merge_arguments){.result = merged_of(&args->result),
                                .groups = groups,
                                .part_count = (uint32_t)args->part_count,
-                               .rows = rows,
+                               .rows = oa_row_count(&args->result.out),
                                .heads = (uint32_t)shape[OA_HEAD],
                                .tokens = (uint32_t)shape[OA_TOKEN],
                                .dim = (uint32_t)shape[OA_DIM]};

@@ -32,6 +32,24 @@ static inline oa_strided oa_strided_of(const oa_tensor *tensor) {
                         oa_tensor_step(tensor, OA_HEAD), oa_tensor_step(tensor, OA_TOKEN)};
 }
 
+/* For utilities that divide the rows of a tensor of rank 4 among workgroups: see
+ * utilities/rows.def. The counts need the tensor to fit. */
+enum { OA_MOST_UTILITY_ROWS = 1 << 30 };
+
+static inline bool oa_rows_fit(const oa_tensor *tensor) {
+    const int64_t *shape = tensor->shape;
+    return shape[OA_TOKEN] == 0 ||
+           shape[OA_BATCH] <= OA_MOST_UTILITY_ROWS / shape[OA_TOKEN] / shape[OA_HEAD];
+}
+
+static inline uint32_t oa_row_count(const oa_tensor *tensor) {
+    return (uint32_t)(tensor->shape[OA_BATCH] * tensor->shape[OA_TOKEN] * tensor->shape[OA_HEAD]);
+}
+
+static inline uint32_t oa_row_groups(const oa_tensor *tensor) {
+    return (oa_row_count(tensor) + OA_UTILITY_ROWS - 1) / OA_UTILITY_ROWS;
+}
+
 /* `target` may be NULL. `workspace` is the caller's, and all zero if absent. */
 oa_status oa_target_send(oa_device *device, const oa_target *target, oa_call *call,
                          const oa_workspace *workspace, oa_error *error);
