@@ -220,7 +220,7 @@ typedef struct oa_backend_table {
     oa_backend id;
     oa_target_kind native_target;    /* what record takes; OA_TARGET_OWN_QUEUE if there is none */
     const oa_kernel *const *kernels; /* fastest first, ending in NULL */
-    const oa_kernel *const *backward_kernels; /* likewise, or NULL; each does both oa_gradients */
+    const oa_kernel *const *backward_kernels; /* likewise; each does both oa_gradients */
     const oa_kernel *utility;                 /* needs only a name and compile */
 
     /* Reads device->desc and fills the fields marked below. Close follows a failed open too. */

@@ -115,8 +115,8 @@ static oa_status choose(oa_plan *plan, const oa_plan_desc *desc, search s, const
     OA_TRY(oa_settings_select(desc->kernel_settings, prefix, settings, sizeof settings, error));
     s.settings = settings;
     s.device = plan->device;
-    OA_TRY(oa_score_for_backward(desc, s.problem.structure.backward, &s.score, &plan->score_names,
-                                 error));
+    OA_TRY(oa_score_from_desc(desc, s.problem.structure.backward, &s.score, &plan->score_names,
+                              error));
     oa_mutex_lock(&s.device->compile_lock);
     const oa_status status = s.name != NULL ? choose_named(&s, error) : choose_fastest(&s, error);
     oa_mutex_unlock(&s.device->compile_lock);
@@ -150,10 +150,6 @@ oa_status oa_choose_backward(oa_plan *plan, const oa_plan_desc *desc, oa_error *
                 .kernels = plan->device->backend->backward_kernels,
                 .name = desc->kernel,
                 .choice = &plan->queries};
-    if (s.kernels == NULL) {
-        return OA_UNSUPPORTED(error, "passes has OA_PASS_BACKWARD, for which %s has no kernel",
-                              oa_backend_name(plan->device->backend->id));
-    }
     oa_structure *structure = &s.problem.structure;
     structure->backward = OA_QUERY_GRADIENTS;
     structure->grad_dtype = desc->grad_dtype;

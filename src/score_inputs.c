@@ -58,13 +58,8 @@ static oa_status differentiate(const oa_plan_desc *desc, oa_gradients kernel, oa
     return oa_score_differentiate(score, kernel == OA_QUERY_GRADIENTS ? slots : 0, error);
 }
 
-oa_status oa_score_from_desc(const oa_plan_desc *desc, oa_score **score, oa_score_names *names,
-                             oa_error *error) {
-    return oa_score_for_backward(desc, OA_NO_GRADIENTS, score, names, error);
-}
-
-oa_status oa_score_for_backward(const oa_plan_desc *desc, oa_gradients kernel, oa_score **score,
-                                oa_score_names *names, oa_error *error) {
+oa_status oa_score_from_desc(const oa_plan_desc *desc, oa_gradients kernel, oa_score **score,
+                             oa_score_names *names, oa_error *error) {
     *score = NULL;
     names->count = 0;
     if (desc->score == NULL) {

@@ -10,13 +10,10 @@ typedef struct oa_score_names {
     int32_t slots[OA_MAX_SCORE_INPUTS]; /* or OA_UNUSED_INPUT */
 } oa_score_names;
 
-/* `*score` is NULL if the descriptor has no expression. */
-oa_status oa_score_from_desc(const oa_plan_desc *desc, oa_score **score, oa_score_names *names,
-                             oa_error *error);
-
-/* The same for a backward kernel: see oa_score_differentiate. */
-oa_status oa_score_for_backward(const oa_plan_desc *desc, oa_gradients kernel, oa_score **score,
-                                oa_score_names *names, oa_error *error);
+/* `*score` is NULL if the descriptor has no expression. For a backward kernel it is differentiated.
+ */
+oa_status oa_score_from_desc(const oa_plan_desc *desc, oa_gradients kernel, oa_score **score,
+                             oa_score_names *names, oa_error *error);
 
 /* A call's input for each slot, and in backward its gradient or NULL. */
 typedef struct oa_score_values {
