@@ -135,6 +135,16 @@ static inline void oa_setting_default(oa_settings *settings, int index, int32_t 
     }
 }
 
+/* False, with nothing changed, if the caller gave the setting or it is at its least. */
+static inline bool oa_setting_halve(const oa_settings *given, int index, int32_t least,
+                                    oa_settings *settings) {
+    if (given->value[index] != OA_UNSET || settings->value[index] <= least) {
+        return false;
+    }
+    settings->value[index] /= 2;
+    return true;
+}
+
 /* The kernels other than attention, numbered as in utilities/utilities.def. To a backend they are
  * one kernel, whose own settings pick one and its type. Their programs have no structure. */
 typedef enum oa_utility {

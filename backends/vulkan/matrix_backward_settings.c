@@ -175,14 +175,6 @@ static oa_status settle_all(const oa_vk_capabilities *capabilities, const oa_str
     return settle(settings, NATIVE_NARROWING, rounds_to_even, 0, 1, reason);
 }
 
-static bool halve(const oa_settings *given, int index, int32_t least, oa_settings *settings) {
-    if (given->value[index] != OA_UNSET || settings->value[index] <= least) {
-        return false;
-    }
-    settings->value[index] /= 2;
-    return true;
-}
-
 /* Gives up one step of whatever the caller has not fixed. False if nothing is left. */
 static bool shrink_memory(const oa_settings *given, const oa_structure *structure,
                           const oa_backward_geometry *geometry, oa_settings *settings) {
@@ -190,11 +182,13 @@ static bool shrink_memory(const oa_settings *given, const oa_structure *structur
     const int own = oa_vk_own_tile(structure);
     const int32_t pitch = larger(geometry->qk_padded, geometry->vo_padded) / 8 + 1;
     const bool own_lines_decide = value[own] * pitch == geometry->shared_vectors;
-    return (own_lines_decide && halve(given, own, value[SUBGROUP_LINES], settings)) ||
-           halve(given, oa_vk_walked_tile(structure), value[STEP], settings) ||
-           halve(given, STEP, value[OA_MATRIX_K], settings) || halve(given, BUFFERS, 1, settings) ||
-           halve(given, own, value[SUBGROUP_LINES], settings) ||
-           halve(given, SHARED_OPERANDS, 0, settings) || halve(given, SPLITS, 1, settings);
+    return (own_lines_decide && oa_setting_halve(given, own, value[SUBGROUP_LINES], settings)) ||
+           oa_setting_halve(given, oa_vk_walked_tile(structure), value[STEP], settings) ||
+           oa_setting_halve(given, STEP, value[OA_MATRIX_K], settings) ||
+           oa_setting_halve(given, BUFFERS, 1, settings) ||
+           oa_setting_halve(given, own, value[SUBGROUP_LINES], settings) ||
+           oa_setting_halve(given, SHARED_OPERANDS, 0, settings) ||
+           oa_setting_halve(given, SPLITS, 1, settings);
 }
 
 static bool has_too_many_threads(const oa_vk_capabilities *capabilities,
@@ -220,8 +214,9 @@ oa_status oa_matrix_backward_configure(const oa_vk_capabilities *capabilities,
             oa_backward_geometry_of(capabilities, structure, settings);
         const uint32_t bytes = bytes_of(structure, value, &geometry);
         if (has_too_many_threads(capabilities, &geometry)) {
-            if (!halve(&given, oa_vk_own_tile(structure), value[SUBGROUP_LINES], settings) &&
-                !halve(&given, SPLITS, 1, settings)) {
+            if (!oa_setting_halve(&given, oa_vk_own_tile(structure), value[SUBGROUP_LINES],
+                                  settings) &&
+                !oa_setting_halve(&given, SPLITS, 1, settings)) {
                 return OA_UNSUPPORTED(
                     reason,
                     "the tile, subgroup_lines and splits make %d subgroups of %d; "

@@ -279,21 +279,13 @@ static bool has_too_many_threads(const oa_vk_capabilities *capabilities,
             (uint32_t)(geometry->threads / geometry->lanes) > capabilities->max_subgroups);
 }
 
-static bool halve(const oa_settings *given, int index, int32_t least, oa_settings *settings) {
-    if (given->value[index] != OA_UNSET || settings->value[index] <= least) {
-        return false;
-    }
-    settings->value[index] /= 2;
-    return true;
-}
-
 /* With a step of keys for each split. */
 static bool halve_keys(const oa_settings *given, oa_settings *settings) {
     const int32_t *value = settings->value;
     const bool is_tight = value[OA_TILE_KV] == value[OA_MATRIX_K] * value[OA_MATRIX_KEY_SPLITS];
     return given->value[OA_TILE_KV] == OA_UNSET &&
-           (!is_tight || halve(given, OA_MATRIX_KEY_SPLITS, 1, settings)) &&
-           halve(given, OA_TILE_KV, value[OA_MATRIX_K], settings);
+           (!is_tight || oa_setting_halve(given, OA_MATRIX_KEY_SPLITS, 1, settings)) &&
+           oa_setting_halve(given, OA_TILE_KV, value[OA_MATRIX_K], settings);
 }
 
 /* Gives up one step of whatever the caller has not fixed. False if nothing is left. */
@@ -303,11 +295,11 @@ static bool shrink_memory(const oa_settings *given, const oa_matrix_geometry *ge
     const int32_t rows = value[OA_MATRIX_SUBGROUP_ROWS];
     const bool queries_take_most = geometry->query_start != 0 &&
                                    value[OA_TILE_Q] * geometry->query_pitch > geometry->query_start;
-    return (queries_take_most && halve(given, OA_TILE_Q, rows, settings)) ||
-           halve_keys(given, settings) || halve(given, OA_TILE_Q, rows, settings) ||
-           halve(given, OA_MATRIX_V_BY_DIM, 0, settings) ||
-           halve(given, OA_MATRIX_SHARED_Q, 0, settings) ||
-           halve(given, OA_MATRIX_V_SPLITS, 1, settings);
+    return (queries_take_most && oa_setting_halve(given, OA_TILE_Q, rows, settings)) ||
+           halve_keys(given, settings) || oa_setting_halve(given, OA_TILE_Q, rows, settings) ||
+           oa_setting_halve(given, OA_MATRIX_V_BY_DIM, 0, settings) ||
+           oa_setting_halve(given, OA_MATRIX_SHARED_Q, 0, settings) ||
+           oa_setting_halve(given, OA_MATRIX_V_SPLITS, 1, settings);
 }
 
 oa_status oa_matrix_configure(const oa_vk_capabilities *capabilities, uint32_t shared_bytes,
@@ -334,9 +326,10 @@ oa_status oa_matrix_configure(const oa_vk_capabilities *capabilities, uint32_t s
             oa_matrix_geometry_of(capabilities, structure, settings);
         const uint32_t bytes = oa_matrix_footprint(capabilities, structure, settings).shared_bytes;
         if (has_too_many_threads(capabilities, &geometry)) {
-            if (!halve(&given, OA_TILE_Q, settings->value[OA_MATRIX_SUBGROUP_ROWS], settings) &&
-                !halve(&given, OA_MATRIX_V_SPLITS, 1, settings) &&
-                !halve(&given, OA_MATRIX_KEY_SPLITS, 1, settings)) {
+            if (!oa_setting_halve(&given, OA_TILE_Q, settings->value[OA_MATRIX_SUBGROUP_ROWS],
+                                  settings) &&
+                !oa_setting_halve(&given, OA_MATRIX_V_SPLITS, 1, settings) &&
+                !oa_setting_halve(&given, OA_MATRIX_KEY_SPLITS, 1, settings)) {
                 return OA_UNSUPPORTED(
                     reason,
                     "tile_q, subgroup_rows and the splits make %d subgroups of %d; "
