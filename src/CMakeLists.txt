@@ -1,5 +1,7 @@
 target_sources(omniattn_objects PRIVATE
+  allocator.c
   backward.c
+  allocator.c
   backward_check.c
   backward_lower.c
   buffer.c

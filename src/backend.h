@@ -2,6 +2,7 @@
 #ifndef OA_BACKEND_H
 #define OA_BACKEND_H
 
+#include "allocator.h"
 #include "expr/score.h"
 #include "omniattn/omniattn.h"
 #include "platform.h"
@@ -183,6 +184,8 @@ struct oa_kernel {
     const char *name;
     const char *const *own_settings; /* their names, ending in NULL */
     bool decodes;                    /* it can be the base of the decode pass */
+    bool has_matrix_units;           /* so the own queue may give a submit more of its work */
+    const char *opt_in_reason;       /* if given, it runs only when a plan names it */
     /* NULL, or fails with OA_ERROR_UNSUPPORTED and the reason if the device can never run this. */
     oa_status (*available)(const oa_device *device, oa_error *reason);
     /* NULL, or learns from the device what configure needs for this structure. Runs before every
@@ -233,8 +236,9 @@ typedef struct oa_backend_table {
     const oa_kernel *const *backward_kernels; /* likewise; each does both oa_gradients */
     const oa_kernel *utility;                 /* needs only a name and compile */
 
-    /* Reads device->desc and fills the fields marked below. Close follows a failed open too. */
-    oa_status (*open)(oa_device *device, oa_error *error);
+    /* Reads device->desc and fills the fields marked below. Close follows a failed open too.
+     * `borrowed` is NULL, or what the backend gave oa_device_open_on. */
+    oa_status (*open)(oa_device *device, const void *borrowed, oa_error *error);
     void (*close)(oa_device *device);
     void (*release_program)(oa_device *device, oa_program *program);
 
@@ -271,6 +275,8 @@ struct oa_device {
     uint64_t cache_bytes;              /* of the last-level cache; 0 if unknown */
     uint32_t shared_bytes;             /* the core lowers it to desc.max_shared_bytes afterwards */
     uint32_t reserved_workspace_bytes; /* for the backend's own use; a multiple of 16 */
+    /* What it surely does in half a second with no matrix units; 0 if it has no watchdog. */
+    uint64_t safe_submit_flops;
     bool is_software;
 
     /* The core's. Whoever needs both locks takes the compile lock first. */
@@ -281,6 +287,10 @@ struct oa_device {
     const char *kernel_names[OA_MAX_KERNELS];
     int32_t kernel_count;
 };
+
+/* Opens a device on handles that the application owns. `desc` is the caller's, and may be NULL. */
+oa_status oa_device_open_on(const oa_backend_table *backend, const oa_device_desc *desc,
+                            const void *borrowed, oa_device **device, oa_error *error);
 
 extern const oa_backend_table oa_reference_backend;
 extern const oa_backend_table oa_vulkan_backend;

@@ -80,6 +80,12 @@ static oa_status choose_fastest(const search *s, oa_error *error) {
     oa_status status = OA_ERROR_UNSUPPORTED;
     for (const oa_kernel *const *kernel = s->kernels; *kernel != NULL; kernel++) {
         oa_error reason = {0};
+        if ((*kernel)->opt_in_reason != NULL) {
+            if ((*kernel)->available == NULL || (*kernel)->available(s->device, NULL) == OA_OK) {
+                pass_over(s, *kernel, (*kernel)->opt_in_reason);
+            }
+            continue;
+        }
         status = try_kernel(s, *kernel, &reason);
         if (status == OA_OK) {
             return OA_OK;

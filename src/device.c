@@ -1,5 +1,3 @@
-#include <stdlib.h>
-
 #include "backend.h"
 #include "choice.h"
 #include "descriptor.h"
@@ -49,8 +47,8 @@ static void list_kernels(oa_device *device) {
 }
 
 static oa_status open_on(const oa_backend_table *backend, const oa_device_desc *desc,
-                         oa_device **opened, oa_error *error) {
-    oa_device *device = calloc(1, sizeof *device);
+                         const void *borrowed, oa_device **opened, oa_error *error) {
+    oa_device *device = oa_allocate(&desc->allocator, 1, sizeof *device);
     if (device == NULL) {
         return OA_NO_MEMORY(error, "a device");
     }
@@ -59,7 +57,7 @@ static oa_status open_on(const oa_backend_table *backend, const oa_device_desc *
     device->desc.backend = backend->id;
     oa_mutex_init(&device->compile_lock);
     oa_mutex_init(&device->queue_lock);
-    const oa_status status = backend->open(device, error);
+    const oa_status status = backend->open(device, borrowed, error);
     if (status != OA_OK) {
         oa_device_close(device);
         return status;
@@ -77,8 +75,12 @@ static oa_status open_any(const oa_device_desc *desc, oa_device **device, oa_err
     for (const oa_backend_table *const *backend = backends; *backend != &oa_reference_backend;
          backend++) {
         oa_error reason = {0};
-        if (open_on(*backend, desc, device, &reason) == OA_OK) {
+        const oa_status status = open_on(*backend, desc, NULL, device, &reason);
+        if (status == OA_OK) {
             return OA_OK;
+        }
+        if (status == OA_ERROR_OUT_OF_HOST_MEMORY) { /* no reason to settle for another backend */
+            return OA_FAIL(error, status, "%s", reason.message);
         }
         oa_append(reasons, sizeof reasons, "; %s: %s", oa_backend_name((*backend)->id),
                   reason.message);
@@ -87,29 +89,49 @@ static oa_status open_any(const oa_device_desc *desc, oa_device **device, oa_err
                    reasons[0] != '\0' ? reasons : ": this build has no GPU backend");
 }
 
+static oa_status read_desc(const oa_device_desc *desc, oa_device_desc *own, oa_error *error) {
+    *own = (oa_device_desc)OA_DEVICE_DESC(.backend = OA_BACKEND_ANY);
+    if (desc != NULL) {
+        OA_TRY(oa_descriptor_read(own, sizeof *own, desc, "desc", error));
+    }
+    if ((unsigned)own->backend > OA_BACKEND_REFERENCE) {
+        return OA_INVALID(error, "backend is %d, which is not an oa_backend", (int)own->backend);
+    }
+    if (own->index < 0) {
+        return OA_INVALID(error, "index is %d, which is negative", own->index);
+    }
+    if (own->max_shared_bytes != 0 && own->max_shared_bytes < LEAST_SHARED_BYTES) {
+        return OA_INVALID(error, "max_shared_bytes is %u; the least is %d", own->max_shared_bytes,
+                          LEAST_SHARED_BYTES);
+    }
+    return oa_allocator_check(&own->allocator, error);
+}
+
+oa_status oa_device_open_on(const oa_backend_table *backend, const oa_device_desc *desc,
+                            const void *borrowed, oa_device **device, oa_error *error) {
+    oa_device_desc own;
+    OA_TRY(read_desc(desc, &own, error));
+    if (own.backend != OA_BACKEND_ANY && own.backend != backend->id) {
+        return OA_INVALID(error, "backend is %s, but the borrowed device is %s's",
+                          oa_backend_name(own.backend), oa_backend_name(backend->id));
+    }
+    if (own.index != 0) {
+        return OA_INVALID(error, "index is %d, but a borrowed device takes none", own.index);
+    }
+    return open_on(backend, &own, borrowed, device, error);
+}
+
 oa_status oa_device_open(const oa_device_desc *desc, oa_device **device, oa_error *error) {
     OA_REQUIRE(device);
     *device = NULL;
-    oa_device_desc own = OA_DEVICE_DESC(.backend = OA_BACKEND_ANY);
-    if (desc != NULL) {
-        OA_TRY(oa_descriptor_read(&own, sizeof own, desc, "desc", error));
-    }
-    if ((unsigned)own.backend > OA_BACKEND_REFERENCE) {
-        return OA_INVALID(error, "backend is %d, which is not an oa_backend", (int)own.backend);
-    }
-    if (own.index < 0) {
-        return OA_INVALID(error, "index is %d, which is negative", own.index);
-    }
-    if (own.max_shared_bytes != 0 && own.max_shared_bytes < LEAST_SHARED_BYTES) {
-        return OA_INVALID(error, "max_shared_bytes is %u; the least is %d", own.max_shared_bytes,
-                          LEAST_SHARED_BYTES);
-    }
+    oa_device_desc own;
+    OA_TRY(read_desc(desc, &own, error));
     if (own.backend == OA_BACKEND_ANY) {
         return open_any(&own, device, error);
     }
     for (int i = 0; i < BACKEND_COUNT; i++) {
         if (backends[i]->id == own.backend) {
-            return open_on(backends[i], &own, device, error);
+            return open_on(backends[i], &own, NULL, device, error);
         }
     }
     return OA_FAIL(error, OA_ERROR_NO_DEVICE, "this build of omniattn has no %s backend",
@@ -147,5 +169,5 @@ void oa_device_close(oa_device *device) {
     device->backend->close(device);
     oa_mutex_destroy(&device->compile_lock);
     oa_mutex_destroy(&device->queue_lock);
-    free(device);
+    oa_release(device);
 }

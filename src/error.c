@@ -19,6 +19,7 @@ const char *oa_status_name(oa_status status) {
         [OA_ERROR_DEVICE_LOST] = "OA_ERROR_DEVICE_LOST",
         [OA_ERROR_OVER_BUDGET] = "OA_ERROR_OVER_BUDGET",
         [OA_ERROR_DAMAGED_DATA] = "OA_ERROR_DAMAGED_DATA",
+        [OA_ERROR_NOT_CACHED] = "OA_ERROR_NOT_CACHED",
     };
     return (size_t)status < sizeof names / sizeof *names ? names[status] : "unknown status";
 }

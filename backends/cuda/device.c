@@ -64,7 +64,8 @@ static oa_status create_queue(oa_cuda_device *cuda, oa_error *error) {
     return OA_CU(&cuda->driver, cuEventCreate, &cuda->finished, 0);
 }
 
-static oa_status open_device(oa_device *device, oa_error *error) {
+static oa_status open_device(oa_device *device, const void *borrowed, oa_error *error) {
+    (void)borrowed;
     oa_cuda_device *cuda = calloc(1, sizeof *cuda);
     if (cuda == NULL) {
         return OA_NO_MEMORY(error, "a device");

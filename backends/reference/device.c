@@ -41,7 +41,8 @@ static void release_program(oa_device *device, oa_program *program) {
     (void)program;
 }
 
-static oa_status open_device(oa_device *device, oa_error *error) {
+static oa_status open_device(oa_device *device, const void *borrowed, oa_error *error) {
+    (void)borrowed;
     if (device->desc.index != 0) {
         return OA_FAIL(error, OA_ERROR_NO_DEVICE, "index is %d, but the only reference device is 0",
                        device->desc.index);

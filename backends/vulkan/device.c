@@ -81,7 +81,8 @@ static oa_status create_layout(oa_vk_device *vk, oa_error *error) {
     return OA_OK;
 }
 
-oa_status oa_vk_open(oa_device *device, oa_error *error) {
+oa_status oa_vk_open(oa_device *device, const void *borrowed, oa_error *error) {
+    (void)borrowed;
     oa_vk_device *vk = calloc(1, sizeof *vk);
     if (vk == NULL) {
         return OA_NO_MEMORY(error, "a Vulkan device");

@@ -65,7 +65,7 @@ static inline const oa_vk_capabilities *oa_vk_capabilities_of(const oa_device *d
 /* OA_OK for a success code. Otherwise the nearest status, with a message that names `function`. */
 oa_status oa_vk_check(VkResult result, const char *function, oa_error *error);
 
-oa_status oa_vk_open(oa_device *device, oa_error *error);
+oa_status oa_vk_open(oa_device *device, const void *borrowed, oa_error *error);
 void oa_vk_close(oa_device *device);
 
 #endif

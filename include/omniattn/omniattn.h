@@ -51,11 +51,12 @@ typedef enum oa_status {
     OA_ERROR_NO_DEVICE = 3,        /* no such device, or no driver for it */
     OA_ERROR_OUT_OF_HOST_MEMORY = 4,
     OA_ERROR_OUT_OF_DEVICE_MEMORY = 5,
-    OA_ERROR_COMPILE = 6,      /* the driver or compiler rejected a kernel */
-    OA_ERROR_DRIVER = 7,       /* any other failure below the library */
-    OA_ERROR_DEVICE_LOST = 8,  /* only destroying objects and closing the device still work */
-    OA_ERROR_OVER_BUDGET = 9,  /* needs more memory than a max_bytes field allows */
-    OA_ERROR_DAMAGED_DATA = 10 /* stored bytes are cut short, altered or of another kind */
+    OA_ERROR_COMPILE = 6,       /* the driver or compiler rejected a kernel */
+    OA_ERROR_DRIVER = 7,        /* any other failure below the library */
+    OA_ERROR_DEVICE_LOST = 8,   /* only destroying objects and closing the device still work */
+    OA_ERROR_OVER_BUDGET = 9,   /* needs more memory than a max_bytes field allows */
+    OA_ERROR_DAMAGED_DATA = 10, /* stored bytes are cut short, altered or of another kind */
+    OA_ERROR_NOT_CACHED = 11    /* a kernel needs compiling, and the device is cached_only */
 } oa_status;
 
 typedef struct oa_error {
@@ -65,6 +66,17 @@ typedef struct oa_error {
 
 /* The enumerator's name, such as "OA_ERROR_UNSUPPORTED". Never NULL. */
 OA_API const char *oa_status_name(oa_status status);
+
+/* ---- Host memory ---- */
+
+/* Give both functions or, for malloc and free, neither. They may run on any thread that is inside
+ * the library, on several at once, and until all that was made with them is destroyed. Drivers and
+ * compilers allocate for themselves. This struct never grows. */
+typedef struct oa_allocator {
+    void *(*allocate)(void *user, size_t bytes); /* aligned to 16, or NULL; `bytes` is never 0 */
+    void (*release)(void *user, void *memory, size_t bytes); /* with the bytes it was asked for */
+    void *user;
+} oa_allocator;
 
 /* ---- Tensors ---- */
 
@@ -179,6 +191,12 @@ typedef struct oa_device_desc {
     uint32_t max_shared_bytes; /* lowers the shared memory that a workgroup may use */
     oa_log_fn log;
     void *log_user;
+    oa_allocator allocator; /* for the device and all that is made from it */
+    /* Never loads glslang or NVRTC: what they would compile must come from oa_cache_import. */
+    bool cached_only;
+    /* The most work in one submit to the own queue, counted as max_part_flops is. By default, what
+     * is safe under this device's watchdog. UINT64_MAX never divides a call. */
+    uint64_t max_submit_flops;
 } oa_device_desc;
 #define OA_DEVICE_DESC(...) OA_SIZED(oa_device_desc, __VA_ARGS__)
 
@@ -193,7 +211,8 @@ typedef struct oa_device_info {
     uint32_t shared_bytes; /* that a workgroup may use */
     bool is_software;      /* runs on the host's processor */
     int32_t kernel_count;
-    const char *const *kernels; /* those this device can run, fastest first */
+    /* Those this device can run, fastest first. Some run only if a plan names them. */
+    const char *const *kernels;
 } oa_device_info;
 #define OA_DEVICE_INFO() OA_SIZED(oa_device_info, )
 
@@ -202,6 +221,37 @@ typedef struct oa_device_info {
 OA_API oa_status oa_device_open(const oa_device_desc *desc, oa_device **device, oa_error *error);
 OA_API oa_status oa_device_get_info(const oa_device *device, oa_device_info *info, oa_error *error);
 OA_API void oa_device_close(oa_device *device);
+
+/* ---- The cache: docs/cache.md gives the format ---- */
+
+/* The first 8 bytes of a cache blob. */
+#define OA_CACHE_MAGIC "\x89OACACH\n"
+
+typedef enum oa_cache_contents {
+    OA_CACHE_ALL = 0,
+    OA_CACHE_CURRENT = 1 /* leaves out what was made for other versions of the library's kernels */
+} oa_cache_contents;
+
+/* Writes what the device has compiled and imported. `*bytes` gets their number, also when
+ * `capacity` is too small; with `to` NULL nothing else is written. */
+OA_API oa_status oa_cache_export(oa_device *device, oa_cache_contents contents, void *to,
+                                 size_t capacity, size_t *bytes, oa_error *error);
+
+/* Of one imported blob. */
+typedef struct oa_cache_info {
+    uint64_t size;
+    uint64_t usable_entries;
+    /* For another backend, architecture or version of the kernels: never used, but exported. */
+    uint64_t foreign_entries;
+} oa_cache_info;
+#define OA_CACHE_INFO() OA_SIZED(oa_cache_info, )
+
+/* Copies a blob's entries, for plans that are made afterwards. `from` is exactly one blob, at any
+ * alignment: anything else gives OA_ERROR_DAMAGED_DATA, and a later version of the format
+ * OA_ERROR_UNSUPPORTED. A failure changes nothing. `info` may be NULL.
+ * A blob holds code that the GPU will run. Its checksum finds damage, and not forgery. */
+OA_API oa_status oa_cache_import(oa_device *device, const void *from, size_t bytes,
+                                 oa_cache_info *info, oa_error *error);
 
 /* ---- Buffers: device memory for callers with no GPU code of their own ---- */
 
@@ -340,7 +390,7 @@ typedef struct oa_plan_desc {
     const char *kernel_settings;
     /* An expression that replaces each score, after soft cap, ALiBi and bias, such as
      * "score + table[h, abs(q_pos - kv_pos)]". A result of -inf hides the key; NaN or +inf at a
-     * visible key makes its row's output and LSE NaN. On Vulkan it needs glslang. */
+     * visible key makes its row's output and LSE NaN. Vulkan needs glslang or a cache blob. */
     const char *score;
     /* Declarations: only names, dtypes and ranks are read, so a call's array will do. */
     const oa_expr_input *score_inputs;
@@ -442,6 +492,7 @@ typedef struct oa_mask_desc {
     /* In place of the two offsets above: host OA_I32 [batch]. */
     oa_tensor q_offsets;
     oa_tensor kv_offsets;
+    oa_allocator allocator; /* for the mask, and for the work of building and packing it */
 } oa_mask_desc;
 #define OA_MASK_DESC(...) OA_SIZED(oa_mask_desc, __VA_ARGS__)
 
@@ -537,6 +588,7 @@ typedef struct oa_mask_options {
     /* As in oa_mask_desc. By default the largest of the operands', or for loading
      * OA_MASK_DEFAULT_MAX_BYTES. */
     uint64_t max_bytes;
+    oa_allocator allocator; /* by default the first operand's */
 } oa_mask_options;
 #define OA_MASK_OPTIONS(...) OA_SIZED(oa_mask_options, __VA_ARGS__)
 
@@ -711,9 +763,15 @@ typedef struct oa_forward_args {
      * and the capacity, or for a ring OA_MAX_LENGTH. Only a packed call may lower max_q_len. */
     oa_optional_i32 max_q_len;
     oa_optional_i32 max_kv_len;
-    /* The parts into which decode divides a sequence's keys: 1 to OA_MAX_KV_SPLITS. By default,
+    /* The ranges into which decode divides a sequence's keys: 1 to OA_MAX_KV_SPLITS. By default,
      * enough to fill the device. */
     int32_t kv_splits;
+    /* If given, the call is divided into oa_call_info's `parts`, each of at most this much work or
+     * else of one tile of rows, and only number `part` is sent. Send them all to one queue, in order
+     * from 0, with the same arguments and a workspace that nothing else uses in between. After the
+     * last, the results have the bits of the undivided call. */
+    uint64_t max_part_flops;
+    uint64_t part;
 } oa_forward_args;
 #define OA_FORWARD_ARGS(...) OA_SIZED(oa_forward_args, __VA_ARGS__)
 
@@ -727,6 +785,10 @@ typedef struct oa_call_info {
     uint64_t dispatches;
     const char *decode_base; /* the kernel that decode configures; empty if no sequence takes it */
     int32_t kv_splits;       /* 0 if the device chooses them for each sequence */
+    uint64_t parts;          /* 1 without max_part_flops; the other fields are of the whole call */
+    /* A bound on the matrix products' work. It counts whole tiles up to the capacities, and what a
+     * mask or causal would skip. */
+    uint64_t flops;
 } oa_call_info;
 #define OA_CALL_INFO() OA_SIZED(oa_call_info, )
 
@@ -749,7 +811,8 @@ typedef struct oa_score_gradient {
 typedef struct oa_backward_args {
     uint64_t size;
     /* The forward call. Its `out` and `lse` are both read, and may have been merged over more keys:
-     * the gradients are then these keys' share. Its row_max, kv_splits and workspace are unused. */
+     * the gradients are then these keys' share. Its row_max, kv_splits, workspace and parts are
+     * unused. */
     const oa_forward_args *forward;
     oa_tensor dout; /* with the type and shape of out */
     oa_tensor dlse; /* optional; like lse, and with respect to that base-2 value */
@@ -764,7 +827,10 @@ typedef struct oa_backward_args {
     const oa_score_gradient *score_gradients; /* in any order */
     size_t score_gradient_count;
     bool accumulate; /* adds to every gradient, in place of overwriting; all must be OA_F32 */
-    oa_workspace workspace; /* as in oa_forward_args, by oa_backward_query */
+    /* These three are as in oa_forward_args, by oa_backward_query. */
+    oa_workspace workspace;
+    uint64_t max_part_flops;
+    uint64_t part;
 } oa_backward_args;
 #define OA_BACKWARD_ARGS(...) OA_SIZED(oa_backward_args, __VA_ARGS__)
 
