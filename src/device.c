@@ -1,3 +1,5 @@
+#include <stdlib.h>
+
 #include "backend.h"
 #include "choice.h"
 #include "descriptor.h"
