@@ -23,6 +23,10 @@ oa_status oa_allocator_check(const oa_allocator *allocator, oa_error *error) {
     return OA_OK;
 }
 
+static bool uses_malloc(const oa_allocator *allocator) {
+    return allocator == NULL || allocator->allocate == NULL;
+}
+
 /* 0 on overflow. */
 static size_t bytes_with_header(size_t count, size_t bytes_each) {
     const size_t most = PTRDIFF_MAX - sizeof(header);
@@ -33,8 +37,8 @@ static void *start_block(header *block, const oa_allocator *allocator, size_t by
     if (block == NULL) {
         return NULL;
     }
-    block->release = allocator->release;
-    block->user = allocator->user;
+    block->release = uses_malloc(allocator) ? NULL : allocator->release;
+    block->user = uses_malloc(allocator) ? NULL : allocator->user;
     block->bytes = bytes;
     return block + 1;
 }
@@ -44,7 +48,7 @@ void *oa_allocate(const oa_allocator *allocator, size_t count, size_t bytes_each
     if (bytes == 0) {
         return NULL;
     }
-    if (allocator->allocate == NULL) {
+    if (uses_malloc(allocator)) {
         return start_block(calloc(1, bytes), allocator, bytes);
     }
     header *block = allocator->allocate(allocator->user, bytes);
@@ -57,7 +61,7 @@ void *oa_resize(const oa_allocator *allocator, void *memory, size_t count, size_
     if (bytes == 0) {
         return NULL;
     }
-    if (allocator->allocate == NULL) {
+    if (uses_malloc(allocator)) {
         return start_block(realloc(old, bytes), allocator, bytes);
     }
     header *block = allocator->allocate(allocator->user, bytes);

@@ -1,4 +1,5 @@
-/* All host memory comes through here. A block remembers the allocator that made it. */
+/* All host memory comes through here. A block remembers the allocator that made it, and a NULL
+ * allocator is the default one. */
 #ifndef OA_ALLOCATOR_H
 #define OA_ALLOCATOR_H
 

@@ -1,5 +1,4 @@
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "backend.h"
 #include "error.h"
@@ -12,7 +11,7 @@ oa_status oa_buffer_create(oa_device *device, uint64_t bytes, oa_buffer **buffer
         return OA_FAIL(error, OA_ERROR_OUT_OF_DEVICE_MEMORY,
                        "bytes is %" PRIu64 ", which no device can hold", bytes);
     }
-    oa_buffer *created = calloc(1, sizeof *created);
+    oa_buffer *created = oa_allocate(&device->desc.allocator, 1, sizeof *created);
     if (created == NULL) {
         return OA_NO_MEMORY(error, "a buffer");
     }
@@ -20,7 +19,7 @@ oa_status oa_buffer_create(oa_device *device, uint64_t bytes, oa_buffer **buffer
     created->memory.bytes = bytes;
     const oa_status status = bytes == 0 ? OA_OK : device->backend->allocate(created, error);
     if (status != OA_OK) {
-        free(created);
+        oa_release(created);
         return status;
     }
     *buffer = created;
@@ -31,7 +30,7 @@ void oa_buffer_destroy(oa_buffer *buffer) {
     if (buffer != NULL && buffer->memory.bytes != 0) {
         buffer->device->backend->release_buffer(buffer);
     }
-    free(buffer);
+    oa_release(buffer);
 }
 
 oa_workspace oa_buffer_workspace(const oa_buffer *buffer) {

@@ -1,5 +1,3 @@
-#include <stdlib.h>
-
 #include "backend.h"
 #include "choice.h"
 #include "descriptor.h"
@@ -166,7 +164,7 @@ void oa_device_close(oa_device *device) {
         device->programs = program->next;
         device->backend->release_program(device, program);
         oa_score_destroy(program->score);
-        free(program);
+        oa_release(program);
     }
     device->backend->close(device);
     oa_mutex_destroy(&device->compile_lock);

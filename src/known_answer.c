@@ -3,7 +3,6 @@
 #include "known_answer.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "error.h"
@@ -117,7 +116,7 @@ oa_status oa_known_answer_check(oa_device *device, const oa_program *program, oa
         .passes = OA_PASS_PREFILL,
         .prefill = {.program = program},
     };
-    tensors *host = malloc(sizeof *host);
+    tensors *host = oa_allocate(&device->desc.allocator, 1, sizeof *host);
     if (host == NULL) {
         return OA_NO_MEMORY(error, "the known-answer test");
     }
@@ -130,6 +129,6 @@ oa_status oa_known_answer_check(oa_device *device, const oa_program *program, oa
         status = check_row(host, row, error);
     }
     oa_buffer_destroy(buffer);
-    free(host);
+    oa_release(host);
     return status;
 }

@@ -1,7 +1,6 @@
 /* Compiles the passes of a plan. */
 #include "plan.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "choice.h"
@@ -86,7 +85,7 @@ oa_status oa_plan_create(oa_device *device, const oa_plan_desc *desc, oa_plan **
     OA_TRY(oa_problem_check_backward(&own, &made.problem, made.passes, error));
     OA_TRY(compile_passes(&made, &own, error));
 
-    *plan = malloc(sizeof **plan);
+    *plan = oa_allocate(&device->desc.allocator, 1, sizeof **plan);
     if (*plan == NULL) {
         return OA_NO_MEMORY(error, "a plan");
     }
@@ -94,7 +93,7 @@ oa_status oa_plan_create(oa_device *device, const oa_plan_desc *desc, oa_plan **
     return OA_OK;
 }
 
-void oa_plan_destroy(oa_plan *plan) { free(plan); }
+void oa_plan_destroy(oa_plan *plan) { oa_release(plan); }
 
 oa_status oa_plan_require(const oa_plan *plan, uint32_t passes, const char *name, oa_error *error) {
     OA_REQUIRE(plan);

@@ -1,6 +1,5 @@
 #include "program.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "error.h"
@@ -16,7 +15,7 @@ oa_status oa_program_find_or_compile(oa_device *device, const oa_program *wanted
             return OA_OK;
         }
     }
-    oa_program *program = malloc(sizeof *program);
+    oa_program *program = oa_allocate(&device->desc.allocator, 1, sizeof *program);
     if (program == NULL) {
         return OA_NO_MEMORY(error, "a kernel");
     }
@@ -24,7 +23,7 @@ oa_status oa_program_find_or_compile(oa_device *device, const oa_program *wanted
     const double start = oa_host_seconds();
     const oa_status status = program->kernel->compile(device, program, error);
     if (status != OA_OK) {
-        free(program);
+        oa_release(program);
         return status;
     }
     oa_log(device, OA_LOG_INFO, "compiled %s in %.2f s", program->kernel->name,

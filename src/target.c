@@ -1,7 +1,6 @@
 #include "target.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "error.h"
@@ -71,13 +70,13 @@ static oa_status grow_workspace(oa_recording *recording, uint64_t bytes, oa_erro
         oa_buffer_range(recording->workspace->buffer).bytes >= bytes) {
         return OA_OK;
     }
-    kept_workspace *larger = malloc(sizeof *larger);
+    kept_workspace *larger = oa_allocate(&recording->device->desc.allocator, 1, sizeof *larger);
     if (larger == NULL) {
         return OA_NO_MEMORY(error, "a recording");
     }
     const oa_status status = oa_buffer_create(recording->device, bytes, &larger->buffer, error);
     if (status != OA_OK) {
-        free(larger);
+        oa_release(larger);
         return status;
     }
     larger->older = recording->workspace;
@@ -93,7 +92,8 @@ static oa_status send_to_recording(oa_recording *recording, oa_call *call, bool 
     }
     if (recording->count + call->count > recording->capacity) {
         const size_t capacity = 2 * (recording->count + call->count);
-        oa_dispatch *grown = realloc(recording->dispatches, capacity * sizeof *grown);
+        oa_dispatch *grown = oa_resize(&recording->device->desc.allocator, recording->dispatches,
+                                       capacity, sizeof *grown);
         if (grown == NULL) {
             return OA_NO_MEMORY(error, "a recording");
         }
@@ -169,7 +169,7 @@ oa_status oa_recording_create(oa_device *device, oa_recording **recording, oa_er
     OA_REQUIRE(recording);
     *recording = NULL;
     OA_REQUIRE(device);
-    *recording = calloc(1, sizeof **recording);
+    *recording = oa_allocate(&device->desc.allocator, 1, sizeof **recording);
     if (*recording == NULL) {
         return OA_NO_MEMORY(error, "a recording");
     }
@@ -185,10 +185,10 @@ void oa_recording_destroy(oa_recording *recording) {
         kept_workspace *newest = recording->workspace;
         recording->workspace = newest->older;
         oa_buffer_destroy(newest->buffer);
-        free(newest);
+        oa_release(newest);
     }
-    free(recording->dispatches);
-    free(recording);
+    oa_release(recording->dispatches);
+    oa_release(recording);
 }
 
 oa_target oa_recording_target(oa_recording *recording) {

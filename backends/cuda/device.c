@@ -3,7 +3,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "error.h"
 #include "kernel.h"
@@ -66,7 +65,7 @@ static oa_status create_queue(oa_cuda_device *cuda, oa_error *error) {
 
 static oa_status open_device(oa_device *device, const void *borrowed, oa_error *error) {
     (void)borrowed;
-    oa_cuda_device *cuda = calloc(1, sizeof *cuda);
+    oa_cuda_device *cuda = oa_allocate(&device->desc.allocator, 1, sizeof *cuda);
     if (cuda == NULL) {
         return OA_NO_MEMORY(error, "a device");
     }
@@ -115,7 +114,7 @@ static void close_device(oa_device *device) {
     }
     oa_nvrtc_close(&cuda->nvrtc);
     oa_cu_driver_close(&cuda->driver);
-    free(cuda);
+    oa_release(cuda);
 }
 
 static oa_status allocate(oa_buffer *buffer, oa_error *error) {

@@ -2,7 +2,6 @@
 #include "kernel.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "device.h"
 #include "error.h"
@@ -68,7 +67,7 @@ static oa_status load(const oa_device *device, oa_program *program, const oa_cub
 oa_status oa_cuda_compile_program(oa_device *device, oa_program *program, oa_error *error) {
     const oa_cuda_device *cuda = oa_cuda(device);
     const oa_cuda_kernel *kernel = oa_cuda_kernel_of(program);
-    oa_cuda_program *native = calloc(1, sizeof *native);
+    oa_cuda_program *native = oa_allocate(&device->desc.allocator, 1, sizeof *native);
     if (native == NULL) {
         return OA_NO_MEMORY(error, "a kernel");
     }
@@ -99,5 +98,5 @@ void oa_cuda_release_program(oa_device *device, oa_program *program) {
         cuda->driver.cuModuleUnload(native->module);
         oa_cuda_leave(cuda);
     }
-    free(native);
+    oa_release(native);
 }

@@ -1,6 +1,5 @@
 /* The reference device: host memory, and one kernel that runs on the calling thread. */
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "backend.h"
@@ -58,7 +57,9 @@ static void close_device(oa_device *device) { (void)device; }
 static oa_status allocate(oa_buffer *buffer, oa_error *error) {
     const uint64_t bytes = buffer->memory.bytes;
     const size_t slack = _Alignof(max_align_t) < BUFFER_ALIGNMENT ? BUFFER_ALIGNMENT - 1 : 0;
-    buffer->native = bytes <= PTRDIFF_MAX - slack ? malloc((size_t)bytes + slack) : NULL;
+    buffer->native = bytes <= PTRDIFF_MAX - slack
+                         ? oa_allocate(&buffer->device->desc.allocator, 1, (size_t)bytes + slack)
+                         : NULL;
     if (buffer->native == NULL) {
         return OA_FAIL(error, OA_ERROR_OUT_OF_DEVICE_MEMORY,
                        "the host cannot allocate a buffer of %llu bytes",
@@ -68,7 +69,7 @@ static oa_status allocate(oa_buffer *buffer, oa_error *error) {
     return OA_OK;
 }
 
-static void release_buffer(oa_buffer *buffer) { free(buffer->native); }
+static void release_buffer(oa_buffer *buffer) { oa_release(buffer->native); }
 
 static oa_status upload(oa_buffer *buffer, uint64_t offset, const void *from, size_t bytes,
                         oa_error *error) {

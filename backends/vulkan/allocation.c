@@ -1,7 +1,6 @@
 #include "allocation.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 enum { NO_TYPE = -1 };
 
@@ -131,14 +130,14 @@ void oa_vk_memory_destroy(oa_vk_device *vk, oa_vk_memory *memory) {
 
 oa_status oa_vk_allocate(oa_buffer *buffer, oa_error *error) {
     oa_vk_device *vk = oa_vk(buffer->device);
-    oa_vk_memory *memory = malloc(sizeof *memory);
+    oa_vk_memory *memory = oa_allocate(&buffer->device->desc.allocator, 1, sizeof *memory);
     if (memory == NULL) {
         return OA_NO_MEMORY(error, "a buffer");
     }
     const oa_status status =
         oa_vk_memory_create(vk, OA_VK_DEVICE_MEMORY, buffer->memory.bytes, memory, error);
     if (status != OA_OK) {
-        free(memory);
+        oa_release(memory);
         return status;
     }
     const VkBufferDeviceAddressInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
@@ -152,5 +151,5 @@ oa_status oa_vk_allocate(oa_buffer *buffer, oa_error *error) {
 
 void oa_vk_release_buffer(oa_buffer *buffer) {
     oa_vk_memory_destroy(oa_vk(buffer->device), buffer->native);
-    free(buffer->native);
+    oa_release(buffer->native);
 }

@@ -1,5 +1,4 @@
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "requirements.h"
 
@@ -120,7 +119,7 @@ static oa_status read_shapes(oa_vk_device *vk, const oa_vk_requirements *enabled
     if (query == NULL || query(vk->physical, &count, NULL) < 0) {
         return OA_OK;
     }
-    VkCooperativeMatrixPropertiesKHR *list = calloc(count + 1, sizeof *list);
+    VkCooperativeMatrixPropertiesKHR *list = oa_allocate(vk->allocator, count + 1, sizeof *list);
     if (list == NULL) {
         return OA_NO_MEMORY(error, "the list of matrix shapes");
     }
@@ -137,7 +136,7 @@ static oa_status read_shapes(oa_vk_device *vk, const oa_vk_requirements *enabled
                   (oa_vk_matrix_shape){operand_dtype(enabled, entry->scope, types), entry->MSize,
                                        entry->NSize, entry->KSize});
     }
-    free(list);
+    oa_release(list);
     return OA_OK;
 }
 
@@ -149,7 +148,8 @@ static oa_status read_flexible_shapes(oa_vk_device *vk, const oa_vk_requirements
     if (query == NULL || query(vk->physical, &count, NULL) < 0) {
         return OA_OK;
     }
-    VkCooperativeMatrixFlexibleDimensionsPropertiesNV *list = calloc(count + 1, sizeof *list);
+    VkCooperativeMatrixFlexibleDimensionsPropertiesNV *list =
+        oa_allocate(vk->allocator, count + 1, sizeof *list);
     if (list == NULL) {
         return OA_NO_MEMORY(error, "the list of matrix shapes");
     }
@@ -168,7 +168,7 @@ static oa_status read_flexible_shapes(oa_vk_device *vk, const oa_vk_requirements
             (oa_vk_matrix_shape){operand_dtype(enabled, entry->scope, types), entry->MGranularity,
                                  entry->NGranularity, entry->KGranularity});
     }
-    free(list);
+    oa_release(list);
     return OA_OK;
 }
 

@@ -1,7 +1,5 @@
 #include "device.h"
 
-#include <stdlib.h>
-
 #include "compiler.h"
 #include "instance.h"
 #include "pipeline.h"
@@ -83,11 +81,12 @@ static oa_status create_layout(oa_vk_device *vk, oa_error *error) {
 
 oa_status oa_vk_open(oa_device *device, const void *borrowed, oa_error *error) {
     (void)borrowed;
-    oa_vk_device *vk = calloc(1, sizeof *vk);
+    oa_vk_device *vk = oa_allocate(&device->desc.allocator, 1, sizeof *vk);
     if (vk == NULL) {
         return OA_NO_MEMORY(error, "a Vulkan device");
     }
     device->native = vk;
+    vk->allocator = &device->desc.allocator;
     device->reserved_workspace_bytes = OA_VK_RESERVED_BYTES;
     oa_mutex_init(&vk->allocation_lock);
 
@@ -116,7 +115,7 @@ void oa_vk_close(oa_device *device) {
     oa_vk_instance_destroy(vk);
     oa_mutex_destroy(&vk->allocation_lock);
     oa_vk_compiler_close(vk);
-    free(vk->matrix_state);
-    free(vk);
+    oa_release(vk->matrix_state);
+    oa_release(vk);
     device->native = NULL;
 }

@@ -36,6 +36,7 @@ typedef struct oa_vk_queue {
 } oa_vk_queue;
 
 typedef struct oa_vk_device {
+    const oa_allocator *allocator; /* the oa_device's */
     oa_vk_functions call;
     PFN_vkGetInstanceProcAddr get_instance_proc_addr;
     VkInstance instance;
@@ -51,7 +52,7 @@ typedef struct oa_vk_device {
     struct oa_vk_pipeline *writer; /* NULL where vkCmdUpdateBuffer stores arguments */
     oa_vk_queue queue;
     struct oa_glslang *glslang; /* NULL until a plan needs it */
-    void *matrix_state;         /* the matrix kernel's, from malloc; freed with the device */
+    void *matrix_state;         /* the matrix kernel's, from oa_allocate; freed with the device */
 } oa_vk_device;
 
 static inline oa_vk_device *oa_vk(const oa_device *device) {

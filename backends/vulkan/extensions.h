@@ -14,7 +14,7 @@ typedef struct oa_vk_extension_names {
 } oa_vk_extension_names;
 
 typedef struct oa_vk_extension_list {
-    VkExtensionProperties *entries; /* from malloc */
+    VkExtensionProperties *entries; /* from oa_allocate */
     uint32_t count;
 } oa_vk_extension_list;
 

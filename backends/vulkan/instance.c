@@ -1,7 +1,5 @@
 #include "instance.h"
 
-#include <stdlib.h>
-
 #include "extensions.h"
 #include "loader.h"
 
@@ -36,7 +34,7 @@ static oa_status list_extensions(const oa_vk_device *vk, const char *layer,
         list->count = 0;
         return OA_OK;
     }
-    list->entries = calloc(list->count + 1, sizeof *list->entries);
+    list->entries = oa_allocate(vk->allocator, list->count + 1, sizeof *list->entries);
     if (list->entries == NULL) {
         return OA_NO_MEMORY(error, "the list of Vulkan extensions");
     }
@@ -61,7 +59,7 @@ static oa_status request_validation(oa_device *device, validation_request *reque
     const bool usable =
         oa_vk_enable_extension(&offered, VK_EXT_DEBUG_UTILS_EXTENSION_NAME, enabled) &&
         oa_vk_enable_extension(&offered, VK_EXT_LAYER_SETTINGS_EXTENSION_NAME, enabled);
-    free(offered.entries);
+    oa_release(offered.entries);
     if (!usable) {
         return fail_without_layer("is absent or too old", error);
     }
@@ -93,7 +91,7 @@ static oa_status request_portability(const oa_vk_device *vk, VkInstanceCreateInf
     if (oa_vk_enable_extension(&offered, VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME, enabled)) {
         info->flags |= VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR;
     }
-    free(offered.entries);
+    oa_release(offered.entries);
     return OA_OK;
 }
 

@@ -3,7 +3,6 @@
 #include "matrix.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "known_answer.h"
@@ -38,7 +37,8 @@ typedef struct dtype_state {
 static oa_status create_state(oa_device *device, oa_error *error) {
     oa_vk_device *vk = oa_vk(device);
     if (vk->matrix_state == NULL) {
-        vk->matrix_state = calloc(COMPUTE_DTYPES, sizeof(dtype_state));
+        vk->matrix_state =
+            oa_allocate(&device->desc.allocator, COMPUTE_DTYPES, sizeof(dtype_state));
     }
     return vk->matrix_state != NULL ? OA_OK : OA_NO_MEMORY(error, "the matrix kernel");
 }
@@ -199,7 +199,7 @@ static oa_status probe_once(oa_device *device, oa_dtype dtype, oa_matrix_shape s
     if (findings_of(device, dtype, shape)->probed) {
         return OA_OK;
     }
-    oa_matrix_probe *probe = calloc(1, sizeof *probe);
+    oa_matrix_probe *probe = oa_allocate(&device->desc.allocator, 1, sizeof *probe);
     if (probe == NULL) {
         return OA_NO_MEMORY(error, "the matrix probe");
     }
@@ -208,7 +208,7 @@ static oa_status probe_once(oa_device *device, oa_dtype dtype, oa_matrix_shape s
     if (status == OA_OK || is_refusal(status)) {
         record_probe(device, dtype, shape, status == OA_OK ? probe : NULL, &failure);
     }
-    free(probe);
+    oa_release(probe);
     if (status != OA_OK && !is_refusal(status)) {
         return OA_FAIL(error, status, "the matrix probe: %s", failure.message);
     }

@@ -122,7 +122,7 @@ oa_status oa_vk_pipeline_create(oa_device *device, const oa_vk_pipeline_desc *de
     vk->call.DestroyShaderModule(vk->handle, module, NULL);
     OA_TRY(status);
 
-    *pipeline = malloc(sizeof **pipeline);
+    *pipeline = oa_allocate(&device->desc.allocator, 1, sizeof **pipeline);
     if (*pipeline == NULL) {
         vk->call.DestroyPipeline(vk->handle, handle, NULL);
         return OA_NO_MEMORY(error, "a pipeline");
@@ -137,7 +137,7 @@ oa_status oa_vk_pipeline_create(oa_device *device, const oa_vk_pipeline_desc *de
 void oa_vk_pipeline_destroy(oa_device *device, oa_vk_pipeline *pipeline) {
     if (pipeline != NULL) {
         oa_vk(device)->call.DestroyPipeline(oa_vk(device)->handle, pipeline->handle, NULL);
-        free(pipeline);
+        oa_release(pipeline);
     }
 }
 

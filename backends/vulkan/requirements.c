@@ -1,7 +1,5 @@
 #include "requirements.h"
 
-#include <stdlib.h>
-
 void oa_vk_chain(void *head, void *link, VkStructureType type) {
     /* Copied as bytes, since C does not let one struct type alias another. */
     VkBaseOutStructure first;
@@ -18,7 +16,7 @@ static oa_status list_extensions(const oa_vk_device *vk, oa_vk_extension_list *l
     PFN_vkEnumerateDeviceExtensionProperties enumerate =
         vk->call.EnumerateDeviceExtensionProperties;
     OA_TRY(oa_vk_check(enumerate(vk->physical, NULL, &list->count, NULL), function, error));
-    list->entries = calloc(list->count + 1, sizeof *list->entries);
+    list->entries = oa_allocate(vk->allocator, list->count + 1, sizeof *list->entries);
     if (list->entries == NULL) {
         return OA_NO_MEMORY(error, "the list of Vulkan extensions");
     }
@@ -117,7 +115,7 @@ oa_status oa_vk_find_requirements(const oa_device *device, oa_vk_requirements *w
         choose_extensions(device, &offered, properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU,
                           wanted);
     }
-    free(offered.entries);
+    oa_release(offered.entries);
     OA_TRY(listed);
 
     vk->call.GetPhysicalDeviceFeatures2(vk->physical, &wanted->core);

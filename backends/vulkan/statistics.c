@@ -1,7 +1,6 @@
 #include "statistics.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 enum { MAX_STATISTICS = 64 };
 
@@ -49,7 +48,8 @@ void oa_vk_log_statistics(const oa_device *device, const char *shader, VkPipelin
     if (vk->call.GetPipelineExecutablePropertiesKHR(vk->handle, &info, &count, NULL) < 0) {
         return;
     }
-    VkPipelineExecutableStatisticKHR *statistics = calloc(MAX_STATISTICS, sizeof *statistics);
+    VkPipelineExecutableStatisticKHR *statistics =
+        oa_allocate(&device->desc.allocator, MAX_STATISTICS, sizeof *statistics);
     for (uint32_t i = 0; i < count && statistics != NULL; i++) {
         const VkPipelineExecutableInfoKHR executable = {
             .sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR,
@@ -57,5 +57,5 @@ void oa_vk_log_statistics(const oa_device *device, const char *shader, VkPipelin
             .executableIndex = i};
         log_executable(device, shader, &executable, statistics);
     }
-    free(statistics);
+    oa_release(statistics);
 }

@@ -2,7 +2,6 @@
 #include "mask/convert.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "descriptor.h"
 #include "error.h"
@@ -69,7 +68,7 @@ oa_status oa_mask_converter_create(oa_device *device, const oa_mask_converter_de
         const oa_settings settings = {{[OA_UTILITY] = OA_MASK_COLUMNS}};
         OA_TRY(oa_program_of_utility(device, settings, &made.columns, error));
     }
-    *converter = malloc(sizeof **converter);
+    *converter = oa_allocate(&device->desc.allocator, 1, sizeof **converter);
     if (*converter == NULL) {
         return OA_NO_MEMORY(error, "a mask converter");
     }
@@ -77,7 +76,7 @@ oa_status oa_mask_converter_create(oa_device *device, const oa_mask_converter_de
     return OA_OK;
 }
 
-void oa_mask_converter_destroy(oa_mask_converter *converter) { free(converter); }
+void oa_mask_converter_destroy(oa_mask_converter *converter) { oa_release(converter); }
 
 oa_status oa_mask_convert_query(const oa_mask_converter *converter,
                                 const oa_mask_convert_args *args, uint64_t *bytes,
