@@ -13,6 +13,10 @@ void *oa_allocate(const oa_allocator *allocator, size_t count, size_t bytes_each
 /* As realloc: `memory` is NULL or from this allocator, is kept on failure, and grows unzeroed. */
 void *oa_resize(const oa_allocator *allocator, void *memory, size_t count, size_t bytes_each);
 
+static inline void *oa_allocate_unzeroed(const oa_allocator *allocator, size_t bytes) {
+    return oa_resize(allocator, NULL, 1, bytes);
+}
+
 void oa_release(void *memory);
 
 #endif

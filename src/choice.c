@@ -121,8 +121,8 @@ static oa_status choose(oa_plan *plan, const oa_plan_desc *desc, search s, const
     OA_TRY(oa_settings_select(desc->kernel_settings, prefix, settings, sizeof settings, error));
     s.settings = settings;
     s.device = plan->device;
-    OA_TRY(oa_score_from_desc(desc, s.problem.structure.backward, &s.score, &plan->score_names,
-                              error));
+    OA_TRY(oa_score_from_desc(desc, s.problem.structure.backward, &s.device->desc.allocator,
+                              &s.score, &plan->score_names, error));
     oa_mutex_lock(&s.device->compile_lock);
     const oa_status status = s.name != NULL ? choose_named(&s, error) : choose_fastest(&s, error);
     oa_mutex_unlock(&s.device->compile_lock);

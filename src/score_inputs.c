@@ -58,8 +58,9 @@ static oa_status differentiate(const oa_plan_desc *desc, oa_gradients kernel, oa
     return oa_score_differentiate(score, kernel == OA_QUERY_GRADIENTS ? slots : 0, error);
 }
 
-oa_status oa_score_from_desc(const oa_plan_desc *desc, oa_gradients kernel, oa_score **score,
-                             oa_score_names *names, oa_error *error) {
+oa_status oa_score_from_desc(const oa_plan_desc *desc, oa_gradients kernel,
+                             const oa_allocator *allocator, oa_score **score, oa_score_names *names,
+                             oa_error *error) {
     *score = NULL;
     names->count = 0;
     if (desc->score == NULL) {
@@ -71,7 +72,7 @@ oa_status oa_score_from_desc(const oa_plan_desc *desc, oa_gradients kernel, oa_s
                              desc->bias_dtype == OA_DTYPE_NONE;
     oa_error reason = {0};
     oa_status status = oa_score_create(desc->score, desc->score_inputs, desc->score_input_count,
-                                       comes_first, score, names->slots, &reason);
+                                       comes_first, allocator, score, names->slots, &reason);
     if (status == OA_OK) {
         status = copy_names(desc, names, &reason);
     }

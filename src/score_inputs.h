@@ -12,8 +12,9 @@ typedef struct oa_score_names {
 
 /* `*score` is NULL if the descriptor has no expression. For a backward kernel it is differentiated.
  */
-oa_status oa_score_from_desc(const oa_plan_desc *desc, oa_gradients kernel, oa_score **score,
-                             oa_score_names *names, oa_error *error);
+oa_status oa_score_from_desc(const oa_plan_desc *desc, oa_gradients kernel,
+                             const oa_allocator *allocator, oa_score **score, oa_score_names *names,
+                             oa_error *error);
 
 /* A call's input for each slot, and in backward its gradient or NULL. */
 typedef struct oa_score_values {

@@ -161,7 +161,8 @@ static oa_status choose_program(const test_case *test, oa_program *program, oa_e
     *program = (oa_program){.kernel = &test->kernel->base, .structure = problem.structure};
     oa_score_names names;
     if (status == OA_OK) {
-        status = oa_score_from_desc(&test->desc, test->backward, &program->score, &names, error);
+        status =
+            oa_score_from_desc(&test->desc, test->backward, NULL, &program->score, &names, error);
     }
     if (status == OA_OK) {
         status = oa_settings_parse(program->kernel, NULL, &program->settings, error);

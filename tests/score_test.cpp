@@ -115,11 +115,11 @@ std::string source_of(const Score &score) {
     int32_t slots[OA_MAX_SCORE_INPUTS];
     char *text = nullptr;
     MUST(oa_score_create(score.text.c_str(), score.inputs.data(), score.inputs.size(), true,
-                         &lowered, slots, &error));
+                         nullptr, &lowered, slots, &error));
     const std::unique_ptr<oa_score, Destroy<oa_score_destroy>> owner(lowered);
     MUST(oa_score_emit(lowered, &text, &error));
     std::string source = text;
-    std::free(text);
+    oa_release(text);
     return source;
 }
 

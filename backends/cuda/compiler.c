@@ -143,7 +143,7 @@ oa_status oa_nvrtc_compile(const oa_nvrtc *nvrtc, const oa_program *program, int
     write_instantiation(program, source);
     void *unit = NULL;
     const int result = nvrtc->nvrtcCreateProgram(&unit, source, "omniattn.cu", count, texts, names);
-    free(steps);
+    oa_release(steps);
     if (result != 0) {
         return OA_FAIL(error, OA_ERROR_COMPILE, "nvrtcCreateProgram failed (%d)", result);
     }

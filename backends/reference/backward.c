@@ -155,7 +155,8 @@ static void run_keys(const oa_reference_item *item, const oa_reference_scratch *
     }
 }
 
-oa_status oa_reference_backward(const oa_dispatch *dispatch, oa_error *error) {
+oa_status oa_reference_backward(const oa_device *device, const oa_dispatch *dispatch,
+                                oa_error *error) {
     const bool takes_keys = dispatch->program->structure.backward == OA_KEY_GRADIENTS;
-    return oa_reference_run_items(dispatch, takes_keys ? run_keys : run_queries, error);
+    return oa_reference_run_items(device, dispatch, takes_keys ? run_keys : run_queries, error);
 }

@@ -4,6 +4,7 @@
 
 #include "backend.h"
 
-oa_status oa_reference_backward(const oa_dispatch *dispatch, oa_error *error);
+oa_status oa_reference_backward(const oa_device *device, const oa_dispatch *dispatch,
+                                oa_error *error);
 
 #endif

@@ -57,9 +57,10 @@ static void close_device(oa_device *device) { (void)device; }
 static oa_status allocate(oa_buffer *buffer, oa_error *error) {
     const uint64_t bytes = buffer->memory.bytes;
     const size_t slack = _Alignof(max_align_t) < BUFFER_ALIGNMENT ? BUFFER_ALIGNMENT - 1 : 0;
-    buffer->native = bytes <= PTRDIFF_MAX - slack
-                         ? oa_allocate(&buffer->device->desc.allocator, 1, (size_t)bytes + slack)
-                         : NULL;
+    buffer->native =
+        bytes <= PTRDIFF_MAX - slack
+            ? oa_allocate_unzeroed(&buffer->device->desc.allocator, (size_t)bytes + slack)
+            : NULL;
     if (buffer->native == NULL) {
         return OA_FAIL(error, OA_ERROR_OUT_OF_DEVICE_MEMORY,
                        "the host cannot allocate a buffer of %llu bytes",
@@ -115,15 +116,14 @@ static void run_utility(const oa_dispatch *dispatch) {
 
 static oa_status submit(oa_device *device, const oa_dispatch *dispatches, size_t count,
                         double *seconds, oa_error *error) {
-    (void)device;
     const double start = oa_host_seconds();
     for (size_t i = 0; i < count; i++) {
         if (dispatches[i].utility_bytes != 0) {
             run_utility(&dispatches[i]);
         } else if (dispatches[i].program->structure.backward != OA_NO_GRADIENTS) {
-            OA_TRY(oa_reference_backward(&dispatches[i], error));
+            OA_TRY(oa_reference_backward(device, &dispatches[i], error));
         } else {
-            OA_TRY(oa_reference_forward(&dispatches[i], error));
+            OA_TRY(oa_reference_forward(device, &dispatches[i], error));
         }
     }
     if (seconds != NULL) {

@@ -74,6 +74,7 @@ static void run_item(const oa_reference_item *item, const oa_reference_scratch *
     }
 }
 
-oa_status oa_reference_forward(const oa_dispatch *dispatch, oa_error *error) {
-    return oa_reference_run_items(dispatch, run_item, error);
+oa_status oa_reference_forward(const oa_device *device, const oa_dispatch *dispatch,
+                               oa_error *error) {
+    return oa_reference_run_items(device, dispatch, run_item, error);
 }

@@ -5,6 +5,7 @@
 #include "backend.h"
 
 /* Runs the dispatch's work items. Its addresses are host pointers. */
-oa_status oa_reference_forward(const oa_dispatch *dispatch, oa_error *error);
+oa_status oa_reference_forward(const oa_device *device, const oa_dispatch *dispatch,
+                               oa_error *error);
 
 #endif

@@ -1,7 +1,6 @@
 #include "lane.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "error.h"
@@ -121,8 +120,8 @@ static bool find_item(const oa_dispatch *dispatch, uint32_t index, oa_reference_
     return true;
 }
 
-oa_status oa_reference_run_items(const oa_dispatch *dispatch, oa_reference_item_fn run,
-                                 oa_error *error) {
+oa_status oa_reference_run_items(const oa_device *device, const oa_dispatch *dispatch,
+                                 oa_reference_item_fn run, oa_error *error) {
     const oa_program *program = dispatch->program;
     const oa_arguments *args = &dispatch->arguments;
     const size_t keys = (size_t)(args->kv_len < args->kv_slots ? args->kv_len : args->kv_slots);
@@ -130,10 +129,11 @@ oa_status oa_reference_run_items(const oa_dispatch *dispatch, oa_reference_item_
     const size_t value_count = keys * (size_t)program->structure.v_dim;
     const size_t copies = program->structure.backward == OA_KEY_GRADIENTS ? 2 : 1;
     const size_t nodes = program->score != NULL ? program->score->written.count : 0;
-    /* calloc may give NULL for no bytes. */
-    double *numbers =
-        calloc(copies * (key_count + value_count) + 3 * keys + nodes + 1, sizeof(double));
-    oa_reference_scratch memory = {program->score, .visible = calloc(keys + 1, sizeof(bool))};
+    const oa_allocator *allocator = &device->desc.allocator;
+    double *numbers = oa_allocate(allocator, copies * (key_count + value_count) + 3 * keys + nodes,
+                                  sizeof(double));
+    oa_reference_scratch memory = {program->score,
+                                   .visible = oa_allocate(allocator, keys, sizeof(bool))};
     const bool allocated = numbers != NULL && memory.visible != NULL;
     if (allocated) {
         memory.keys = numbers;
@@ -150,7 +150,7 @@ oa_status oa_reference_run_items(const oa_dispatch *dispatch, oa_reference_item_
          allocated && index < args->end_item && find_item(dispatch, index, &item); index++) {
         run(&item, &memory);
     }
-    free(numbers);
-    free(memory.visible);
+    oa_release(numbers);
+    oa_release(memory.visible);
     return allocated ? OA_OK : OA_NO_MEMORY(error, "one head's keys and values in f64");
 }

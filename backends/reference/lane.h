@@ -37,8 +37,8 @@ typedef struct oa_reference_item {
 typedef void (*oa_reference_item_fn)(const oa_reference_item *item,
                                      const oa_reference_scratch *memory);
 
-oa_status oa_reference_run_items(const oa_dispatch *dispatch, oa_reference_item_fn run,
-                                 oa_error *error);
+oa_status oa_reference_run_items(const oa_device *device, const oa_dispatch *dispatch,
+                                 oa_reference_item_fn run, oa_error *error);
 
 static inline int64_t oa_reference_held_keys(const oa_reference_lane *lane) {
     return lane->kv_len - lane->oldest_key;

@@ -203,6 +203,6 @@ oa_status oa_vk_compile_scored(oa_vk_device *vk, const char *shader, const oa_sc
     char *steps = NULL;
     OA_TRY(oa_score_emit(score, &steps, error));
     const oa_status status = compile(vk->glslang, source->data, preamble, steps, spirv, error);
-    free(steps);
+    oa_release(steps);
     return status;
 }

@@ -1,7 +1,5 @@
 #include "expr/bounds.h"
 
-#include <stdlib.h>
-
 #include "error.h"
 #include "expr/inputs.h"
 #include "tensor.h"
@@ -100,7 +98,8 @@ static oa_status summarise(oa_expr_bounds *bounds, const oa_expr_node *load, oa_
     if (*summary != NULL) {
         return OA_OK;
     }
-    return oa_expr_summary_create(input, long_axes_of(bounds->binding.expr, load), summary, error);
+    return oa_expr_summary_create(input, long_axes_of(bounds->binding.expr, load),
+                                  bounds->binding.expr->allocator, summary, error);
 }
 
 oa_status oa_expr_bounds_init(oa_expr_bounds *bounds, const oa_expr_binding *binding,
@@ -108,8 +107,9 @@ oa_status oa_expr_bounds_init(oa_expr_bounds *bounds, const oa_expr_binding *bin
     const oa_expr *expr = binding->expr;
     *bounds = (oa_expr_bounds){
         .binding = *binding,
-        .intervals = calloc(expr->count, sizeof(oa_interval)),
-        .summaries = calloc(binding->input_count * AXIS_SETS + 1, sizeof(oa_expr_summary *)),
+        .intervals = oa_allocate(expr->allocator, expr->count, sizeof(oa_interval)),
+        .summaries = oa_allocate(expr->allocator, binding->input_count * AXIS_SETS + 1,
+                                 sizeof(oa_expr_summary *)),
     };
     if (bounds->intervals == NULL || bounds->summaries == NULL) {
         return OA_NO_MEMORY(error, "an expression's bounds");
@@ -128,8 +128,8 @@ void oa_expr_bounds_free(oa_expr_bounds *bounds) {
          i++) {
         oa_expr_summary_destroy(bounds->summaries[i]);
     }
-    free(bounds->summaries);
-    free(bounds->intervals);
+    oa_release(bounds->summaries);
+    oa_release(bounds->intervals);
 }
 
 static bool differ(oa_expr_extent a, oa_expr_extent b) {

@@ -1,7 +1,5 @@
 #include "expr/derive.h"
 
-#include <stdlib.h>
-
 #include "error.h"
 #include "expr/arithmetic.h"
 
@@ -226,18 +224,19 @@ static oa_expr derive_all(deriving *d, const oa_score *score) {
 
 oa_status oa_score_derive(oa_score *score, oa_error *error) {
     const size_t count = score->written.count;
-    deriving d = {.adjoints = malloc(count * sizeof(adjoint))};
+    deriving d = {.adjoints =
+                      oa_allocate_unzeroed(score->written.allocator, count * sizeof(adjoint))};
     if (d.adjoints == NULL) {
         return OA_NO_MEMORY(error, "an expression");
     }
-    const oa_status status =
-        oa_expr_graph_init(&d.graph, MOST_NODES_OF_A_NODE * (count + 1), error);
+    const oa_status status = oa_expr_graph_init(&d.graph, MOST_NODES_OF_A_NODE * (count + 1),
+                                                score->written.allocator, error);
     if (status == OA_OK) {
         const oa_expr derived = derive_all(&d, score);
         oa_expr_free(&score->written);
         score->written = derived;
     }
     oa_expr_graph_free(&d.graph);
-    free(d.adjoints);
+    oa_release(d.adjoints);
     return status;
 }

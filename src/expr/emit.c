@@ -308,7 +308,8 @@ static void put_all(writer *w) {
 
 oa_status oa_score_emit(const oa_score *score, char **text, oa_error *error) {
     const oa_expr *steps = &score->steps;
-    writer w = {.steps = steps, .is_read_by = calloc(steps->count, STAGES * sizeof(bool))};
+    writer w = {.steps = steps,
+                .is_read_by = oa_allocate(steps->allocator, steps->count, STAGES * sizeof(bool))};
     if (w.is_read_by != NULL) {
         for (const oa_expr_node *step = steps->nodes; step < steps->nodes + steps->count; step++) {
             for (uint32_t i = 0; i < step->operand_count; i++) {
@@ -318,12 +319,12 @@ oa_status oa_score_emit(const oa_score *score, char **text, oa_error *error) {
         put_all(&w);
         w.capacity = w.length + 1;
         w.length = 0;
-        w.text = malloc(w.capacity);
+        w.text = oa_allocate_unzeroed(steps->allocator, w.capacity);
     }
     if (w.text != NULL) {
         put_all(&w);
     }
-    free(w.is_read_by);
+    oa_release(w.is_read_by);
     *text = w.text;
     return w.text != NULL ? OA_OK : OA_NO_MEMORY(error, "an expression's source");
 }

@@ -23,7 +23,7 @@
 /* The name under which kernels include the text. */
 #define OA_SCORE_SOURCE_NAME "score_steps.def"
 
-/* The caller frees the text. */
+/* The caller gives the text to oa_release. */
 oa_status oa_score_emit(const oa_score *score, char **text, oa_error *error);
 
 #endif

@@ -3,8 +3,6 @@
  * which is safe because no operation can fail. */
 #include "expr/evaluate.h"
 
-#include <stdlib.h>
-
 #include "error.h"
 #include "expr/host_tensor.h"
 #include "tensor.h"
@@ -27,10 +25,10 @@ struct oa_expr_evaluator {
 
 oa_status oa_expr_evaluator_create(const oa_expr *expr, oa_expr_evaluator **evaluator,
                                    oa_error *error) {
-    oa_expr_evaluator *made = calloc(1, sizeof *made);
+    oa_expr_evaluator *made = oa_allocate(expr->allocator, 1, sizeof *made);
     if (made != NULL) {
-        made->states = calloc(expr->count, sizeof *made->states);
-        made->row_steps = calloc(expr->count, sizeof *made->row_steps);
+        made->states = oa_allocate(expr->allocator, expr->count, sizeof *made->states);
+        made->row_steps = oa_allocate(expr->allocator, expr->count, sizeof *made->row_steps);
     }
     if (made == NULL || made->states == NULL || made->row_steps == NULL) {
         oa_expr_evaluator_destroy(made);
@@ -45,9 +43,9 @@ oa_status oa_expr_evaluator_create(const oa_expr *expr, oa_expr_evaluator **eval
 
 void oa_expr_evaluator_destroy(oa_expr_evaluator *evaluator) {
     if (evaluator != NULL) {
-        free(evaluator->states);
-        free(evaluator->row_steps);
-        free(evaluator);
+        oa_release(evaluator->states);
+        oa_release(evaluator->row_steps);
+        oa_release(evaluator);
     }
 }
 

@@ -1,12 +1,11 @@
 #include "expr/ir.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "error.h"
 
 void oa_expr_free(oa_expr *expr) {
-    free(expr->nodes);
+    oa_release(expr->nodes);
     *expr = (oa_expr){0};
 }
 
@@ -14,10 +13,12 @@ const char *oa_expr_type_name(oa_expr_type type) {
     return type == OA_EXPR_BOOL ? "bool" : type == OA_EXPR_INT ? "int32" : "f32";
 }
 
-oa_status oa_expr_graph_init(oa_expr_graph *graph, size_t max_nodes, oa_error *error) {
+oa_status oa_expr_graph_init(oa_expr_graph *graph, size_t max_nodes, const oa_allocator *allocator,
+                             oa_error *error) {
     *graph = (oa_expr_graph){
-        .expr.nodes = malloc(max_nodes * sizeof(oa_expr_node)),
-        .slots = calloc(2 * max_nodes, sizeof(uint32_t)),
+        .expr.nodes = oa_allocate_unzeroed(allocator, max_nodes * sizeof(oa_expr_node)),
+        .expr.allocator = allocator,
+        .slots = oa_allocate(allocator, 2 * max_nodes, sizeof(uint32_t)),
         .slot_count = 2 * max_nodes,
     };
     if (graph->expr.nodes == NULL || graph->slots == NULL) {
@@ -28,7 +29,7 @@ oa_status oa_expr_graph_init(oa_expr_graph *graph, size_t max_nodes, oa_error *e
 
 void oa_expr_graph_free(oa_expr_graph *graph) {
     oa_expr_free(&graph->expr);
-    free(graph->slots);
+    oa_release(graph->slots);
 }
 
 static uint32_t uses_of(const oa_expr *expr, const oa_expr_node *node) {
@@ -85,7 +86,7 @@ oa_expr oa_expr_graph_finish(oa_expr_graph *graph, uint32_t result) {
             places[nodes[at].operands[i]] = 1;
         }
     }
-    oa_expr kept = {.nodes = nodes};
+    oa_expr kept = {.nodes = nodes, .allocator = graph->expr.allocator};
     for (uint32_t at = 0; at <= result; at++) {
         if (places[at] != 0) {
             oa_expr_node node = nodes[at];

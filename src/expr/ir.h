@@ -3,7 +3,7 @@
 #ifndef OA_EXPR_IR_H
 #define OA_EXPR_IR_H
 
-#include "omniattn/omniattn.h"
+#include "allocator.h"
 
 /* In the order of promotion. Only the steps of lower.h have addresses. */
 typedef enum oa_expr_type {
@@ -78,6 +78,7 @@ typedef struct oa_expr_node {
 typedef struct oa_expr {
     oa_expr_node *nodes;
     uint32_t count;
+    const oa_allocator *allocator; /* for passes over it too */
 } oa_expr;
 
 static inline const oa_expr_node *oa_expr_result(const oa_expr *expr) {
@@ -97,7 +98,8 @@ typedef struct oa_expr_graph {
 } oa_expr_graph;
 
 /* The graph must be freed even if this fails. */
-oa_status oa_expr_graph_init(oa_expr_graph *graph, size_t max_nodes, oa_error *error);
+oa_status oa_expr_graph_init(oa_expr_graph *graph, size_t max_nodes, const oa_allocator *allocator,
+                             oa_error *error);
 void oa_expr_graph_free(oa_expr_graph *graph);
 
 /* The index of the node that equals `node`, which is added if it is new. Completes `uses`. */

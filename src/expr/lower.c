@@ -1,7 +1,5 @@
 #include "expr/lower.h"
 
-#include <stdlib.h>
-
 #include "error.h"
 #include "expr/arithmetic.h"
 
@@ -419,16 +417,17 @@ static oa_expr lower_all(lowering *l) {
 
 oa_status oa_score_lower(oa_score *score, oa_error *error) {
     const size_t count = score->written.count;
-    lowering l = {.score = score, .notes = calloc(count, sizeof(note))};
+    lowering l = {.score = score,
+                  .notes = oa_allocate(score->written.allocator, count, sizeof(note))};
     if (l.notes == NULL) {
         return OA_NO_MEMORY(error, "an expression");
     }
-    const oa_status status =
-        oa_expr_graph_init(&l.graph, MOST_STEPS_OF_A_NODE * (count + 1), error);
+    const oa_status status = oa_expr_graph_init(&l.graph, MOST_STEPS_OF_A_NODE * (count + 1),
+                                                score->written.allocator, error);
     if (status == OA_OK) {
         score->steps = lower_all(&l);
     }
     oa_expr_graph_free(&l.graph);
-    free(l.notes);
+    oa_release(l.notes);
     return status;
 }

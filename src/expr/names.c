@@ -1,6 +1,5 @@
 #include "expr/names.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "expr/inputs.h"
@@ -61,10 +60,11 @@ static oa_status enter_input(oa_expr_names *names, size_t index, oa_error *error
 }
 
 oa_status oa_expr_names_init(oa_expr_names *names, const oa_expr_input *inputs, size_t input_count,
-                             size_t max_definitions, oa_error *error) {
+                             size_t max_definitions, const oa_allocator *allocator,
+                             oa_error *error) {
     const size_t slot_count = 2 * (BUILT_IN_COUNT + input_count + max_definitions) + 1;
-    *names =
-        (oa_expr_names){calloc(slot_count, sizeof(oa_expr_name)), slot_count, inputs, input_count};
+    *names = (oa_expr_names){oa_allocate(allocator, slot_count, sizeof(oa_expr_name)), slot_count,
+                             inputs, input_count};
     if (names->slots == NULL) {
         return OA_NO_MEMORY(error, "an expression's names");
     }
@@ -78,7 +78,7 @@ oa_status oa_expr_names_init(oa_expr_names *names, const oa_expr_input *inputs, 
     return OA_OK;
 }
 
-void oa_expr_names_free(oa_expr_names *names) { free(names->slots); }
+void oa_expr_names_free(oa_expr_names *names) { oa_release(names->slots); }
 
 const char *oa_expr_advice(oa_expr_span span) {
     static const char *const slips[][2] = {

@@ -27,7 +27,8 @@ typedef struct oa_expr_names {
 
 /* Enters the built-in names and the checked inputs. The table must be freed even if this fails. */
 oa_status oa_expr_names_init(oa_expr_names *names, const oa_expr_input *inputs, size_t input_count,
-                             size_t max_definitions, oa_error *error);
+                             size_t max_definitions, const oa_allocator *allocator,
+                             oa_error *error);
 void oa_expr_names_free(oa_expr_names *names);
 
 /* The name's entry, or else the unknown one for a definition to fill. */

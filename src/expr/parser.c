@@ -3,7 +3,6 @@
  */
 #include "expr/parser.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "expr/inputs.h"
@@ -326,12 +325,13 @@ static oa_status parse_text(parser *p, oa_expr *expr) {
 
 /* A character starts one value at most, and a value costs a node and perhaps a conversion. */
 static oa_status allocate(parser *p, size_t length, const oa_expr_input *inputs, size_t input_count,
-                          oa_error *error) {
+                          const oa_allocator *allocator, oa_error *error) {
     const size_t shortest_definition = strlen("a=1;");
-    OA_TRY(oa_expr_graph_init(&p->typer.graph, 2 * length + 1, error));
-    OA_TRY(oa_expr_names_init(&p->names, inputs, input_count, length / shortest_definition, error));
-    p->pendings = calloc(length + 1, sizeof *p->pendings);
-    p->operands = calloc(length + 1, sizeof *p->operands);
+    OA_TRY(oa_expr_graph_init(&p->typer.graph, 2 * length + 1, allocator, error));
+    OA_TRY(oa_expr_names_init(&p->names, inputs, input_count, length / shortest_definition,
+                              allocator, error));
+    p->pendings = oa_allocate(allocator, length + 1, sizeof *p->pendings);
+    p->operands = oa_allocate(allocator, length + 1, sizeof *p->operands);
     if (p->pendings == NULL || p->operands == NULL) {
         return OA_NO_MEMORY(error, "an expression");
     }
@@ -339,7 +339,8 @@ static oa_status allocate(parser *p, size_t length, const oa_expr_input *inputs,
 }
 
 oa_status oa_expr_parse(const char *text, oa_expr_purpose purpose, const oa_expr_input *inputs,
-                        size_t input_count, oa_expr *expr, oa_error *error) {
+                        size_t input_count, const oa_allocator *allocator, oa_expr *expr,
+                        oa_error *error) {
     OA_REQUIRE(text);
     size_t length = 0;
     while (text[length] != '\0') {
@@ -350,13 +351,13 @@ oa_status oa_expr_parse(const char *text, oa_expr_purpose purpose, const oa_expr
     }
     OA_TRY(oa_expr_check_declarations(inputs, input_count, error));
     parser p = {.typer.text = {text, error}, .purpose = purpose, .token.span.start = text};
-    oa_status status = allocate(&p, length, inputs, input_count, error);
+    oa_status status = allocate(&p, length, inputs, input_count, allocator, error);
     if (status == OA_OK) {
         status = parse_text(&p, expr);
     }
     oa_expr_graph_free(&p.typer.graph);
     oa_expr_names_free(&p.names);
-    free(p.pendings);
-    free(p.operands);
+    oa_release(p.pendings);
+    oa_release(p.operands);
     return status;
 }

@@ -12,6 +12,7 @@ typedef enum oa_expr_purpose {
 /* Checks and reads only the inputs' declarations. Nodes refer to inputs by their index, and keep
  * no pointer. Time and memory are linear in the text. */
 oa_status oa_expr_parse(const char *text, oa_expr_purpose purpose, const oa_expr_input *inputs,
-                        size_t input_count, oa_expr *expr, oa_error *error);
+                        size_t input_count, const oa_allocator *allocator, oa_expr *expr,
+                        oa_error *error);
 
 #endif

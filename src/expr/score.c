@@ -1,7 +1,5 @@
 #include "expr/score.h"
 
-#include <stdlib.h>
-
 #include "error.h"
 #include "expr/arithmetic.h"
 #include "expr/derive.h"
@@ -53,7 +51,7 @@ static void assign_host_words(oa_score *score) {
 
 /* The parser and the lowering allocate for the worst case, and the device keeps the result. */
 static void trim(oa_expr *expr) {
-    oa_expr_node *nodes = realloc(expr->nodes, expr->count * sizeof *nodes);
+    oa_expr_node *nodes = oa_resize(expr->allocator, expr->nodes, expr->count, sizeof *nodes);
     if (nodes != NULL) {
         expr->nodes = nodes;
     }
@@ -74,12 +72,14 @@ static oa_status find_steps(oa_score *score, oa_error *error) {
 }
 
 static oa_status build(oa_score *score, const char *text, const oa_expr_input *inputs,
-                       size_t input_count, int32_t *slot_of_input, oa_error *error) {
+                       size_t input_count, const oa_allocator *allocator, int32_t *slot_of_input,
+                       oa_error *error) {
     if (input_count > OA_MAX_SCORE_INPUTS) {
         return OA_INVALID(error, "it has %zu inputs; the limit, OA_MAX_SCORE_INPUTS, is %d",
                           input_count, OA_MAX_SCORE_INPUTS);
     }
-    OA_TRY(oa_expr_parse(text, OA_EXPR_FOR_SCORE, inputs, input_count, &score->written, error));
+    OA_TRY(oa_expr_parse(text, OA_EXPR_FOR_SCORE, inputs, input_count, allocator, &score->written,
+                         error));
     if (score->written.count > OA_MAX_SCORE_TERMS) {
         return OA_INVALID(error,
                           "it has %u distinct values and operations; the limit, "
@@ -91,14 +91,15 @@ static oa_status build(oa_score *score, const char *text, const oa_expr_input *i
 }
 
 oa_status oa_score_create(const char *text, const oa_expr_input *inputs, size_t input_count,
-                          bool takes_products, oa_score **score, int32_t *slot_of_input,
-                          oa_error *error) {
-    *score = calloc(1, sizeof **score);
+                          bool takes_products, const oa_allocator *allocator, oa_score **score,
+                          int32_t *slot_of_input, oa_error *error) {
+    *score = oa_allocate(allocator, 1, sizeof **score);
     if (*score == NULL) {
         return OA_NO_MEMORY(error, "an expression");
     }
     (*score)->takes_products = takes_products;
-    const oa_status status = build(*score, text, inputs, input_count, slot_of_input, error);
+    const oa_status status =
+        build(*score, text, inputs, input_count, allocator, slot_of_input, error);
     if (status != OA_OK) {
         oa_score_destroy(*score);
         *score = NULL;
@@ -123,7 +124,7 @@ void oa_score_destroy(oa_score *score) {
     if (score != NULL) {
         oa_expr_free(&score->written);
         oa_expr_free(&score->steps);
-        free(score);
+        oa_release(score);
     }
 }
 

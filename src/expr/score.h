@@ -48,8 +48,8 @@ enum { OA_UNUSED_INPUT = -1 };
 /* `slot_of_input` has OA_MAX_SCORE_INPUTS entries, and gets each input's slot or OA_UNUSED_INPUT.
  */
 oa_status oa_score_create(const char *text, const oa_expr_input *inputs, size_t input_count,
-                          bool takes_products, oa_score **score, int32_t *slot_of_input,
-                          oa_error *error);
+                          bool takes_products, const oa_allocator *allocator, oa_score **score,
+                          int32_t *slot_of_input, oa_error *error);
 void oa_score_destroy(oa_score *score);
 
 /* Makes it a backward program's, with gradients for the slots whose bits are set. */

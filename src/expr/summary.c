@@ -1,7 +1,5 @@
 #include "expr/summary.h"
 
-#include <stdlib.h>
-
 #include "error.h"
 #include "expr/host_tensor.h"
 #include "expr/inputs.h"
@@ -120,11 +118,12 @@ static oa_status check_fit(const oa_expr_summary *summary, const char *name, int
     return OA_OK;
 }
 
-static oa_status build_tree(oa_expr_summary *summary, const char *name, oa_error *error) {
+static oa_status build_tree(oa_expr_summary *summary, const char *name,
+                            const oa_allocator *allocator, oa_error *error) {
     const int64_t leaves = (summary->count + LEAF - 1) / LEAF;
     if ((uint64_t)leaves < SIZE_MAX / 2) {
         summary->leaves = (size_t)leaves;
-        summary->tree = calloc(2 * summary->leaves, sizeof *summary->tree);
+        summary->tree = oa_allocate(allocator, 2 * summary->leaves, sizeof *summary->tree);
     }
     if (summary->tree == NULL) {
         return OA_NO_MEMORY(error, "the minima and maxima of an expression's tensor");
@@ -144,15 +143,16 @@ static oa_status build_tree(oa_expr_summary *summary, const char *name, oa_error
 }
 
 oa_status oa_expr_summary_create(const oa_expr_input *input, uint32_t long_axes,
-                                 oa_expr_summary **summary, oa_error *error) {
-    oa_expr_summary *made = calloc(1, sizeof *made);
+                                 const oa_allocator *allocator, oa_expr_summary **summary,
+                                 oa_error *error) {
+    oa_expr_summary *made = oa_allocate(allocator, 1, sizeof *made);
     if (made == NULL) {
         return OA_NO_MEMORY(error, "an expression's tensor");
     }
     made->tensor = input->tensor;
     made->is_float = oa_expr_input_type(input) == OA_EXPR_FLOAT;
     choose_axes(made, long_axes);
-    const oa_status status = build_tree(made, input->name, error);
+    const oa_status status = build_tree(made, input->name, allocator, error);
     if (status != OA_OK) {
         oa_expr_summary_destroy(made);
         return status;
@@ -163,8 +163,8 @@ oa_status oa_expr_summary_create(const oa_expr_input *input, uint32_t long_axes,
 
 void oa_expr_summary_destroy(oa_expr_summary *summary) {
     if (summary != NULL) {
-        free(summary->tree);
-        free(summary);
+        oa_release(summary->tree);
+        oa_release(summary);
     }
 }
 

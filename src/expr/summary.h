@@ -20,7 +20,8 @@ typedef struct oa_expr_summary oa_expr_summary;
 /* Reads every element of a checked, non-empty tensor, and refuses one that does not fit int32.
  * Results are tightest for boxes that are long only on the axes whose bits `long_axes` has. */
 oa_status oa_expr_summary_create(const oa_expr_input *input, uint32_t long_axes,
-                                 oa_expr_summary **summary, oa_error *error);
+                                 const oa_allocator *allocator, oa_expr_summary **summary,
+                                 oa_error *error);
 void oa_expr_summary_destroy(oa_expr_summary *summary);
 
 /* Holds the keys of a box, which has an extent of indices, yet to be clamped, for each axis. */

@@ -117,7 +117,7 @@ static oa_status import(importer *in, oa_mask **mask, oa_error *error) {
         bytes += (uint64_t)most_in_row(&in->shape, &in->lists[i]) * sizeof(listed_block);
     }
     OA_TRY(oa_mask_check_scratch(&in->shape, bytes, what, error));
-    in->blocks = malloc((size_t)bytes);
+    in->blocks = oa_allocate_unzeroed(&in->shape.allocator, (size_t)bytes);
     if (in->blocks == NULL) {
         return OA_NO_MEMORY(error, what);
     }
@@ -150,6 +150,6 @@ oa_status oa_mask_from_block_lists(const oa_mask_desc *desc, const oa_mask_block
     in.list_count = has_full ? 2 : 1;
     const oa_status status = import(&in, mask, error);
     oa_mask_builder_destroy(in.builder);
-    free(in.blocks);
+    oa_release(in.blocks);
     return status;
 }

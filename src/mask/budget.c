@@ -124,8 +124,8 @@ oa_status oa_mask_forecast(const oa_mask_shape *shape, const oa_mask_source *sou
     survey seen = {
         .shape = shape,
         .source = source,
-        .tile = malloc(shape->tile_words * sizeof(uint32_t)),
-        .hashes = malloc(SAMPLES * sizeof(uint32_t)),
+        .tile = oa_allocate_unzeroed(&shape->allocator, shape->tile_words * sizeof(uint32_t)),
+        .hashes = oa_allocate_unzeroed(&shape->allocator, SAMPLES * sizeof(uint32_t)),
     };
     oa_status status = OA_OK;
     if (seen.tile == NULL || seen.hashes == NULL) {
@@ -133,7 +133,7 @@ oa_status oa_mask_forecast(const oa_mask_shape *shape, const oa_mask_source *sou
     } else {
         status = sample_until_sure(&seen, error);
     }
-    free(seen.tile);
-    free(seen.hashes);
+    oa_release(seen.tile);
+    oa_release(seen.hashes);
     return status;
 }

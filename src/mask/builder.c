@@ -1,7 +1,6 @@
 #include "mask/builder.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "error.h"
@@ -33,17 +32,18 @@ enum { FIRST_SLOT_COUNT = 16, DRAWINGS_BEFORE_FORECAST = 4096 };
 oa_status oa_mask_builder_create(const oa_mask_shape *shape, oa_mask_builder **builder,
                                  oa_error *error) {
     OA_TRY(oa_mask_check_budget(shape, (oa_mask_counts){0}, error));
-    oa_mask_builder *made = calloc(1, sizeof *made);
+    oa_mask_builder *made = oa_allocate(&shape->allocator, 1, sizeof *made);
     if (made == NULL) {
         return OA_NO_MEMORY(error, "a mask");
     }
-    made->drawn = calloc(shape->tile_words, sizeof(uint32_t));
-    made->slots = calloc(FIRST_SLOT_COUNT, sizeof(tile_slot));
+    made->drawn = oa_allocate(&shape->allocator, shape->tile_words, sizeof(uint32_t));
+    made->slots = oa_allocate(&shape->allocator, FIRST_SLOT_COUNT, sizeof(tile_slot));
     made->slot_count = FIRST_SLOT_COUNT;
-    made->mask = calloc(1, sizeof(oa_mask));
+    made->mask = oa_allocate(&shape->allocator, 1, sizeof(oa_mask));
     if (made->mask != NULL) {
         made->mask->shape = *shape;
-        made->mask->rows = calloc((size_t)oa_mask_max(shape->row_count, 1), sizeof(oa_mask_row));
+        made->mask->rows = oa_allocate(&shape->allocator, (size_t)oa_mask_max(shape->row_count, 1),
+                                       sizeof(oa_mask_row));
     }
     if (made->drawn == NULL || made->slots == NULL || made->mask == NULL ||
         made->mask->rows == NULL) {
@@ -59,14 +59,14 @@ void oa_mask_builder_destroy(oa_mask_builder *builder) {
         return;
     }
     oa_mask_destroy(builder->mask);
-    free(builder->drawn);
-    free(builder->slots);
-    free(builder);
+    oa_release(builder->drawn);
+    oa_release(builder->slots);
+    oa_release(builder);
 }
 
 /* Makes room for `needed` entries. A failure leaves the list as it was. */
-static oa_status reserve(void **list, size_t *capacity, uint64_t needed, size_t entry_bytes,
-                         const char *what, oa_error *error) {
+static oa_status reserve(const oa_mask *mask, void **list, size_t *capacity, uint64_t needed,
+                         size_t entry_bytes, const char *what, oa_error *error) {
     if (needed <= *capacity) {
         return OA_OK;
     }
@@ -75,8 +75,7 @@ static oa_status reserve(void **list, size_t *capacity, uint64_t needed, size_t 
                           UINT32_MAX);
     }
     const uint64_t wanted = (uint64_t)oa_mask_min((int64_t)(needed + needed / 2 + 2), UINT32_MAX);
-    const uint64_t bytes = wanted * entry_bytes; /* an entry has 2^17 bytes at most */
-    void *grown = bytes < SIZE_MAX ? realloc(*list, (size_t)bytes) : NULL;
+    void *grown = oa_resize(&mask->shape.allocator, *list, (size_t)wanted, entry_bytes);
     if (grown == NULL) {
         return OA_NO_MEMORY(error, what);
     }
@@ -119,7 +118,7 @@ static tile_slot *find_slot(const oa_mask_builder *builder, uint32_t hash) {
 
 static oa_status grow_slots(oa_mask_builder *builder, oa_error *error) {
     const size_t count = builder->slot_count * 2;
-    tile_slot *slots = calloc(count, sizeof *slots);
+    tile_slot *slots = oa_allocate(&builder->mask->shape.allocator, count, sizeof *slots);
     if (slots == NULL) {
         return OA_NO_MEMORY(error, "the index of the mask's tiles");
     }
@@ -133,7 +132,7 @@ static oa_status grow_slots(oa_mask_builder *builder, oa_error *error) {
             slots[probe] = old;
         }
     }
-    free(builder->slots);
+    oa_release(builder->slots);
     builder->slots = slots;
     builder->slot_count = count;
     return OA_OK;
@@ -150,8 +149,9 @@ static oa_status store_drawn(oa_mask_builder *builder, tile_slot *stored, oa_err
     if (slot->visible == 0) {
         OA_TRY(check_growth(mask, (oa_mask_counts){.tiles = 1}, error));
         void *tiles = mask->tiles;
-        OA_TRY(reserve(&tiles, &builder->tile_capacity, (uint64_t)mask->tile_count + 1,
-                       words * sizeof(uint32_t), "the mask's tiles", error));
+        OA_TRY(reserve(builder->mask, &tiles, &builder->tile_capacity,
+                       (uint64_t)mask->tile_count + 1, words * sizeof(uint32_t), "the mask's tiles",
+                       error));
         mask->tiles = tiles;
         memcpy(mask->tiles + mask->tile_count * words, builder->drawn, words * sizeof(uint32_t));
         *slot = (tile_slot){.hash = hash, .tile = mask->tile_count++};
@@ -179,7 +179,7 @@ static oa_status append_run(oa_mask_builder *builder, uint32_t first_column, uin
     }
     OA_TRY(check_growth(mask, (oa_mask_counts){.runs = 1}, error));
     void *runs = mask->runs;
-    OA_TRY(reserve(&runs, &builder->run_capacity, (uint64_t)mask->run_count + 1,
+    OA_TRY(reserve(builder->mask, &runs, &builder->run_capacity, (uint64_t)mask->run_count + 1,
                    sizeof(oa_mask_run), "the mask's runs of full blocks", error));
     mask->runs = runs;
     mask->runs[mask->run_count++] = (oa_mask_run){first_column, count};
@@ -195,8 +195,9 @@ static oa_status append_partials(oa_mask_builder *builder, uint32_t first_column
     OA_TRY(count_visible(mask, (uint64_t)count * stored.visible, error));
     OA_TRY(check_growth(mask, (oa_mask_counts){.partials = count}, error));
     void *partials = mask->partials;
-    OA_TRY(reserve(&partials, &builder->partial_capacity, (uint64_t)mask->partial_count + count,
-                   sizeof(oa_mask_partial), "the mask's partial blocks", error));
+    OA_TRY(reserve(builder->mask, &partials, &builder->partial_capacity,
+                   (uint64_t)mask->partial_count + count, sizeof(oa_mask_partial),
+                   "the mask's partial blocks", error));
     mask->partials = partials;
     for (uint32_t i = 0; i < count; i++) {
         mask->partials[mask->partial_count++] = (oa_mask_partial){first_column + i, stored.tile};
@@ -279,16 +280,17 @@ void oa_mask_builder_end_row(oa_mask_builder *builder) {
     row->first_partial = mask->partial_count - row->partial_count;
 }
 
-static void *shrink(void *list, size_t bytes) {
-    void *shrunk = bytes > 0 ? realloc(list, bytes) : NULL;
+static void *shrink(const oa_mask *mask, void *list, size_t bytes) {
+    void *shrunk = bytes > 0 ? oa_resize(&mask->shape.allocator, list, 1, bytes) : NULL;
     return shrunk != NULL ? shrunk : list;
 }
 
 oa_mask *oa_mask_builder_finish(oa_mask_builder *builder) {
     oa_mask *mask = builder->mask;
     builder->mask = NULL;
-    mask->runs = shrink(mask->runs, mask->run_count * sizeof(oa_mask_run));
-    mask->partials = shrink(mask->partials, mask->partial_count * sizeof(oa_mask_partial));
-    mask->tiles = shrink(mask->tiles, mask->tile_count * mask->shape.tile_words * sizeof(uint32_t));
+    mask->runs = shrink(mask, mask->runs, mask->run_count * sizeof(oa_mask_run));
+    mask->partials = shrink(mask, mask->partials, mask->partial_count * sizeof(oa_mask_partial));
+    mask->tiles =
+        shrink(mask, mask->tiles, mask->tile_count * mask->shape.tile_words * sizeof(uint32_t));
     return mask;
 }

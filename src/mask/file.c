@@ -1,6 +1,5 @@
 /* Saved masks. docs/masks.md gives the format, which every later release must go on reading. */
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "crc32.h"
@@ -137,11 +136,15 @@ static oa_status read_shape(const uint32_t *fields, uint64_t max_bytes, oa_mask_
 }
 
 static oa_status allocate_lists(oa_mask *mask, oa_error *error) {
+    const oa_allocator *allocator = &mask->shape.allocator;
     const size_t tile_bytes = mask->shape.tile_words * sizeof(uint32_t);
-    mask->rows = calloc((size_t)oa_mask_max(mask->shape.row_count, 1), sizeof *mask->rows);
-    mask->runs = calloc((size_t)oa_mask_max(mask->run_count, 1), sizeof *mask->runs);
-    mask->partials = calloc((size_t)oa_mask_max(mask->partial_count, 1), sizeof *mask->partials);
-    mask->tiles = calloc((size_t)oa_mask_max(mask->tile_count, 1), tile_bytes);
+    mask->rows =
+        oa_allocate(allocator, (size_t)oa_mask_max(mask->shape.row_count, 1), sizeof *mask->rows);
+    mask->runs =
+        oa_allocate(allocator, (size_t)oa_mask_max(mask->run_count, 1), sizeof *mask->runs);
+    mask->partials =
+        oa_allocate(allocator, (size_t)oa_mask_max(mask->partial_count, 1), sizeof *mask->partials);
+    mask->tiles = oa_allocate(allocator, (size_t)oa_mask_max(mask->tile_count, 1), tile_bytes);
     if (mask->rows == NULL || mask->runs == NULL || mask->partials == NULL || mask->tiles == NULL) {
         return OA_NO_MEMORY(error, "a saved mask");
     }
@@ -166,7 +169,7 @@ static void take_lists(const unsigned char *at, oa_mask *mask) {
     }
 }
 
-static oa_status read_mask(const unsigned char *from, size_t bytes, uint64_t max_bytes,
+static oa_status read_mask(const unsigned char *from, size_t bytes, const oa_mask_options *options,
                            oa_mask *mask, oa_error *error) {
     OA_TRY(check_envelope(from, bytes, error));
     const unsigned char *at = from + MAGIC_BYTES;
@@ -174,7 +177,8 @@ static oa_status read_mask(const unsigned char *from, size_t bytes, uint64_t max
     for (int i = 0; i < FIELDS; i++) {
         fields[i] = take(&at);
     }
-    OA_TRY(read_shape(fields, max_bytes, &mask->shape, error));
+    OA_TRY(read_shape(fields, options->max_bytes, &mask->shape, error));
+    mask->shape.allocator = options->allocator;
     mask->run_count = fields[RUNS];
     mask->partial_count = fields[PARTIALS];
     mask->tile_count = fields[TILES];
@@ -203,11 +207,12 @@ oa_status oa_mask_load(const void *from, size_t bytes, const oa_mask_options *op
     if (options != NULL) {
         OA_TRY(oa_descriptor_read(&own, sizeof own, options, "options", error));
     }
-    oa_mask *saved = calloc(1, sizeof *saved);
+    OA_TRY(oa_allocator_check(&own.allocator, error));
+    oa_mask *saved = oa_allocate(&own.allocator, 1, sizeof *saved);
     if (saved == NULL) {
         return OA_NO_MEMORY(error, "a mask");
     }
-    oa_status status = read_mask(from, bytes, own.max_bytes, saved, error);
+    oa_status status = read_mask(from, bytes, &own, saved, error);
     if (status == OA_OK && keeps_block(&own, &saved->shape)) {
         *mask = saved;
         return OA_OK;

@@ -58,7 +58,8 @@ oa_status oa_mask_from_expr(const oa_mask_desc *desc, const char *text, const oa
     oa_mask_shape shape;
     OA_TRY(oa_mask_shape_read(desc, &shape, error));
     oa_expr expr;
-    OA_TRY(oa_expr_parse(text, OA_EXPR_FOR_MASK, inputs, input_count, &expr, error));
+    OA_TRY(
+        oa_expr_parse(text, OA_EXPR_FOR_MASK, inputs, input_count, &shape.allocator, &expr, error));
     const oa_expr_binding binding = {&expr, inputs, input_count};
     const oa_status status = build(&shape, &binding, mask, error);
     oa_expr_free(&expr);

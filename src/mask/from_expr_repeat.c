@@ -1,6 +1,5 @@
 /* Copies a mask's lists to more batches and heads. The copies share its tiles. */
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "error.h"
 #include "mask/from_expr.h"
@@ -46,14 +45,10 @@ static oa_status check_size(const oa_mask *mask, const oa_mask_shape *shape, uin
     return OA_OK;
 }
 
-static void *allocate(uint64_t count, size_t entry_bytes) {
-    return calloc(count > 0 ? (size_t)count : 1, entry_bytes);
-}
-
 static void free_lists(const oa_mask *mask) {
-    free(mask->rows);
-    free(mask->runs);
-    free(mask->partials);
+    oa_release(mask->rows);
+    oa_release(mask->runs);
+    oa_release(mask->partials);
 }
 
 oa_status oa_mask_repeat(oa_mask *mask, const oa_mask_shape *shape, oa_error *error) {
@@ -68,9 +63,11 @@ oa_status oa_mask_repeat(oa_mask *mask, const oa_mask_shape *shape, oa_error *er
     grown.shape.batch = shape->batch;
     grown.shape.heads = shape->heads;
     grown.shape.row_count = shape->row_count;
-    grown.rows = allocate(shape->row_count, sizeof(oa_mask_row));
-    grown.runs = allocate(mask->run_count * copies, sizeof(oa_mask_run));
-    grown.partials = allocate(mask->partial_count * copies, sizeof(oa_mask_partial));
+    grown.rows = oa_allocate(&shape->allocator, (size_t)shape->row_count, sizeof(oa_mask_row));
+    grown.runs =
+        oa_allocate(&shape->allocator, (size_t)mask->run_count * copies, sizeof(oa_mask_run));
+    grown.partials = oa_allocate(&shape->allocator, (size_t)mask->partial_count * copies,
+                                 sizeof(oa_mask_partial));
     grown.run_count = 0;
     grown.partial_count = 0;
     grown.full_blocks *= copies;

@@ -1,7 +1,5 @@
 /* Draws an expression's blocks. Bounds decide stretches of blocks, then the 32 x 32 patches of a
  * block that they leave open, and only the patches that remain are evaluated. */
-#include <stdlib.h>
-
 #include "error.h"
 #include "expr/diagonal.h"
 #include "expr/evaluate.h"
@@ -145,9 +143,9 @@ static oa_status prepare(painter *paint, const oa_expr_binding *binding, oa_erro
     const int64_t slots = oa_mask_min((int64_t)shape->rows_per_head + shape->columns,
                                       room / (int64_t)(tile_bytes + sizeof(cache_key)));
     paint->slot_count = (size_t)slots | 1;
-    paint->keys = calloc(paint->slot_count, sizeof *paint->keys);
-    paint->tiles = malloc(paint->slot_count * tile_bytes);
-    paint->slopes = calloc(binding->expr->count, sizeof *paint->slopes);
+    paint->keys = oa_allocate(&shape->allocator, paint->slot_count, sizeof *paint->keys);
+    paint->tiles = oa_allocate_unzeroed(&shape->allocator, paint->slot_count * tile_bytes);
+    paint->slopes = oa_allocate(&shape->allocator, binding->expr->count, sizeof *paint->slopes);
     if (paint->keys == NULL || paint->tiles == NULL || paint->slopes == NULL) {
         return OA_NO_MEMORY(error, "evaluating an expression");
     }
@@ -166,8 +164,8 @@ oa_status oa_mask_evaluate(const oa_mask_shape *shape, const oa_expr_binding *bi
     }
     oa_expr_bounds_free(&paint.bounds);
     oa_expr_evaluator_destroy(paint.evaluator);
-    free(paint.keys);
-    free(paint.tiles);
-    free(paint.slopes);
+    oa_release(paint.keys);
+    oa_release(paint.tiles);
+    oa_release(paint.slopes);
     return status;
 }

@@ -64,11 +64,13 @@ oa_status oa_mask_shape_read(const oa_mask_desc *desc, oa_mask_shape *shape, oa_
         .block_q = own.block_q != 0 ? own.block_q : OA_MASK_DEFAULT_BLOCK,
         .block_kv = own.block_kv != 0 ? own.block_kv : OA_MASK_DEFAULT_BLOCK,
         .max_bytes = own.max_bytes != 0 ? own.max_bytes : OA_MASK_DEFAULT_MAX_BYTES,
+        .allocator = own.allocator,
         .q_offset = own.q_offset,
         .kv_offset = own.kv_offset,
         .q_offsets = own.q_offsets,
         .kv_offsets = own.kv_offsets,
     };
+    OA_TRY(oa_allocator_check(&own.allocator, error));
     OA_TRY(oa_mask_check_field("the mask's batch", shape->batch, 1, INT32_MAX, error));
     OA_TRY(oa_mask_check_field("the mask's heads", shape->heads, 1, INT32_MAX, error));
     OA_TRY(oa_mask_check_field("the mask's q_len", shape->q_len, 0, OA_MAX_LENGTH, error));
@@ -153,11 +155,11 @@ void oa_mask_destroy(oa_mask *mask) {
     if (mask == NULL) {
         return;
     }
-    free(mask->rows);
-    free(mask->runs);
-    free(mask->partials);
-    free(mask->tiles);
-    free(mask);
+    oa_release(mask->rows);
+    oa_release(mask->runs);
+    oa_release(mask->partials);
+    oa_release(mask->tiles);
+    oa_release(mask);
 }
 
 oa_status oa_mask_get_info(const oa_mask *mask, oa_mask_info *info, oa_error *error) {

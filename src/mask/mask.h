@@ -2,7 +2,7 @@
 #ifndef OA_MASK_MASK_H
 #define OA_MASK_MASK_H
 
-#include "omniattn/omniattn.h"
+#include "allocator.h"
 
 enum { OA_MASK_DEFAULT_BLOCK = 128, OA_MASK_MAX_BLOCK = 1024 };
 
@@ -20,6 +20,7 @@ typedef struct oa_mask_shape {
     size_t row_words; /* in one row of a tile */
     size_t tile_words;
     uint64_t max_bytes;
+    oa_allocator allocator;
     /* As the caller gave them, and valid only while the mask is being built. */
     oa_optional_i32 q_offset;
     oa_optional_i32 kv_offset;

@@ -1,6 +1,5 @@
 /* Masks that are made from other masks. */
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "descriptor.h"
@@ -68,7 +67,7 @@ static oa_status prepare(operation *op, const oa_mask_shape *shape, oa_error *er
         return OA_OK;
     }
     OA_TRY(oa_mask_reader_open(&op->b, shape, error));
-    op->b_tile = malloc(shape->tile_words * sizeof *op->b_tile);
+    op->b_tile = oa_allocate_unzeroed(&shape->allocator, shape->tile_words * sizeof *op->b_tile);
     return op->b_tile != NULL ? OA_OK : OA_NO_MEMORY(error, "combining masks");
 }
 
@@ -82,6 +81,9 @@ static oa_status apply(operation op, oa_mask_desc desc, const oa_mask_options *o
     desc.block_q = own.block_q != 0 ? own.block_q : desc.block_q;
     desc.block_kv = own.block_kv != 0 ? own.block_kv : desc.block_kv;
     desc.max_bytes = own.max_bytes != 0 ? own.max_bytes : desc.max_bytes;
+    if (own.allocator.allocate != NULL || own.allocator.release != NULL) {
+        desc.allocator = own.allocator;
+    }
     oa_mask_shape shape;
     OA_TRY(oa_mask_shape_read(&desc, &shape, error));
     oa_status status = prepare(&op, &shape, error);
@@ -91,7 +93,7 @@ static oa_status apply(operation op, oa_mask_desc desc, const oa_mask_options *o
     }
     oa_mask_reader_close(&op.a);
     oa_mask_reader_close(&op.b);
-    free(op.b_tile);
+    oa_release(op.b_tile);
     return status;
 }
 
@@ -100,7 +102,7 @@ static oa_mask_desc desc_of(const oa_mask *mask) {
     return (oa_mask_desc)OA_MASK_DESC(.batch = shape->batch, .heads = shape->heads,
                                       .q_len = shape->q_len, .kv_len = shape->kv_len,
                                       .block_q = shape->block_q, .block_kv = shape->block_kv,
-                                      .max_bytes = shape->max_bytes);
+                                      .max_bytes = shape->max_bytes, .allocator = shape->allocator);
 }
 
 static oa_status check_operands(const oa_mask_shape *a, const oa_mask_shape *b, oa_error *error) {

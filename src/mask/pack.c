@@ -1,6 +1,5 @@
 /* A mask as one run of bytes: a header, then its lists, each padded to 16 bytes. */
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "descriptor.h"
@@ -114,7 +113,7 @@ static oa_status write_packed(const oa_mask *mask, columns by_column, unsigned c
     const void *const lists[COLUMNS] = {mask->rows, mask->runs, mask->partials, mask->tiles};
     const size_t column_bytes = (size_t)(layout.bytes - sections[COLUMNS].address);
     if (column_bytes != 0) {
-        char *made = calloc(1, column_bytes);
+        char *made = oa_allocate(&mask->shape.allocator, 1, column_bytes);
         if (made == NULL) {
             return OA_NO_MEMORY(error, "the mask's columns");
         }
@@ -122,7 +121,7 @@ static oa_status write_packed(const oa_mask *mask, columns by_column, unsigned c
         void *partials = made + (sections[COLUMN_PARTIALS].address - sections[COLUMNS].address);
         oa_mask_list_columns(mask, (void *)made, runs, partials);
         memcpy(to + sections[COLUMNS].address, made, column_bytes);
-        free(made);
+        oa_release(made);
     }
     write_padded(to, &header, sizeof header);
     for (int i = 0; i < COLUMNS; i++) {
@@ -237,7 +236,7 @@ static oa_status upload(const oa_mask *mask, const oa_plan *plan, oa_buffer **bu
     size_t bytes = 0;
     OA_TRY(measure(mask, plan, &by_column, &bytes, error));
     OA_TRY(oa_buffer_create(plan->device, bytes, buffer, error));
-    unsigned char *packed = malloc(bytes);
+    unsigned char *packed = oa_allocate_unzeroed(&mask->shape.allocator, bytes);
     if (packed == NULL) {
         return OA_NO_MEMORY(error, "the packed mask");
     }
@@ -248,7 +247,7 @@ static oa_status upload(const oa_mask *mask, const oa_plan *plan, oa_buffer **bu
     if (status == OA_OK) {
         status = oa_mask_view_packed(packed, bytes, oa_buffer_range(*buffer).address, view, error);
     }
-    free(packed);
+    oa_release(packed);
     return status;
 }
 

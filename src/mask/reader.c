@@ -1,7 +1,5 @@
 #include "mask/reader.h"
 
-#include <stdlib.h>
-
 #include "error.h"
 #include "mask/bits.h"
 
@@ -19,11 +17,11 @@ oa_status oa_mask_reader_open(oa_mask_reader *reader, const oa_mask_shape *shape
     /* A new row may start and end in the middle of an old one. */
     const size_t most_strips = (size_t)(shape->block_q / reader->mask->shape.block_q) + 2;
     reader->head_ratio = shape->heads / reader->mask->shape.heads;
-    reader->strips = malloc(most_strips * sizeof(oa_mask_strip));
+    reader->strips = oa_allocate_unzeroed(&shape->allocator, most_strips * sizeof(oa_mask_strip));
     return reader->strips != NULL ? OA_OK : OA_NO_MEMORY(error, "reading a mask");
 }
 
-void oa_mask_reader_close(oa_mask_reader *reader) { free(reader->strips); }
+void oa_mask_reader_close(oa_mask_reader *reader) { oa_release(reader->strips); }
 
 static oa_mask_block in_old_mask(const oa_mask_reader *reader, const oa_mask_block *block) {
     oa_mask_block old = *block;

@@ -1,7 +1,5 @@
 #include "mask/spans.h"
 
-#include <stdlib.h>
-
 #include "error.h"
 #include "mask/bits.h"
 
@@ -86,8 +84,8 @@ oa_status oa_mask_from_spans(const oa_mask_shape *shape, uint64_t most_per_query
         .list = list,
         .state = state,
         .kv_len = shape->kv_len,
-        .spans = malloc((size_t)bytes),
-        .cursors = malloc(queries * sizeof(const oa_span *)),
+        .spans = oa_allocate_unzeroed(&shape->allocator, (size_t)bytes),
+        .cursors = oa_allocate_unzeroed(&shape->allocator, queries * sizeof(const oa_span *)),
     };
     const oa_mask_source source = {.state = &spans, .start_row = start_row, .draw = draw};
     oa_status status = OA_OK;
@@ -96,7 +94,7 @@ oa_status oa_mask_from_spans(const oa_mask_shape *shape, uint64_t most_per_query
     } else {
         status = oa_mask_from_source(shape, &source, mask, error);
     }
-    free(spans.spans);
-    free(spans.cursors);
+    oa_release(spans.spans);
+    oa_release(spans.cursors);
     return status;
 }

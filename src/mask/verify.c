@@ -187,11 +187,12 @@ static oa_status check_all(verifier *check, oa_error *error) {
 
 oa_status oa_mask_verify(oa_mask *mask, oa_error *error) {
     verifier check = {.mask = mask, .tile_count = mask->tile_count};
-    check.tiles = calloc((size_t)oa_mask_max(check.tile_count, 1), sizeof *check.tiles);
+    check.tiles = oa_allocate(&mask->shape.allocator, (size_t)oa_mask_max(check.tile_count, 1),
+                              sizeof *check.tiles);
     if (check.tiles == NULL) {
         return OA_NO_MEMORY(error, "checking a mask's tiles");
     }
     const oa_status status = check_all(&check, error);
-    free(check.tiles);
+    oa_release(check.tiles);
     return status;
 }

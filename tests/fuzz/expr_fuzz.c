@@ -77,11 +77,12 @@ static void emit(const char *text, const oa_expr_input *inputs, bool takes_produ
     oa_score *score = NULL;
     int32_t slots[OA_MAX_SCORE_INPUTS];
     char *source = NULL;
-    FUZZ_CHECK(oa_score_create(text, inputs, INPUTS, takes_products, &score, slots, NULL) == OA_OK);
+    FUZZ_CHECK(oa_score_create(text, inputs, INPUTS, takes_products, NULL, &score, slots, NULL) ==
+               OA_OK);
     FUZZ_CHECK(oa_score_emit(score, &source, NULL) == OA_OK);
     FUZZ_CHECK(strstr(source, "result.score = ") != NULL && strchr(source, '$') == NULL);
     FUZZ_CHECK(strstr(source, "doc") == NULL && strstr(source, "big") == NULL);
-    free(source);
+    oa_release(source);
     oa_score_destroy(score);
 }
 
