@@ -2,13 +2,19 @@ cmake_minimum_required(VERSION 3.22)
 
 file(STRINGS include/omniattn/omniattn.h version_lines REGEX "^#define OA_VERSION_")
 string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
-list(JOIN version_parts . version)
-project(omniattn VERSION ${version} LANGUAGES C)
+list(JOIN version_parts . omniattn_version)
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  project(omniattn VERSION ${omniattn_version} LANGUAGES C)
+else()
+  project(omniattn LANGUAGES C) # a version here would become that of a parent which has none
+endif()
 
 option(OMNIATTN_VULKAN "Build the Vulkan backend" ON)
 option(OMNIATTN_CUDA "Build the CUDA backend, which needs no CUDA toolkit" ON)
 option(OMNIATTN_CLI "Build the omniattn command and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(OMNIATTN_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(OMNIATTN_INSTALL "Make install rules" ${PROJECT_IS_TOP_LEVEL})
+option(OMNIATTN_INSTALL_GLSLANG "Install a copy of glslang, for score expressions on Vulkan" OFF)
 option(OMNIATTN_FUZZ "Build the libFuzzer programs, which needs Clang" OFF)
 option(OMNIATTN_WERROR "Treat warnings as errors" OFF)
 
@@ -25,6 +31,7 @@ endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_UNITY_BUILD OFF) # a parent may set it, but static names repeat between files
 include(cmake/Warnings.cmake)
 include(cmake/Embed.cmake)
 find_package(Threads REQUIRED)
@@ -35,8 +42,7 @@ set_target_properties(omniattn_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON
   C_VISIBILITY_PRESET hidden)
 target_include_directories(omniattn_objects PRIVATE include src)
-target_compile_definitions(omniattn_objects PRIVATE
-  OA_BUILDING_SHARED $<$<PLATFORM_ID:Linux>:_POSIX_C_SOURCE=200809L>)
+target_compile_definitions(omniattn_objects PRIVATE $<$<PLATFORM_ID:Linux>:_POSIX_C_SOURCE=200809L>)
 
 add_subdirectory(src)
 add_subdirectory(backends/reference)
@@ -46,24 +52,14 @@ endif()
 if(OMNIATTN_CUDA)
   add_subdirectory(backends/cuda)
 endif()
-
-add_library(omniattn_shared SHARED $<TARGET_OBJECTS:omniattn_objects>)
-add_library(omniattn_static STATIC $<TARGET_OBJECTS:omniattn_objects>)
-foreach(kind shared static)
-  add_library(omniattn::${kind} ALIAS omniattn_${kind})
-  target_include_directories(omniattn_${kind} PUBLIC ${PROJECT_SOURCE_DIR}/include)
-  target_link_libraries(omniattn_${kind} PRIVATE
-    Threads::Threads ${CMAKE_DL_LIBS} $<$<BOOL:${UNIX}>:m>)
-endforeach()
-set_target_properties(omniattn_shared PROPERTIES
-  OUTPUT_NAME omniattn VERSION ${PROJECT_VERSION} SOVERSION 0)
-if(NOT MSVC) # there the import library has this name
-  set_target_properties(omniattn_static PROPERTIES OUTPUT_NAME omniattn)
-endif()
+include(cmake/Libraries.cmake)
 
 if(OMNIATTN_CLI)
   add_subdirectory(cli)
   add_subdirectory(examples)
+endif()
+if(OMNIATTN_INSTALL)
+  include(cmake/Install.cmake)
 endif()
 if(OMNIATTN_TESTS OR OMNIATTN_FUZZ)
   add_subdirectory(tests/fuzz)

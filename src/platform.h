@@ -22,6 +22,10 @@ typedef void (*oa_function)(void);
 
 /* Opens the first of `names`, which ends in NULL, that loads. NULL if none does. */
 void *oa_library_open(const char *const *names);
+/* For a library that an application may ship. Before the library path, it tries the folder of the
+ * program or shared library that holds this code and, except on Windows, ../lib/omniattn from it.
+ */
+void *oa_library_open_shipped(const char *name);
 oa_function oa_library_function(void *library, const char *name);
 void oa_library_close(void *library);
 

@@ -39,14 +39,13 @@ typedef struct oa_glslang {
 } oa_glslang;
 
 static oa_status load(oa_glslang *glslang, oa_error *error) {
-    /* The major version is that of the headers, since it fixes the layout of their structs. */
-    static const char *const libraries[] = {OA_GLSLANG_NAME, OA_GLSLANG_PATH, NULL};
     static const oa_import imports[] = {
 #define IMPORT(result, name, parameters) {"glslang_" #name, offsetof(oa_glslang, name)},
         GLSLANG_FUNCTIONS(IMPORT)
 #undef IMPORT
     };
-    glslang->library = oa_library_open(libraries);
+    /* The major version is that of the headers, since it fixes the layout of their structs. */
+    glslang->library = oa_library_open_shipped(OA_GLSLANG_NAME);
     if (glslang->library == NULL) {
         return OA_UNSUPPORTED(error,
                               "score is given, but a score expression on Vulkan needs glslang, and "

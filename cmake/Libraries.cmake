@@ -1,0 +1,46 @@
+# The shared and the static library, both made of omniattn_objects.
+
+set(omniattn_headers include/omniattn/omniattn.h)
+if(OMNIATTN_VULKAN)
+  list(APPEND omniattn_headers include/omniattn/vulkan.h)
+endif()
+if(OMNIATTN_CUDA)
+  list(APPEND omniattn_headers include/omniattn/cuda.h)
+endif()
+
+# With dllexport in the objects, every program that links the static library would export them too.
+function(omniattn_write_exports output)
+  set(names "")
+  foreach(header IN LISTS omniattn_headers)
+    file(READ ${header} text)
+    string(REGEX MATCHALL "\nOA_API [^;(]+" declarations "${text}")
+    list(TRANSFORM declarations REPLACE "^.*[ *\n](oa_[a-z0-9_]+)$" "  \\1\n")
+    string(JOIN "" names "${names}" ${declarations})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+  endforeach()
+  file(CONFIGURE OUTPUT ${output} CONTENT "EXPORTS\n${names}")
+endfunction()
+
+add_library(omniattn_shared SHARED $<TARGET_OBJECTS:omniattn_objects>)
+add_library(omniattn_static STATIC $<TARGET_OBJECTS:omniattn_objects>)
+foreach(kind shared static)
+  add_library(omniattn::${kind} ALIAS omniattn_${kind})
+  set_target_properties(omniattn_${kind} PROPERTIES EXPORT_NAME ${kind})
+  target_include_directories(omniattn_${kind} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  if(NOT WIN32)
+    target_link_libraries(omniattn_${kind} PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
+  endif()
+  if(NOT PROJECT_IS_TOP_LEVEL AND NOT OMNIATTN_INSTALL) # a parent builds only the one that it links
+    set_target_properties(omniattn_${kind} PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
+endforeach()
+set_target_properties(omniattn_shared PROPERTIES
+  OUTPUT_NAME omniattn VERSION ${omniattn_version} SOVERSION 0)
+if(NOT MSVC) # there the import library has this name
+  set_target_properties(omniattn_static PROPERTIES OUTPUT_NAME omniattn)
+endif()
+if(WIN32)
+  omniattn_write_exports(${PROJECT_BINARY_DIR}/omniattn.def)
+  target_sources(omniattn_shared PRIVATE ${PROJECT_BINARY_DIR}/omniattn.def)
+  set_target_properties(omniattn_shared PROPERTIES PREFIX "")
+endif()
