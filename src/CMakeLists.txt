@@ -17,6 +17,7 @@ target_sources(omniattn_objects PRIVATE
   forward_check.c
   forward_arguments.c
   forward_lower.c
+  inflate.c
   known_answer.c
   kv_append.c
   kv_cache.c

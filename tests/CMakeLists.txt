@@ -118,6 +118,18 @@ add_test(NAME suite_rest COMMAND omniattn_tests --gtest_filter=-*matrix*:*Matrix
 
 add_subdirectory(interface)
 
+# Text gets codes of its own, a few bytes the fixed codes, and what is compressed already is stored.
+file(ARCHIVE_CREATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/dense.gz
+  PATHS ${CMAKE_CURRENT_SOURCE_DIR}/inflate_test.c FORMAT raw COMPRESSION GZip)
+file(CONFIGURE OUTPUT short.txt CONTENT "ababababababababab")
+set(samples inflate_test.c ${CMAKE_CURRENT_BINARY_DIR}/short.txt ${CMAKE_CURRENT_BINARY_DIR}/dense.gz)
+add_executable(inflate_test inflate_test.c)
+omniattn_embed(plain_files INTO inflate_test ${samples})
+omniattn_embed(compressed_files COMPRESSED INTO inflate_test ${samples})
+target_include_directories(inflate_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(inflate_test PRIVATE omniattn::static)
+add_test(NAME inflate COMMAND inflate_test)
+
 if(OMNIATTN_CUDA)
   target_sources(omniattn_suite PRIVATE cuda_mma_test.cpp cuda_target_test.cpp)
   add_executable(cuda_compile_test cuda_compile_test.c)

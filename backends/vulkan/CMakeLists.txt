@@ -10,7 +10,7 @@ include(backward.cmake)
 foreach(utility RANGE 10) # each oa_utility
   omniattn_shader(utility_${utility} utility.comp DEFINES OA_UTILITY=${utility})
 endforeach()
-omniattn_embed(oa_vk_shaders ${spirv_files})
+omniattn_embed_shaders()
 include(Compiler.cmake)
 
 omniattn_rename_volk(${CMAKE_CURRENT_BINARY_DIR}/volk/volk_names.h)

@@ -59,3 +59,13 @@ function(omniattn_shader name source)
     VERBATIM)
   set(spirv_files ${spirv_files} ${output} PARENT_SCOPE)
 endfunction()
+
+# Puts `spirv_files` in the library. They would be three quarters of it, were they not compressed.
+set(OMNIATTN_SHADERS_FROM "" CACHE PATH "A finished build whose compiled shaders this one uses")
+function(omniattn_embed_shaders)
+  if(OMNIATTN_SHADERS_FROM)
+    target_sources(omniattn_objects PRIVATE ${OMNIATTN_SHADERS_FROM}/backends/vulkan/oa_vk_shaders.c)
+  else()
+    omniattn_embed(oa_vk_shaders COMPRESSED ${spirv_files})
+  endif()
+endfunction()

@@ -5,6 +5,7 @@
 
 #include "compiler.h"
 #include "embedded.h"
+#include "inflate.h"
 #include "queue.h"
 #include "record.h"
 #include "statistics.h"
@@ -56,6 +57,16 @@ static oa_status module_from(const oa_vk_device *vk, const void *code, size_t by
                        "vkCreateShaderModule", error);
 }
 
+static oa_status module_from_embedded(const oa_vk_device *vk, const oa_embedded_file *file,
+                                      VkShaderModule *module, oa_error *error) {
+    void *code = NULL;
+    size_t bytes = 0;
+    OA_TRY(oa_inflate(vk->allocator, file->data, file->bytes, &code, &bytes, error));
+    const oa_status status = module_from(vk, code, bytes, module, error);
+    oa_release(code);
+    return status;
+}
+
 static oa_status create_module(oa_vk_device *vk, const oa_vk_pipeline_desc *desc,
                                VkShaderModule *module, oa_error *error) {
     const char *shader = desc->shader;
@@ -69,7 +80,7 @@ static oa_status create_module(oa_vk_device *vk, const oa_vk_pipeline_desc *desc
     const size_t length = strlen(shader);
     for (const oa_embedded_file *file = oa_vk_shaders; file->name != NULL; file++) {
         if (strncmp(file->name, shader, length) == 0 && strcmp(file->name + length, ".spv") == 0) {
-            return module_from(vk, file->data, file->bytes, module, error);
+            return module_from_embedded(vk, file, module, error);
         }
     }
     return OA_UNSUPPORTED(error, "this build has no shader named %s", shader);
