@@ -24,9 +24,11 @@ target_sources(omniattn_objects PRIVATE
   merge.c
   operands.c
   overlap.c
+  own_queue.c
   passes.c
   plan.c
   platform.c
+  portions.c
   problem.c
   program.c
   quantise.c

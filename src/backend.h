@@ -208,6 +208,7 @@ typedef struct oa_dispatch {
     uint32_t utility_bytes; /* the size of a utility's arguments; 0 for attention */
     bool is_independent;    /* of the dispatch before it, so that the two may overlap */
     bool continues_call;    /* of the dispatch before it, with which it shares a workspace */
+    uint64_t item_scores;   /* the most that one item computes; 0 for a utility */
     oa_workspace workspace; /* the device's reserved_workspace_bytes come first */
     union {
         oa_arguments arguments;

@@ -37,15 +37,14 @@ oa_status oa_backward_query(const oa_plan *plan, const oa_backward_args *args, o
                       &own.args);
     const bool keys_are_slower = strlen(plan->keys.passed_over) > strlen(plan->queries.passed_over);
     const oa_choice *slower = keys_are_slower ? &plan->keys : &plan->queries;
-    const oa_call_info result = {
+    oa_call_info result = {
         .kernel = slower->program->kernel->name,
         .kernel_settings = plan->backward_settings,
         .passed_over = slower->passed_over,
-        .workspace_bytes = call.workspace_bytes,
-        .dispatches = call.count,
         .decode_base = "",
         .kv_splits = 1,
     };
+    oa_call_describe(&call, &result);
     return oa_descriptor_write(info, &result, sizeof result, "info", error);
 }
 

@@ -100,6 +100,8 @@ void oa_backward_lower(const oa_lowering *l, const oa_backward_args *args) {
     const bool has_queries = division->prefill.program != NULL;
     const bool has_keys = division->keys.program != NULL;
     oa_call_start(l->call, division->workspace_bytes);
+    l->call->max_part_flops = args->max_part_flops;
+    l->call->part = args->part;
     if (division->is_listed && (has_queries || has_keys)) {
         oa_add_schedule(l);
     }

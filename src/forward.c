@@ -17,15 +17,15 @@ static oa_call_info describe(const oa_plan *plan, const oa_division *division,
     const bool only_decodes =
         plan->prefill.program == NULL || (decode != NULL && division->prefill.program == NULL);
     const oa_choice *choice = only_decodes ? &plan->decode : &plan->prefill;
-    return (oa_call_info){
+    oa_call_info info = {
         .kernel = only_decodes ? OA_DECODE_KERNEL : choice->program->kernel->name,
         .kernel_settings = choice->settings_text,
         .passed_over = choice->passed_over,
-        .workspace_bytes = call->workspace_bytes,
-        .dispatches = call->count,
         .decode_base = only_decodes || decode != NULL ? plan->decode.program->kernel->name : "",
         .kv_splits = (int32_t)division->parts,
     };
+    oa_call_describe(call, &info);
+    return info;
 }
 
 oa_status oa_forward_query(const oa_plan *plan, const oa_forward_args *args, oa_call_info *info,

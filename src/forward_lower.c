@@ -51,6 +51,8 @@ void oa_forward_lower(const oa_lowering *l) {
     const bool prefills = division->prefill.program != NULL;
     const bool decodes = division->decode.program != NULL;
     oa_call_start(l->call, division->workspace_bytes);
+    l->call->max_part_flops = l->args->max_part_flops;
+    l->call->part = l->args->part;
     if (division->is_listed && (prefills || decodes)) {
         oa_add_schedule(l);
     }

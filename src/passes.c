@@ -86,11 +86,28 @@ static void order_items(const oa_lowering *l, const oa_tiling *tiling, oa_dispat
     }
 }
 
+static uint64_t scores_of_item(const oa_lowering *l, const oa_program *program) {
+    const oa_problem *problem = &l->plan->problem;
+    const uint64_t tile_q = (uint64_t)program->settings.value[OA_TILE_Q];
+    const uint64_t tile_kv = (uint64_t)program->settings.value[OA_TILE_KV];
+    const uint64_t in_window = (uint64_t)l->division->band + tile_q + tile_kv;
+    if (program->structure.backward == OA_KEY_GRADIENTS) {
+        const uint64_t rows = oa_smaller((uint64_t)l->extents->most_rows, in_window);
+        return tile_kv * oa_divide_up(rows, tile_q) * tile_q *
+               (uint64_t)(problem->q_heads / problem->kv_heads);
+    }
+    const uint64_t length = (uint32_t)oa_value_or(l->args->kv_len, l->extents->most_keys);
+    const uint64_t keys = oa_smaller(oa_smaller(length, (uint64_t)l->extents->kv_slots), in_window);
+    const uint64_t parts = program->structure.decode ? oa_larger(l->division->parts, 1) : 1;
+    return tile_q * oa_divide_up(oa_divide_up(keys, tile_kv), parts) * tile_kv;
+}
+
 oa_arguments *oa_add_tiles(const oa_lowering *l, const oa_tiling *tiling) {
     const oa_program *program = tiling->program;
     oa_dispatch *dispatch = oa_call_add(l->call, program, tiling->items, 0);
     /* A call's two attention kernels read the same things, and write different ones. */
     dispatch->is_independent = dispatch->continues_call && dispatch[-1].utility_bytes == 0;
+    dispatch->item_scores = scores_of_item(l, program);
     oa_arguments *to = &dispatch->arguments;
     oa_forward_arguments(&l->plan->problem, l->args, l->extents,
                          program->structure.backward == OA_KEY_GRADIENTS, to);

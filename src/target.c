@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "error.h"
+#include "own_queue.h"
+#include "portions.h"
 
 /* A recording keeps the workspaces that it has outgrown, since its earlier calls name them. */
 typedef struct kept_workspace {
@@ -23,6 +25,8 @@ void oa_call_start(oa_call *call, uint64_t workspace_bytes) {
     call->count = 0;
     call->workspace_bytes = workspace_bytes;
     call->in_workspace_count = 0;
+    call->max_part_flops = 0;
+    call->part = 0;
 }
 
 oa_dispatch *oa_call_add(oa_call *call, const oa_program *program, uint32_t groups,
@@ -41,6 +45,18 @@ void oa_call_place(oa_call *call, uint64_t *field, uint64_t offset) {
         *field = offset;
         call->in_workspace[call->in_workspace_count++] = field;
     }
+}
+
+static uint64_t parts_of(const oa_call *call) {
+    return oa_portion_count(call->dispatches, call->count, oa_budget_of_part(call->max_part_flops));
+}
+
+void oa_call_describe(const oa_call *call, oa_call_info *info) {
+    const double flops = oa_work_of(call->dispatches, call->count, oa_budget_of_part(0));
+    info->workspace_bytes = call->workspace_bytes;
+    info->dispatches = call->count;
+    info->parts = parts_of(call);
+    info->flops = flops < (double)UINT64_MAX ? (uint64_t)flops : UINT64_MAX;
 }
 
 static void bind_workspace(oa_call *call, oa_workspace workspace) {
@@ -62,7 +78,7 @@ static oa_status send_to_queue(oa_device *device, oa_call *call, bool lacks_work
         }
         bind_workspace(call, oa_buffer_workspace(device->queue_workspace));
     }
-    return device->backend->submit(device, call->dispatches, call->count, NULL, error);
+    return oa_own_queue_run(device, call->dispatches, call->count, NULL, error);
 }
 
 static oa_status grow_workspace(oa_recording *recording, uint64_t bytes, oa_error *error) {
@@ -140,18 +156,40 @@ static oa_status check_workspace(const oa_workspace *workspace, uint64_t needed,
     return OA_OK;
 }
 
+static oa_status check_part(const oa_call *call, bool lacks_workspace, oa_error *error) {
+    if (call->part != 0 && call->part >= parts_of(call)) {
+        return OA_INVALID(error,
+                          "part is %" PRIu64 ", but with a max_part_flops of %" PRIu64
+                          " the last is %" PRIu64,
+                          call->part, call->max_part_flops, parts_of(call) - 1);
+    }
+    if (call->max_part_flops != 0 && lacks_workspace && call->workspace_bytes != 0) {
+        return OA_INVALID(error,
+                          "max_part_flops is given, but workspace is not: the parts keep "
+                          "their state in it");
+    }
+    return OA_OK;
+}
+
 oa_status oa_target_send(oa_device *device, const oa_target *target, oa_call *call,
                          const oa_workspace *workspace, oa_error *error) {
     const oa_target to = target != NULL ? *target : (oa_target){OA_TARGET_OWN_QUEUE, NULL};
     OA_TRY(check_target(device, &to, error));
+    const bool lacks_workspace = workspace->address == 0 && workspace->bytes == 0;
+    OA_TRY(check_part(call, lacks_workspace, error));
     if (call->count == 0) {
         return OA_OK;
     }
     const bool is_native = to.kind != OA_TARGET_OWN_QUEUE && to.kind != OA_TARGET_RECORDING;
-    const bool lacks_workspace = workspace->address == 0 && workspace->bytes == 0;
     if (is_native || !lacks_workspace) {
         OA_TRY(check_workspace(workspace, call->workspace_bytes, error));
         bind_workspace(call, *workspace);
+    }
+    if (call->max_part_flops != 0) {
+        const oa_budget budget = oa_budget_of_part(call->max_part_flops);
+        call->count =
+            oa_portion(call->dispatches, call->count, budget, call->part, call->dispatches);
+        call->in_workspace_count = 0;
     }
     if (is_native) {
         return device->backend->record(device, to.handle, call->dispatches, call->count, error);
@@ -197,16 +235,10 @@ oa_target oa_recording_target(oa_recording *recording) {
 
 oa_status oa_recording_run(oa_recording *recording, double *seconds, oa_error *error) {
     OA_REQUIRE(recording);
-    if (seconds != NULL) {
-        *seconds = 0;
-    }
-    if (recording->count == 0) {
-        return OA_OK;
-    }
     oa_device *device = recording->device;
     oa_mutex_lock(&device->queue_lock);
     const oa_status status =
-        device->backend->submit(device, recording->dispatches, recording->count, seconds, error);
+        oa_own_queue_run(device, recording->dispatches, recording->count, seconds, error);
     oa_mutex_unlock(&device->queue_lock);
     return status;
 }

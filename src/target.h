@@ -14,6 +14,8 @@ typedef struct oa_call {
     uint64_t workspace_bytes;
     uint64_t *in_workspace[OA_MAX_WORKSPACE_FIELDS]; /* arguments that still hold only an offset */
     size_t in_workspace_count;
+    uint64_t max_part_flops; /* these two are the caller's, and start as 0 */
+    uint64_t part;
 } oa_call;
 
 void oa_call_start(oa_call *call, uint64_t workspace_bytes);
@@ -26,6 +28,9 @@ oa_dispatch *oa_call_add(oa_call *call, const oa_program *program, uint32_t grou
  * OA_NOWHERE leaves it 0. */
 #define OA_NOWHERE UINT64_MAX
 void oa_call_place(oa_call *call, uint64_t *field, uint64_t offset);
+
+/* Fills in what the dispatches tell: the workspace, their number, the parts and the work. */
+void oa_call_describe(const oa_call *call, oa_call_info *info);
 
 static inline oa_strided oa_strided_of(const oa_tensor *tensor) {
     return (oa_strided){tensor->address, oa_tensor_step(tensor, OA_BATCH),

@@ -192,6 +192,7 @@ static oa_status map_tensors(const oa_cu_driver *driver, const oa_dispatch *disp
 
 const oa_cuda_kernel oa_cuda_hopper_backward = {
     .base = {.name = "hopper",
+             .has_matrix_units = true,
              .own_settings = own_settings,
              .available = oa_hopper_available,
              .configure = configure,

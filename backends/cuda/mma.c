@@ -216,6 +216,7 @@ static oa_status configure(const oa_device *device, const oa_problem *problem,
 
 const oa_cuda_kernel oa_cuda_mma = {
     .base = {.name = "mma",
+             .has_matrix_units = true,
              .own_settings = own_settings,
              .decodes = true,
              .available = available,

@@ -76,6 +76,20 @@ static oa_vk_processors processors_of(const device_properties *has) {
     return processors;
 }
 
+/* Half a second of a slow device of its kind: 20 GFLOP/s for each processor that the driver counts,
+ * 200 for another discrete GPU, and 20 for the rest, which include phones. */
+static uint64_t safe_submit_flops_of(const device_properties *has) {
+    const uint64_t least = UINT64_C(10000000000);
+    if (has->multiprocessors.shaderSMCount != 0 || has->compute_units.shaderEngineCount != 0) {
+        return least * processors_of(has).count;
+    }
+    const VkPhysicalDeviceType type = has->core.properties.deviceType;
+    if (type == VK_PHYSICAL_DEVICE_TYPE_CPU) {
+        return 0;
+    }
+    return type == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 10 * least : least;
+}
+
 static void read_subgroups(const device_properties *has, const oa_vk_requirements *enabled,
                            oa_vk_capabilities *to) {
     const bool has_range = enabled->subgroups.subgroupSizeControl;
@@ -210,6 +224,7 @@ oa_status oa_vk_read_capabilities(oa_device *device, const oa_vk_requirements *e
     read_limits(&has, &vk->capabilities);
     read_subgroups(&has, enabled, &vk->capabilities);
     describe_device(device, &has);
+    device->safe_submit_flops = safe_submit_flops_of(&has);
 
     if (!(has.matrices.cooperativeMatrixSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) ||
         !vk->capabilities.float16 || !vk->capabilities.memory_model) {

@@ -59,6 +59,7 @@ static oa_status compile(oa_device *device, oa_program *program, oa_error *error
 
 const oa_kernel oa_vk_matrix_backward_kernel = {
     .name = "matrix",
+    .has_matrix_units = true,
     .own_settings = oa_matrix_backward_setting_names,
     .available = available,
     .prepare = prepare,
