@@ -65,6 +65,13 @@ static oa_status add_kv_splits(const char *text, void *field, oa_error *error) {
                              error);
 }
 
+static oa_status parse_shared_bytes(const char *text, void *field, oa_error *error) {
+    int32_t bytes = 0;
+    CLI_TRY(cli_read_integers(text, 1, 0, INT32_MAX, &bytes, NULL, error));
+    *(uint32_t *)field = (uint32_t)bytes;
+    return OA_OK;
+}
+
 #define FIELD(name) offsetof(bench_options, name)
 static const cli_option option_table[] = {
     {"WORKLOAD", NULL, add_workload, FIELD(workloads),
@@ -72,6 +79,8 @@ static const cli_option option_table[] = {
     {"--shape", "SHAPE", add_workload, FIELD(workloads),
      "B,HQ,HKV,LQ,LKV,D[,VARIANT]..., such as causal, kv=q8_0 or backward", CLI_REPEATED},
     {"--device", "DEVICE", cli_parse_device, FIELD(device), CLI_DEVICE_HELP},
+    {"--max-shared-bytes", "N", parse_shared_bytes, FIELD(device.max_shared_bytes),
+     "choose tiles as for a chip with only this much shared memory"},
     {"--kernel", "NAME", cli_parse_text_list, FIELD(kernels),
      "by default the fastest that accepts the workload", CLI_REPEATED},
     {"--settings", "TEXT", cli_parse_text_list, FIELD(settings),

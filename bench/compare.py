@@ -139,7 +139,7 @@ def make_contender(name: str, options: argparse.Namespace, worker: TorchWorker) 
         return Torch(worker, name)
     if name in GGML_PEERS:
         return Ggml(options.ggml, name, options.timeout)
-    return Omniattn(options.omniattn, name, options.timeout, options.lock)
+    return Omniattn(options.omniattn, name, options.timeout, options.lock, options.max_shared_bytes)
 
 
 def run_turn(label: str, contender: Contender, entries: Sequence[Entry]) -> None:
@@ -321,6 +321,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="repeatable; by default those that suit the kernel and the workload",
     )
     add("--no-peers", action="store_true", help="time only omniattn's kernels")
+    add("--max-shared-bytes", type=int, default=0, metavar="N", help="for omniattn's kernels")
     add("--rounds", type=int, default=3)
     add("--budget", type=float, default=float("inf"), help="seconds after which no round starts")
     add("--timeout", type=float, default=120, help="seconds to wait for one process")

@@ -72,11 +72,13 @@ class Omniattn:
     name: str  # DEVICE[/KERNEL[/SETTINGS]]
     timeout: float
     lock: str | None
+    max_shared_bytes: int
 
     def measure(self, workloads: Sequence[Workload]) -> list[Result]:
         flags = zip(("--device", "--kernel", "--settings"), self.name.split("/", 2), strict=False)
         command = [self.program, "bench", "--json", *(f"{flag}={value}" for flag, value in flags)]
         command += [f"--lock={self.lock}"] if self.lock else []
+        command += [f"--max-shared-bytes={self.max_shared_bytes}"]
         command += [workload["name"] for workload in workloads]
         return run_report(command, workloads, dict(os.environ), self.timeout)
 

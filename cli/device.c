@@ -42,6 +42,7 @@ static void log_trouble(void *user, oa_log_level level, const char *message) {
 oa_status cli_device_open(const cli_device_choice *choice, cli_device *device, oa_error *error) {
     const oa_device_desc desc =
         OA_DEVICE_DESC(.backend = choice->backend, .index = choice->index,
+                       .max_shared_bytes = choice->max_shared_bytes,
                        .log = choice->verbose ? log_everything : log_trouble);
     *device = (cli_device){.info = OA_DEVICE_INFO()};
     CLI_TRY(oa_device_open(&desc, &device->handle, error));

@@ -9,6 +9,7 @@
 typedef struct cli_device_choice {
     oa_backend backend;
     int32_t index;
+    uint32_t max_shared_bytes; /* 0 for all that the device has */
     bool verbose; /* shows the whole device log, not only warnings and errors */
 } cli_device_choice;
 
