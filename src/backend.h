@@ -279,6 +279,7 @@ struct oa_device {
     /* What it surely does in half a second with no matrix units; 0 if it has no watchdog. */
     uint64_t safe_submit_flops;
     bool is_software;
+    oa_flag lost; /* raised by the backend whenever it finds out */
 
     /* The core's. Whoever needs both locks takes the compile lock first. */
     oa_mutex compile_lock;
@@ -288,6 +289,9 @@ struct oa_device {
     const char *kernel_names[OA_MAX_KERNELS];
     int32_t kernel_count;
 };
+
+/* OA_ERROR_DEVICE_LOST once the device is, so that calls which reach no driver say so too. */
+oa_status oa_device_check(const oa_device *device, oa_error *error);
 
 /* Opens a device on handles that the application owns. `desc` is the caller's, and may be NULL. */
 oa_status oa_device_open_on(const oa_backend_table *backend, const oa_device_desc *desc,

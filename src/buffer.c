@@ -7,6 +7,7 @@ oa_status oa_buffer_create(oa_device *device, uint64_t bytes, oa_buffer **buffer
     OA_REQUIRE(buffer);
     *buffer = NULL;
     OA_REQUIRE(device);
+    OA_TRY(oa_device_check(device, error));
     if (bytes > SIZE_MAX / 2) { /* leaves backends room to round up */
         return OA_FAIL(error, OA_ERROR_OUT_OF_DEVICE_MEMORY,
                        "bytes is %" PRIu64 ", which no device can hold", bytes);
@@ -50,7 +51,7 @@ static oa_status check_copy(const oa_buffer *buffer, uint64_t offset, size_t byt
             error, "%zu bytes at offset %" PRIu64 " pass the end of a buffer of %" PRIu64 " bytes",
             bytes, offset, buffer->memory.bytes);
     }
-    return OA_OK;
+    return oa_device_check(buffer->device, error);
 }
 
 oa_status oa_buffer_upload(oa_buffer *buffer, uint64_t offset, const void *from, size_t bytes,

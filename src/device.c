@@ -138,6 +138,14 @@ oa_status oa_device_open(const oa_device_desc *desc, oa_device **device, oa_erro
                    oa_backend_name(own.backend));
 }
 
+oa_status oa_device_check(const oa_device *device, oa_error *error) {
+    if (oa_flag_is_raised(&device->lost)) {
+        return OA_FAIL(error, OA_ERROR_DEVICE_LOST,
+                       "the device is lost: destroy what was made from it, and close it");
+    }
+    return OA_OK;
+}
+
 oa_status oa_device_get_info(const oa_device *device, oa_device_info *info, oa_error *error) {
     OA_REQUIRE(device);
     const oa_device_info own = {

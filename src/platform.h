@@ -2,6 +2,7 @@
 #ifndef OA_PLATFORM_H
 #define OA_PLATFORM_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #ifdef _WIN32
@@ -17,6 +18,23 @@ void oa_mutex_init(oa_mutex *mutex);
 void oa_mutex_destroy(oa_mutex *mutex);
 void oa_mutex_lock(oa_mutex *mutex);
 void oa_mutex_unlock(oa_mutex *mutex);
+
+/* Starts lowered as zeros. Any thread may raise or read it with no lock; it orders nothing else. */
+typedef struct oa_flag {
+    volatile long is_raised;
+} oa_flag;
+
+#ifdef __GNUC__
+static inline void oa_flag_raise(oa_flag *flag) {
+    __atomic_store_n(&flag->is_raised, 1, __ATOMIC_RELAXED);
+}
+static inline bool oa_flag_is_raised(const oa_flag *flag) {
+    return __atomic_load_n(&flag->is_raised, __ATOMIC_RELAXED) != 0;
+}
+#else /* MSVC has no <stdatomic.h> by default, and its aligned volatile words are atomic */
+static inline void oa_flag_raise(oa_flag *flag) { flag->is_raised = 1; }
+static inline bool oa_flag_is_raised(const oa_flag *flag) { return flag->is_raised != 0; }
+#endif
 
 typedef void (*oa_function)(void);
 

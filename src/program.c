@@ -6,6 +6,7 @@
 
 oa_status oa_program_find_or_compile(oa_device *device, const oa_program *wanted,
                                      const oa_program **found, oa_error *error) {
+    OA_TRY(oa_device_check(device, error));
     for (const oa_program *program = device->programs; program != NULL; program = program->next) {
         if (program->kernel == wanted->kernel &&
             memcmp(&program->structure, &wanted->structure, sizeof wanted->structure) == 0 &&

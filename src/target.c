@@ -123,6 +123,7 @@ static oa_status send_to_recording(oa_recording *recording, oa_call *call, bool 
 }
 
 static oa_status check_target(const oa_device *device, const oa_target *target, oa_error *error) {
+    OA_TRY(oa_device_check(device, error));
     if (target->kind == OA_TARGET_OWN_QUEUE) {
         return OA_OK;
     }
@@ -207,6 +208,7 @@ oa_status oa_recording_create(oa_device *device, oa_recording **recording, oa_er
     OA_REQUIRE(recording);
     *recording = NULL;
     OA_REQUIRE(device);
+    OA_TRY(oa_device_check(device, error));
     *recording = oa_allocate(&device->desc.allocator, 1, sizeof **recording);
     if (*recording == NULL) {
         return OA_NO_MEMORY(error, "a recording");
@@ -235,6 +237,7 @@ oa_target oa_recording_target(oa_recording *recording) {
 
 oa_status oa_recording_run(oa_recording *recording, double *seconds, oa_error *error) {
     OA_REQUIRE(recording);
+    OA_TRY(oa_device_check(recording->device, error));
     oa_device *device = recording->device;
     oa_mutex_lock(&device->queue_lock);
     const oa_status status =

@@ -18,11 +18,15 @@ omniattn_rename_volk(${CMAKE_CURRENT_BINARY_DIR}/volk/volk_names.h)
 target_sources(omniattn_objects PRIVATE
   allocation.c
   backend.c
+  borrow.c
   capabilities.c
   device.c
+  functions.c
   handles.c
   instance.c
+  labels.c
   loader.c
+  needs.c
   occupancy.c
   pipeline.c
   portable.c

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "labels.h"
+
 enum { NO_TYPE = -1 };
 
 /* Drivers list types best first, so the first that fits is the one to take. */
@@ -39,6 +41,10 @@ static void return_allocation(oa_vk_device *vk) {
     oa_mutex_unlock(&vk->allocation_lock);
 }
 
+static const char *name_of(oa_vk_memory_kind kind) {
+    return kind == OA_VK_DEVICE_MEMORY ? "buffer" : "staging";
+}
+
 static oa_status create_buffer(const oa_vk_device *vk, oa_vk_memory_kind kind, oa_vk_memory *memory,
                                oa_error *error) {
     if (memory->bytes > vk->capabilities.max_buffer_bytes) {
@@ -55,8 +61,8 @@ static oa_status create_buffer(const oa_vk_device *vk, oa_vk_memory_kind kind, o
             VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
     }
     VkBuffer buffer = VK_NULL_HANDLE;
-    OA_TRY(oa_vk_check(vk->call.CreateBuffer(vk->handle, &info, NULL, &buffer), "vkCreateBuffer",
-                       error));
+    OA_TRY(OA_VK_CALL(vk, error, CreateBuffer, vk->handle, &info, vk->callbacks, &buffer));
+    oa_vk_name(vk, VK_OBJECT_TYPE_BUFFER, &buffer, name_of(kind));
     memory->buffer = buffer;
     return OA_OK;
 }
@@ -87,26 +93,29 @@ static oa_status allocate(oa_vk_device *vk, oa_vk_memory_kind kind, oa_vk_memory
                                        .pNext = kind == OA_VK_DEVICE_MEMORY ? &addressable : NULL,
                                        .allocationSize = needs.size,
                                        .memoryTypeIndex = (uint32_t)type};
-    const VkResult result = vk->call.AllocateMemory(vk->handle, &info, NULL, &memory->allocation);
-    if (result < VK_SUCCESS) {
-        memory->allocation = VK_NULL_HANDLE;
+    VkDeviceMemory allocation = VK_NULL_HANDLE;
+    const oa_status status =
+        OA_VK_CALL(vk, error, AllocateMemory, vk->handle, &info, vk->callbacks, &allocation);
+    if (status != OA_OK) {
         return_allocation(vk);
+        return status;
     }
-    return oa_vk_check(result, "vkAllocateMemory", error);
+    oa_vk_name(vk, VK_OBJECT_TYPE_DEVICE_MEMORY, &allocation, name_of(kind));
+    memory->allocation = allocation;
+    return OA_OK;
 }
 
 static oa_status build(oa_vk_device *vk, oa_vk_memory_kind kind, oa_vk_memory *memory,
                        oa_error *error) {
     OA_TRY(create_buffer(vk, kind, memory, error));
     OA_TRY(allocate(vk, kind, memory, error));
-    OA_TRY(oa_vk_check(vk->call.BindBufferMemory(vk->handle, memory->buffer, memory->allocation, 0),
-                       "vkBindBufferMemory", error));
+    OA_TRY(
+        OA_VK_CALL(vk, error, BindBufferMemory, vk->handle, memory->buffer, memory->allocation, 0));
     if (kind == OA_VK_DEVICE_MEMORY) {
         return OA_OK;
     }
-    return oa_vk_check(
-        vk->call.MapMemory(vk->handle, memory->allocation, 0, VK_WHOLE_SIZE, 0, &memory->mapped),
-        "vkMapMemory", error);
+    return OA_VK_CALL(vk, error, MapMemory, vk->handle, memory->allocation, 0, VK_WHOLE_SIZE, 0,
+                      &memory->mapped);
 }
 
 oa_status oa_vk_memory_create(oa_vk_device *vk, oa_vk_memory_kind kind, uint64_t bytes,
@@ -120,9 +129,9 @@ oa_status oa_vk_memory_create(oa_vk_device *vk, oa_vk_memory_kind kind, uint64_t
 }
 
 void oa_vk_memory_destroy(oa_vk_device *vk, oa_vk_memory *memory) {
-    vk->call.DestroyBuffer(vk->handle, memory->buffer, NULL);
+    vk->call.DestroyBuffer(vk->handle, memory->buffer, vk->callbacks);
     if (memory->allocation != VK_NULL_HANDLE) {
-        vk->call.FreeMemory(vk->handle, memory->allocation, NULL);
+        vk->call.FreeMemory(vk->handle, memory->allocation, vk->callbacks);
         return_allocation(vk);
     }
     *memory = (oa_vk_memory){0};

@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "requirements.h"
+#include "device.h"
 
 typedef struct device_properties {
     VkPhysicalDeviceProperties2 core;
@@ -13,28 +13,28 @@ typedef struct device_properties {
     VkPhysicalDeviceShaderCorePropertiesAMD compute_units;
 } device_properties;
 
-static void query_properties(const oa_vk_device *vk, const oa_vk_requirements *enabled,
+static void query_properties(const oa_vk_device *vk, const oa_vk_need_set *enabled,
                              device_properties *has) {
     *has = (device_properties){.core.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
     oa_vk_chain(&has->core, &has->v11, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES);
     oa_vk_chain(&has->core, &has->v12, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES);
-    if (enabled->maintenance4.maintenance4) {
+    if (enabled->has[OA_VK_MAINTENANCE4]) {
         oa_vk_chain(&has->core, &has->maintenance4,
                     VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES);
     }
-    if (enabled->subgroups.subgroupSizeControl) {
+    if (enabled->has[OA_VK_SUBGROUP_SIZES]) {
         oa_vk_chain(&has->core, &has->subgroups,
                     VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES);
     }
-    if (enabled->matrices.cooperativeMatrix) {
+    if (enabled->has[OA_VK_MATRICES]) {
         oa_vk_chain(&has->core, &has->matrices,
                     VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_PROPERTIES_KHR);
     }
-    if (enabled->lists_multiprocessors) {
+    if (enabled->has[OA_VK_MULTIPROCESSORS]) {
         oa_vk_chain(&has->core, &has->multiprocessors,
                     VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV);
     }
-    if (enabled->lists_compute_units) {
+    if (enabled->has[OA_VK_COMPUTE_UNITS]) {
         oa_vk_chain(&has->core, &has->compute_units,
                     VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_AMD);
     }
@@ -90,9 +90,9 @@ static uint64_t safe_submit_flops_of(const device_properties *has) {
     return type == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 10 * least : least;
 }
 
-static void read_subgroups(const device_properties *has, const oa_vk_requirements *enabled,
+static void read_subgroups(const device_properties *has, const oa_vk_need_set *enabled,
                            oa_vk_capabilities *to) {
-    const bool has_range = enabled->subgroups.subgroupSizeControl;
+    const bool has_range = enabled->has[OA_VK_SUBGROUP_SIZES];
     to->subgroup_size = has->v11.subgroupSize;
     to->min_subgroup_size = has_range ? has->subgroups.minSubgroupSize : to->subgroup_size;
     to->max_subgroup_size = has_range ? has->subgroups.maxSubgroupSize : to->subgroup_size;
@@ -102,18 +102,17 @@ static void read_subgroups(const device_properties *has, const oa_vk_requirement
     }
     to->subgroup_size_control =
         (has->subgroups.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0;
-    to->full_subgroups = enabled->subgroups.computeFullSubgroups;
+    to->full_subgroups = enabled->has[OA_VK_FULL_SUBGROUPS];
 }
 
 /* The type of a product that the kernels can use, or OA_DTYPE_NONE. */
-static oa_dtype operand_dtype(const oa_vk_requirements *enabled, VkScopeKHR scope,
+static oa_dtype operand_dtype(const oa_vk_need_set *enabled, VkScopeKHR scope,
                               const VkComponentTypeKHR types[4]) {
     if (scope != VK_SCOPE_SUBGROUP_KHR || types[0] != types[1] ||
         types[2] != VK_COMPONENT_TYPE_FLOAT32_KHR || types[3] != VK_COMPONENT_TYPE_FLOAT32_KHR) {
         return OA_DTYPE_NONE;
     }
-    if (types[0] == VK_COMPONENT_TYPE_BFLOAT16_KHR && enabled->bfloat16.shaderBFloat16Type &&
-        enabled->bfloat16.shaderBFloat16CooperativeMatrix) {
+    if (types[0] == VK_COMPONENT_TYPE_BFLOAT16_KHR && enabled->has[OA_VK_BFLOAT16_MATRICES]) {
         return OA_BF16;
     }
     return types[0] == VK_COMPONENT_TYPE_FLOAT16_KHR ? OA_F16 : OA_DTYPE_NONE;
@@ -126,7 +125,7 @@ static void add_shape(oa_vk_matrix_shape *shapes, uint32_t *count, oa_vk_matrix_
 }
 
 /* A driver that fails this query or the next has no shapes, and so no matrix kernel. */
-static oa_status read_shapes(oa_vk_device *vk, const oa_vk_requirements *enabled, oa_error *error) {
+static oa_status read_shapes(oa_vk_device *vk, const oa_vk_need_set *enabled, oa_error *error) {
     PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR query =
         vk->call.GetPhysicalDeviceCooperativeMatrixPropertiesKHR;
     uint32_t count = 0;
@@ -154,7 +153,7 @@ static oa_status read_shapes(oa_vk_device *vk, const oa_vk_requirements *enabled
     return OA_OK;
 }
 
-static oa_status read_flexible_shapes(oa_vk_device *vk, const oa_vk_requirements *enabled,
+static oa_status read_flexible_shapes(oa_vk_device *vk, const oa_vk_need_set *enabled,
                                       oa_error *error) {
     PFN_vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV query =
         vk->call.GetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV;
@@ -201,7 +200,7 @@ static void describe_device(oa_device *device, const device_properties *has) {
     }
 }
 
-oa_status oa_vk_read_capabilities(oa_device *device, const oa_vk_requirements *enabled,
+oa_status oa_vk_read_capabilities(oa_device *device, const oa_vk_need_set *enabled,
                                   oa_error *error) {
     oa_vk_device *vk = oa_vk(device);
     device_properties has;
@@ -216,11 +215,11 @@ oa_status oa_vk_read_capabilities(oa_device *device, const oa_vk_requirements *e
         .is_software = has.core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU,
         .processors = processors_of(&has),
         .preserves_infinities = has.v12.shaderSignedZeroInfNanPreserveFloat32,
-        .float16 = enabled->v12.shaderFloat16,
-        .int16 = enabled->core.features.shaderInt16,
-        .int64 = enabled->core.features.shaderInt64,
-        .memory_model = enabled->v12.vulkanMemoryModel,
-        .pipeline_statistics = enabled->statistics.pipelineExecutableInfo};
+        .float16 = enabled->has[OA_VK_FLOAT16],
+        .int16 = enabled->has[OA_VK_INT16],
+        .int64 = enabled->has[OA_VK_INT64],
+        .memory_model = enabled->has[OA_VK_MEMORY_MODEL],
+        .pipeline_statistics = enabled->has[OA_VK_STATISTICS]};
     read_limits(&has, &vk->capabilities);
     read_subgroups(&has, enabled, &vk->capabilities);
     describe_device(device, &has);
@@ -230,7 +229,7 @@ oa_status oa_vk_read_capabilities(oa_device *device, const oa_vk_requirements *e
         !vk->capabilities.float16 || !vk->capabilities.memory_model) {
         return OA_OK;
     }
-    if (enabled->flexible_matrices.cooperativeMatrixFlexibleDimensions) {
+    if (enabled->has[OA_VK_FLEXIBLE_MATRICES]) {
         OA_TRY(read_flexible_shapes(vk, enabled, error));
     }
     return read_shapes(vk, enabled, error);

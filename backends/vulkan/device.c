@@ -2,67 +2,103 @@
 
 #include "compiler.h"
 #include "instance.h"
+#include "labels.h"
 #include "pipeline.h"
 #include "queue.h"
 #include "record.h"
-#include "requirements.h"
 #include "writer.h"
 
-oa_status oa_vk_check(VkResult result, const char *function, oa_error *error) {
-    static const struct {
-        VkResult result;
-        oa_status status;
-        const char *meaning;
-    } known[] = {
-        {VK_ERROR_OUT_OF_HOST_MEMORY, OA_ERROR_OUT_OF_HOST_MEMORY, "out of host memory"},
-        {VK_ERROR_OUT_OF_DEVICE_MEMORY, OA_ERROR_OUT_OF_DEVICE_MEMORY, "out of device memory"},
-        {VK_ERROR_TOO_MANY_OBJECTS, OA_ERROR_OUT_OF_DEVICE_MEMORY, "too many objects"},
-        {VK_ERROR_DEVICE_LOST, OA_ERROR_DEVICE_LOST, "the device is lost"},
-        {VK_ERROR_INITIALIZATION_FAILED, OA_ERROR_DRIVER, "initialisation failed"},
-        {VK_ERROR_MEMORY_MAP_FAILED, OA_ERROR_DRIVER, "memory could not be mapped"},
-        {VK_ERROR_EXTENSION_NOT_PRESENT, OA_ERROR_UNSUPPORTED, "an extension is missing"},
-        {VK_ERROR_FEATURE_NOT_PRESENT, OA_ERROR_UNSUPPORTED, "a feature is missing"},
-    };
-    if (result >= VK_SUCCESS) {
-        return OA_OK;
+oa_status oa_vk_check_backend(const oa_device *device, oa_error *error) {
+    OA_REQUIRE(device);
+    if (device->backend != &oa_vulkan_backend) {
+        return OA_INVALID(error, "the device's backend is %s, not vulkan",
+                          oa_backend_name(device->backend->id));
     }
-    for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
-        if (known[i].result == result) {
-            return OA_FAIL(error, known[i].status, "%s: %s (VkResult %d)", function,
-                           known[i].meaning, (int)result);
+    return OA_OK;
+}
+
+oa_status oa_vk_check_on(const oa_vk_device *vk, VkResult result, const char *function,
+                         oa_error *error) {
+    if (result == VK_ERROR_DEVICE_LOST) {
+        oa_flag_raise(vk->lost);
+    }
+    return oa_vk_check(result, function, error);
+}
+
+static oa_status fail_without(oa_vk_need need, const char *remark, oa_error *error) {
+    return OA_UNSUPPORTED(error,
+                          "the borrowed device's create_info does not enable %s%s; "
+                          "oa_vulkan_requirements_merge adds it where the device has it",
+                          oa_vk_needs[need].name, remark);
+}
+
+oa_status oa_vk_note_enabled(oa_device *device, uint32_t api_version,
+                             const VkDeviceCreateInfo *info, oa_error *error) {
+    oa_vk_device *vk = oa_vk(device);
+    oa_vk_need_set *enabled = &vk->enabled;
+    VkPhysicalDeviceProperties properties;
+    vk->call.GetPhysicalDeviceProperties(vk->physical, &properties);
+    OA_TRY(oa_vk_start_set(api_version, &properties, enabled, error));
+    OA_TRY(oa_vk_check_create_info(info, enabled->api_version, error));
+    oa_vk_read_enabled(info, enabled);
+    for (oa_vk_need need = 0; need < OA_VK_NEED_COUNT; need++) {
+        if (oa_vk_needs[need].use == OA_VK_USE_REQUIRED && !enabled->has[need]) {
+            return fail_without(need, "", error);
         }
     }
-    return OA_FAIL(error, OA_ERROR_DRIVER, "%s failed with VkResult %d", function, (int)result);
-}
-
-static void load_device_functions(oa_vk_device *vk) {
-#define OA_VK_INSTANCE(name)
-#define OA_VK_DEVICE(name) \
-    vk->call.name = (PFN_vk##name)vk->call.GetDeviceProcAddr(vk->handle, "vk" #name);
-#include "functions.def"
-#undef OA_VK_INSTANCE
-#undef OA_VK_DEVICE
-}
-
-static oa_status create_device(oa_vk_device *vk, const oa_vk_requirements *wanted,
-                               oa_error *error) {
-    const float priority = 1.0F;
-    const VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
-                                           .queueFamilyIndex = vk->queue.family,
-                                           .queueCount = 1,
-                                           .pQueuePriorities = &priority};
-    const VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-                                     .pNext = &wanted->core,
-                                     .queueCreateInfoCount = 1,
-                                     .pQueueCreateInfos = &queue,
-                                     .enabledExtensionCount = wanted->extensions.count,
-                                     .ppEnabledExtensionNames = wanted->extensions.names};
-    VkDevice handle = VK_NULL_HANDLE;
-    OA_TRY(oa_vk_check(vk->call.CreateDevice(vk->physical, &info, NULL, &handle), "vkCreateDevice",
-                       error));
-    vk->handle = handle;
-    load_device_functions(vk);
+    if (oa_vk_enables(info, OA_VK_MEMORY_MODEL) && !enabled->has[OA_VK_DEVICE_SCOPE]) {
+        return fail_without(OA_VK_DEVICE_SCOPE, ", which atomics need beside vulkanMemoryModel",
+                            error);
+    }
+    if (device->desc.no_matrix_units) {
+        oa_vk_drop_use(enabled, OA_VK_USE_MATRIX_UNITS);
+    }
+    if (properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU) {
+        oa_vk_drop_use(enabled, OA_VK_USE_SOFTWARE);
+    }
+    if (device->desc.log == NULL) {
+        oa_vk_drop_use(enabled, OA_VK_USE_STATISTICS);
+    }
     return OA_OK;
+}
+
+oa_status oa_vk_check_enabled(const oa_device *device, const oa_vk_need *needs, oa_error *reason) {
+    const oa_vk_device *vk = oa_vk(device);
+    for (; vk->is_borrowed && *needs != OA_VK_NOTHING; needs++) {
+        const oa_vk_need missing = oa_vk_first_missing(&vk->enabled, *needs);
+        if (missing != OA_VK_NOTHING) {
+            return fail_without(missing, "", reason);
+        }
+    }
+    return OA_OK;
+}
+
+static oa_status take_handles(oa_device *device, const oa_vulkan_borrow_desc *borrowed,
+                              oa_error *error) {
+    oa_vk_device *vk = oa_vk(device);
+    vk->is_borrowed = true;
+    if (device->desc.validate) {
+        return OA_INVALID(error,
+                          "validate is set, but the layers of a borrowed device are the "
+                          "application's to turn on");
+    }
+    vk->get_instance_proc_addr = borrowed->get_instance_proc_addr;
+    vk->instance = borrowed->instance;
+    vk->physical = borrowed->physical_device;
+    vk->handle = borrowed->device;
+    vk->own_queue = borrowed->queue;
+    vk->pipeline_cache = borrowed->pipeline_cache;
+    if (borrowed->allocation_callbacks != NULL) {
+        vk->copied_callbacks = *borrowed->allocation_callbacks;
+        vk->callbacks = &vk->copied_callbacks;
+    }
+    OA_TRY(
+        oa_vk_load_instance_functions(vk->get_instance_proc_addr, vk->instance, &vk->call, error));
+    if (borrowed->debug_utils && !oa_vk_has_label_functions(&vk->call)) {
+        return OA_INVALID(error, "debug_utils is set, but the instance lacks VK_EXT_debug_utils");
+    }
+    vk->has_debug_utils = borrowed->debug_utils;
+    return oa_vk_note_enabled(device, borrowed->api_version, borrowed->create_info, error);
 }
 
 static oa_status create_layout(oa_vk_device *vk, oa_error *error) {
@@ -73,32 +109,33 @@ static oa_status create_layout(oa_vk_device *vk, oa_error *error) {
                                              .pushConstantRangeCount = 1,
                                              .pPushConstantRanges = &range};
     VkPipelineLayout layout = VK_NULL_HANDLE;
-    OA_TRY(oa_vk_check(vk->call.CreatePipelineLayout(vk->handle, &info, NULL, &layout),
-                       "vkCreatePipelineLayout", error));
+    OA_TRY(OA_VK_CALL(vk, error, CreatePipelineLayout, vk->handle, &info, vk->callbacks, &layout));
+    oa_vk_name(vk, VK_OBJECT_TYPE_PIPELINE_LAYOUT, &layout, "layout");
     vk->layout = layout;
     return OA_OK;
 }
 
-oa_status oa_vk_open(oa_device *device, const void *borrowed, oa_error *error) {
-    (void)borrowed;
+oa_status oa_vk_open(oa_device *device, const void *origin, oa_error *error) {
+    const oa_vk_origin from = origin != NULL ? *(const oa_vk_origin *)origin : (oa_vk_origin){0};
     oa_vk_device *vk = oa_allocate(&device->desc.allocator, 1, sizeof *vk);
     if (vk == NULL) {
         return OA_NO_MEMORY(error, "a Vulkan device");
     }
     device->native = vk;
-    vk->allocator = &device->desc.allocator;
     device->reserved_workspace_bytes = OA_VK_RESERVED_BYTES;
+    vk->allocator = &device->desc.allocator;
+    vk->lost = &device->lost;
+    vk->get_instance_proc_addr = from.loader;
     oa_mutex_init(&vk->allocation_lock);
 
-    oa_vk_requirements wanted;
-    OA_TRY(oa_vk_instance_create(device, error));
-    OA_TRY(oa_vk_find_requirements(device, &wanted, error));
-    OA_TRY(oa_vk_read_capabilities(device, &wanted, error));
-    OA_TRY(oa_vk_queue_choose_family(device, error));
-    OA_TRY(create_device(vk, &wanted, error));
+    OA_TRY(from.borrowed != NULL ? take_handles(device, from.borrowed, error)
+                                 : oa_vk_handles_create(device, &vk->own_queue, error));
+    OA_TRY(oa_vk_load_device_functions(vk->handle, &vk->call, error));
+    OA_TRY(oa_vk_read_capabilities(device, &vk->enabled, error));
     OA_TRY(create_layout(vk, error));
     OA_TRY(oa_vk_writer_create(device, error));
-    return oa_vk_queue_create(vk, error);
+    return vk->own_queue.handle != VK_NULL_HANDLE ? oa_vk_queue_create(vk, &vk->own_queue, error)
+                                                  : OA_OK;
 }
 
 void oa_vk_close(oa_device *device) {
@@ -106,13 +143,14 @@ void oa_vk_close(oa_device *device) {
     if (vk == NULL) {
         return;
     }
-    if (vk->handle != VK_NULL_HANDLE) {
+    if (vk->layout != VK_NULL_HANDLE) { /* the first object that is made */
         oa_vk_queue_destroy(vk);
         oa_vk_pipeline_destroy(device, vk->writer);
-        vk->call.DestroyPipelineLayout(vk->handle, vk->layout, NULL);
-        vk->call.DestroyDevice(vk->handle, NULL);
+        vk->call.DestroyPipelineLayout(vk->handle, vk->layout, vk->callbacks);
     }
-    oa_vk_instance_destroy(vk);
+    if (!vk->is_borrowed) {
+        oa_vk_handles_destroy(vk);
+    }
     oa_mutex_destroy(&vk->allocation_lock);
     oa_vk_compiler_close(vk);
     oa_release(vk->matrix_state);

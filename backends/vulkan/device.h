@@ -2,19 +2,12 @@
 #ifndef OA_VULKAN_DEVICE_H
 #define OA_VULKAN_DEVICE_H
 
-#include <vulkan/vulkan_core.h>
-
 #include "backend.h"
 #include "capabilities.h"
 #include "error.h"
-
-typedef struct oa_vk_functions {
-#define OA_VK_INSTANCE(name) PFN_vk##name name;
-#define OA_VK_DEVICE(name) PFN_vk##name name;
-#include "functions.def"
-#undef OA_VK_INSTANCE
-#undef OA_VK_DEVICE
-} oa_vk_functions;
+#include "functions.h"
+#include "needs.h"
+#include "omniattn/vulkan.h"
 
 /* A buffer with an allocation of its own. */
 typedef struct oa_vk_memory {
@@ -26,30 +19,37 @@ typedef struct oa_vk_memory {
 
 /* Used under the queue lock. */
 typedef struct oa_vk_queue {
-    VkQueue handle;
-    uint32_t family;
+    oa_vulkan_queue given;   /* the own queue, or the one that oa_vulkan_set_up is using */
     uint32_t timestamp_bits; /* 0 if the queue has no clock */
     VkCommandPool pool;
     VkCommandBuffer commands;
+    VkFence done;
     VkQueryPool timestamps;
     oa_vk_memory staging;
 } oa_vk_queue;
 
 typedef struct oa_vk_device {
     const oa_allocator *allocator; /* the oa_device's */
+    oa_flag *lost;                 /* likewise */
     oa_vk_functions call;
     PFN_vkGetInstanceProcAddr get_instance_proc_addr;
     VkInstance instance;
-    uint32_t instance_version;
     VkDebugUtilsMessengerEXT messenger;
     VkPhysicalDevice physical;
     VkDevice handle;
+    bool is_borrowed;
+    bool has_debug_utils;
+    const VkAllocationCallbacks *callbacks; /* NULL, or the next field */
+    VkAllocationCallbacks copied_callbacks;
+    VkPipelineCache pipeline_cache;
+    oa_vk_need_set enabled;
     oa_vk_capabilities capabilities;
     VkPhysicalDeviceMemoryProperties memory;
     oa_mutex allocation_lock;
     uint32_t allocation_count;
     VkPipelineLayout layout;       /* of every pipeline: push constants and nothing else */
     struct oa_vk_pipeline *writer; /* NULL where vkCmdUpdateBuffer stores arguments */
+    oa_vulkan_queue own_queue;     /* may be absent; unlike the next, it never changes */
     oa_vk_queue queue;
     struct oa_glslang *glslang; /* NULL until a plan needs it */
     void *matrix_state;         /* the matrix kernel's, from oa_allocate; freed with the device */
@@ -63,10 +63,36 @@ static inline const oa_vk_capabilities *oa_vk_capabilities_of(const oa_device *d
     return &oa_vk(device)->capabilities;
 }
 
-/* OA_OK for a success code. Otherwise the nearest status, with a message that names `function`. */
-oa_status oa_vk_check(VkResult result, const char *function, oa_error *error);
+/* Refuses NULL and another backend's device. */
+oa_status oa_vk_check_backend(const oa_device *device, oa_error *error);
 
-oa_status oa_vk_open(oa_device *device, const void *borrowed, oa_error *error);
+/* Like oa_vk_check, and remembers that the device is lost. */
+oa_status oa_vk_check_on(const oa_vk_device *vk, VkResult result, const char *function,
+                         oa_error *error);
+
+/* Calls vk`name` and gives its result as a status. */
+#define OA_VK_CALL(vk, error, name, ...) \
+    oa_vk_check_on((vk), (vk)->call.name(__VA_ARGS__), "vk" #name, (error))
+
+/* Fills the capabilities and the memory types, and the core's description of the device. */
+oa_status oa_vk_read_capabilities(oa_device *device, const oa_vk_need_set *enabled,
+                                  oa_error *error);
+
+/* Sets `enabled` from what the VkDevice is made with, or refuses it. */
+oa_status oa_vk_note_enabled(oa_device *device, uint32_t api_version,
+                             const VkDeviceCreateInfo *info, oa_error *error);
+
+/* On a borrowed device, OA_ERROR_UNSUPPORTED and the name of the first that was left off. The list
+ * ends in OA_VK_NOTHING. */
+oa_status oa_vk_check_enabled(const oa_device *device, const oa_vk_need *needs, oa_error *reason);
+
+/* What oa_vk_open takes from oa_device_open_on: one of the two. */
+typedef struct oa_vk_origin {
+    const oa_vulkan_borrow_desc *borrowed;
+    PFN_vkGetInstanceProcAddr loader; /* in place of the system's, so that tests can wrap it */
+} oa_vk_origin;
+
+oa_status oa_vk_open(oa_device *device, const void *origin, oa_error *error);
 void oa_vk_close(oa_device *device);
 
 #endif

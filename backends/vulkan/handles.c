@@ -1,7 +1,6 @@
-/* The functions of omniattn/vulkan.h. */
+/* Vulkan handles in and out of a device that is open. */
 #include "allocation.h"
 #include "descriptor.h"
-#include "omniattn/vulkan.h"
 
 oa_target oa_vulkan_target(VkCommandBuffer commands) {
     return (oa_target){.kind = OA_TARGET_VULKAN_COMMAND_BUFFER, .handle = commands};
@@ -17,19 +16,15 @@ oa_workspace oa_vulkan_workspace(VkBuffer buffer, VkDeviceAddress buffer_address
 
 oa_status oa_vulkan_get_handles(const oa_device *device, oa_vulkan_handles *handles,
                                 oa_error *error) {
-    OA_REQUIRE(device);
-    if (device->backend != &oa_vulkan_backend) {
-        return OA_INVALID(error, "the device's backend is %s, not vulkan",
-                          oa_backend_name(device->backend->id));
-    }
+    OA_TRY(oa_vk_check_backend(device, error));
     const oa_vk_device *vk = oa_vk(device);
     const oa_vulkan_handles own = {.size = sizeof own,
                                    .get_instance_proc_addr = vk->get_instance_proc_addr,
                                    .instance = vk->instance,
                                    .physical_device = vk->physical,
                                    .device = vk->handle,
-                                   .queue = vk->queue.handle,
-                                   .queue_family = vk->queue.family,
+                                   .queue = vk->own_queue.handle,
+                                   .queue_family = vk->own_queue.family,
                                    .api_version = vk->capabilities.api_version};
     return oa_descriptor_write(handles, &own, sizeof own, "handles", error);
 }

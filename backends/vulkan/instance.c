@@ -2,10 +2,18 @@
 
 #include "extensions.h"
 #include "loader.h"
+#include "queue.h"
 
 #define GLOBAL_FUNCTION(vk, name) ((PFN_vk##name)(vk)->get_instance_proc_addr(NULL, "vk" #name))
+#define INSTANCE_FUNCTION(vk, name) \
+    ((PFN_vk##name)(vk)->get_instance_proc_addr((vk)->instance, "vk" #name))
 
 static const char *const validation_layer = "VK_LAYER_KHRONOS_validation";
+
+typedef struct extension_names {
+    const char *names[3]; /* one for portability and two for validation */
+    uint32_t count;
+} extension_names;
 
 /* The chain of a VkInstanceCreateInfo that turns validation on. */
 typedef struct validation_request {
@@ -30,18 +38,33 @@ static oa_status list_extensions(const oa_vk_device *vk, const char *layer,
     PFN_vkEnumerateInstanceExtensionProperties enumerate =
         GLOBAL_FUNCTION(vk, EnumerateInstanceExtensionProperties);
     *list = (oa_vk_extension_list){0};
-    if (enumerate(layer, &list->count, NULL) < 0) {
-        list->count = 0;
+    VkResult result = enumerate(layer, &list->count, NULL);
+    if (result >= VK_SUCCESS) {
+        list->entries = oa_allocate(vk->allocator, list->count, sizeof *list->entries);
+        if (list->entries == NULL) {
+            return OA_NO_MEMORY(error, "the list of Vulkan extensions");
+        }
+        result = enumerate(layer, &list->count, list->entries);
+    }
+    if (result >= VK_SUCCESS) {
         return OA_OK;
     }
-    list->entries = oa_allocate(vk->allocator, list->count + 1, sizeof *list->entries);
-    if (list->entries == NULL) {
-        return OA_NO_MEMORY(error, "the list of Vulkan extensions");
+    oa_release(list->entries);
+    *list = (oa_vk_extension_list){0};
+    /* Other failures say that the layer or the drivers are absent, which later steps report. */
+    return result == VK_ERROR_OUT_OF_HOST_MEMORY
+               ? oa_vk_check(result, "vkEnumerateInstanceExtensionProperties", error)
+               : OA_OK;
+}
+
+/* Adds `name` to `enabled` if it is offered, and tells whether it is. */
+static bool enable_extension(const oa_vk_extension_list *offered, const char *name,
+                             extension_names *enabled) {
+    if (!oa_vk_offers_extension(offered, name)) {
+        return false;
     }
-    if (enumerate(layer, &list->count, list->entries) < 0) {
-        list->count = 0;
-    }
-    return OA_OK;
+    enabled->names[enabled->count++] = name;
+    return true;
 }
 
 static oa_status fail_without_layer(const char *state, oa_error *error) {
@@ -52,13 +75,12 @@ static oa_status fail_without_layer(const char *state, oa_error *error) {
 }
 
 static oa_status request_validation(oa_device *device, validation_request *request,
-                                    oa_vk_extension_names *enabled, oa_error *error) {
+                                    extension_names *enabled, oa_error *error) {
     static const VkBool32 on = VK_TRUE;
     oa_vk_extension_list offered;
     OA_TRY(list_extensions(oa_vk(device), validation_layer, &offered, error));
-    const bool usable =
-        oa_vk_enable_extension(&offered, VK_EXT_DEBUG_UTILS_EXTENSION_NAME, enabled) &&
-        oa_vk_enable_extension(&offered, VK_EXT_LAYER_SETTINGS_EXTENSION_NAME, enabled);
+    const bool usable = enable_extension(&offered, VK_EXT_DEBUG_UTILS_EXTENSION_NAME, enabled) &&
+                        enable_extension(&offered, VK_EXT_LAYER_SETTINGS_EXTENSION_NAME, enabled);
     oa_release(offered.entries);
     if (!usable) {
         return fail_without_layer("is absent or too old", error);
@@ -85,51 +107,47 @@ static oa_status request_validation(oa_device *device, validation_request *reque
 
 /* The loader hides drivers such as MoltenVK unless it is asked for them. */
 static oa_status request_portability(const oa_vk_device *vk, VkInstanceCreateInfo *info,
-                                     oa_vk_extension_names *enabled, oa_error *error) {
+                                     extension_names *enabled, oa_error *error) {
     oa_vk_extension_list offered;
     OA_TRY(list_extensions(vk, NULL, &offered, error));
-    if (oa_vk_enable_extension(&offered, VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME, enabled)) {
+    if (enable_extension(&offered, VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME, enabled)) {
         info->flags |= VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR;
     }
     oa_release(offered.entries);
     return OA_OK;
 }
 
-static oa_status open_loader(oa_vk_device *vk, oa_error *error) {
-    vk->get_instance_proc_addr = oa_vk_find_loader();
+static oa_status open_loader(oa_vk_device *vk, uint32_t *api_version, oa_error *error) {
+    if (vk->get_instance_proc_addr == NULL) {
+        vk->get_instance_proc_addr = oa_vk_find_loader();
+    }
     if (vk->get_instance_proc_addr == NULL) {
         return OA_FAIL(error, OA_ERROR_NO_DEVICE, "the Vulkan loader is not installed");
     }
     PFN_vkEnumerateInstanceVersion get_version = GLOBAL_FUNCTION(vk, EnumerateInstanceVersion);
     uint32_t version = VK_API_VERSION_1_0;
-    if (get_version == NULL || get_version(&version) < 0 || version < VK_API_VERSION_1_2) {
+    if (get_version != NULL) {
+        OA_TRY(oa_vk_check(get_version(&version), "vkEnumerateInstanceVersion", error));
+    }
+    if (version < VK_API_VERSION_1_2) {
         return OA_FAIL(error, OA_ERROR_NO_DEVICE, "the Vulkan loader is 1.%u, and 1.2 is needed",
                        VK_API_VERSION_MINOR(version));
     }
-    vk->instance_version = version < VK_API_VERSION_1_3 ? VK_API_VERSION_1_2 : VK_API_VERSION_1_3;
+    *api_version = version < VK_API_VERSION_1_3 ? VK_API_VERSION_1_2 : VK_API_VERSION_1_3;
     return OA_OK;
 }
 
-static void load_instance_functions(oa_vk_device *vk) {
-#define OA_VK_INSTANCE(name) \
-    vk->call.name = (PFN_vk##name)vk->get_instance_proc_addr(vk->instance, "vk" #name);
-#define OA_VK_DEVICE(name)
-#include "functions.def"
-#undef OA_VK_INSTANCE
-#undef OA_VK_DEVICE
-}
-
-static oa_status create_instance(oa_device *device, oa_error *error) {
+static oa_status create_instance(oa_device *device, uint32_t api_version, oa_error *error) {
     oa_vk_device *vk = oa_vk(device);
     const VkApplicationInfo application = {
         .sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
         .pEngineName = "omniattn",
         .engineVersion =
             VK_MAKE_API_VERSION(0, OA_VERSION_MAJOR, OA_VERSION_MINOR, OA_VERSION_PATCH),
-        .apiVersion = vk->instance_version};
+        .apiVersion = api_version};
     VkInstanceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
                                  .pApplicationInfo = &application};
-    oa_vk_extension_names enabled = {0};
+    extension_names enabled = {0};
     validation_request validation = {0};
     OA_TRY(request_portability(vk, &info, &enabled, error));
     if (device->desc.validate) {
@@ -151,13 +169,16 @@ static oa_status create_instance(oa_device *device, oa_error *error) {
     }
     OA_TRY(oa_vk_check(result, "vkCreateInstance", error));
     vk->instance = instance;
-    load_instance_functions(vk);
+    OA_TRY(oa_vk_load_instance_functions(vk->get_instance_proc_addr, instance, &vk->call, error));
     if (!device->desc.validate) {
         return OA_OK;
     }
-    return oa_vk_check(vk->call.CreateDebugUtilsMessengerEXT(instance, &validation.messenger, NULL,
-                                                             &vk->messenger),
-                       "vkCreateDebugUtilsMessengerEXT", error);
+    VkDebugUtilsMessengerEXT messenger = VK_NULL_HANDLE;
+    OA_TRY(oa_vk_check(INSTANCE_FUNCTION(vk, CreateDebugUtilsMessengerEXT)(
+                           instance, &validation.messenger, NULL, &messenger),
+                       "vkCreateDebugUtilsMessengerEXT", error));
+    vk->messenger = messenger;
+    return OA_OK;
 }
 
 enum { RANK_COUNT = 5 };
@@ -183,7 +204,8 @@ static oa_status pick_physical_device(oa_vk_device *vk, int32_t index, oa_error 
     enum { MAX_DEVICES = 256 };
     VkPhysicalDevice devices[MAX_DEVICES];
     uint32_t count = MAX_DEVICES;
-    const VkResult result = vk->call.EnumeratePhysicalDevices(vk->instance, &count, devices);
+    const VkResult result =
+        INSTANCE_FUNCTION(vk, EnumeratePhysicalDevices)(vk->instance, &count, devices);
     if (result == VK_ERROR_INITIALIZATION_FAILED) { /* no installed driver found its hardware */
         count = 0;
     } else {
@@ -203,42 +225,92 @@ static oa_status pick_physical_device(oa_vk_device *vk, int32_t index, oa_error 
 }
 
 /* The loader may skip a layer whose library fails to load, and still succeed. */
-static bool validation_is_running(const oa_vk_device *vk) {
+static oa_status check_validation_runs(const oa_vk_device *vk, oa_error *error) {
     enum { MAX_TOOLS = 8 };
     VkPhysicalDeviceToolProperties tools[MAX_TOOLS];
     for (int i = 0; i < MAX_TOOLS; i++) {
         tools[i] = (VkPhysicalDeviceToolProperties){
             .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_TOOL_PROPERTIES};
     }
-    uint32_t count = MAX_TOOLS;
-    if (vk->call.GetPhysicalDeviceToolPropertiesEXT == NULL ||
-        vk->call.GetPhysicalDeviceToolPropertiesEXT(vk->physical, &count, tools) < 0) {
-        return false;
+    PFN_vkGetPhysicalDeviceToolPropertiesEXT list =
+        INSTANCE_FUNCTION(vk, GetPhysicalDeviceToolPropertiesEXT);
+    uint32_t count = 0;
+    if (list != NULL) {
+        count = MAX_TOOLS;
+        OA_TRY(oa_vk_check(list(vk->physical, &count, tools),
+                           "vkGetPhysicalDeviceToolPropertiesEXT", error));
     }
     for (uint32_t i = 0; i < count; i++) {
         if (strcmp(tools[i].layer, validation_layer) == 0) {
-            return true;
+            return OA_OK;
         }
     }
-    return false;
+    return fail_without_layer("did not load", error);
 }
 
-oa_status oa_vk_instance_create(oa_device *device, oa_error *error) {
+static oa_status create_device_from(oa_device *device, oa_vulkan_requirements *requirements,
+                                    uint32_t api_version, oa_vulkan_queue *queue, oa_error *error) {
     oa_vk_device *vk = oa_vk(device);
-    OA_TRY(open_loader(vk, error));
-    OA_TRY(create_instance(device, error));
-    OA_TRY(pick_physical_device(vk, device->desc.index, error));
-    if (device->desc.validate && !validation_is_running(vk)) {
-        return fail_without_layer("did not load", error);
-    }
+    const float priority = 1.0F;
+    const VkDeviceQueueCreateInfo queue_info = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                                .queueFamilyIndex = queue->family,
+                                                .queueCount = 1,
+                                                .pQueuePriorities = &priority};
+    VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                               .queueCreateInfoCount = 1,
+                               .pQueueCreateInfos = &queue_info};
+    OA_TRY(oa_vulkan_requirements_merge(requirements, &info, error));
+    OA_TRY(oa_vk_note_enabled(device, api_version, &info, error));
+    VkDevice handle = VK_NULL_HANDLE;
+    OA_TRY(oa_vk_check(INSTANCE_FUNCTION(vk, CreateDevice)(vk->physical, &info, NULL, &handle),
+                       "vkCreateDevice", error));
+    vk->handle = handle;
+    INSTANCE_FUNCTION(vk, GetDeviceQueue)(handle, queue->family, 0, &queue->handle);
     return OA_OK;
 }
 
-void oa_vk_instance_destroy(oa_vk_device *vk) {
+/* As an application would. */
+static oa_status create_device(oa_device *device, uint32_t api_version, oa_vulkan_queue *queue,
+                               oa_error *error) {
+    const oa_vk_device *vk = oa_vk(device);
+    const oa_vulkan_requirements_desc desc =
+        OA_VULKAN_REQUIREMENTS_DESC(.get_instance_proc_addr = vk->get_instance_proc_addr,
+                                    .instance = vk->instance, .physical_device = vk->physical,
+                                    .api_version = api_version,
+                                    .no_matrix_units = device->desc.no_matrix_units,
+                                    .statistics = device->desc.log != NULL,
+                                    .allocator = device->desc.allocator);
+    oa_vulkan_requirements *requirements = NULL;
+    OA_TRY(oa_vulkan_requirements_create(&desc, &requirements, error));
+    oa_status status = oa_vk_queue_choose_family(vk, &queue->family, error);
+    if (status == OA_OK) {
+        status = create_device_from(device, requirements, api_version, queue, error);
+    }
+    oa_vulkan_requirements_destroy(requirements);
+    return status;
+}
+
+oa_status oa_vk_handles_create(oa_device *device, oa_vulkan_queue *queue, oa_error *error) {
+    oa_vk_device *vk = oa_vk(device);
+    uint32_t api_version = 0;
+    OA_TRY(open_loader(vk, &api_version, error));
+    OA_TRY(create_instance(device, api_version, error));
+    OA_TRY(pick_physical_device(vk, device->desc.index, error));
+    if (device->desc.validate) {
+        OA_TRY(check_validation_runs(vk, error));
+        vk->has_debug_utils = true;
+    }
+    return create_device(device, api_version, queue, error);
+}
+
+void oa_vk_handles_destroy(oa_vk_device *vk) {
+    if (vk->handle != VK_NULL_HANDLE) {
+        INSTANCE_FUNCTION(vk, DestroyDevice)(vk->handle, NULL);
+    }
     if (vk->messenger != VK_NULL_HANDLE) {
-        vk->call.DestroyDebugUtilsMessengerEXT(vk->instance, vk->messenger, NULL);
+        INSTANCE_FUNCTION(vk, DestroyDebugUtilsMessengerEXT)(vk->instance, vk->messenger, NULL);
     }
     if (vk->instance != VK_NULL_HANDLE) {
-        vk->call.DestroyInstance(vk->instance, NULL);
+        INSTANCE_FUNCTION(vk, DestroyInstance)(vk->instance, NULL);
     }
 }

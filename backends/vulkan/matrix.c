@@ -9,6 +9,7 @@
 #include "matrix_settings.h"
 #include "matrix_tuning.h"
 #include "pipeline.h"
+#include "queue.h"
 
 enum { COMPUTE_DTYPES = 2, SHAPES = 8, ROUTES = 2 };
 
@@ -199,6 +200,7 @@ static oa_status probe_once(oa_device *device, oa_dtype dtype, oa_matrix_shape s
     if (findings_of(device, dtype, shape)->probed) {
         return OA_OK;
     }
+    OA_TRY(oa_vk_may_test(device, error));
     oa_matrix_probe *probe = oa_allocate(&device->desc.allocator, 1, sizeof *probe);
     if (probe == NULL) {
         return OA_NO_MEMORY(error, "the matrix probe");
@@ -255,6 +257,7 @@ oa_status oa_matrix_confirm(oa_device *device, oa_dtype dtype, oa_matrix_method 
     }
     verdict *known = verdict_of(device, dtype, method);
     if (known->outcome == UNTESTED) {
+        OA_TRY(oa_vk_may_test(device, error));
         oa_error failure = {0};
         const oa_status status = run_known_answer(device, dtype, method, &failure);
         if (status == OA_OK) {
@@ -325,7 +328,8 @@ static oa_status consider_streaming(oa_device *device, const oa_structure *struc
     const oa_matrix_method method = streaming_method(usual.shape);
     if (!oa_matrix_prefers_streaming(oa_vk_capabilities_of(device), structure) ||
         usual.shared_route || usual.orientation != method.orientation ||
-        verdict_of(device, dtype, method)->outcome != UNTESTED) {
+        verdict_of(device, dtype, method)->outcome != UNTESTED ||
+        oa_vk_may_test(device, NULL) != OA_OK) {
         return OA_OK;
     }
     oa_error failure = {0};
@@ -351,6 +355,9 @@ static oa_status available(const oa_device *device, oa_error *reason) {
     if (device->desc.no_matrix_units) {
         return OA_UNSUPPORTED(reason, "the device was opened with no_matrix_units");
     }
+    static const oa_vk_need needs[] = {OA_VK_MATRICES,       OA_VK_FLOAT16, OA_VK_MEMORY_MODEL,
+                                       OA_VK_FULL_SUBGROUPS, OA_VK_INT64,   OA_VK_NOTHING};
+    OA_TRY(oa_vk_check_enabled(device, needs, reason));
     if (capabilities->matrix_shape_count == 0) {
         return OA_UNSUPPORTED(reason, "the device has no cooperative matrices of f16 or bf16");
     }
@@ -368,17 +375,32 @@ static oa_status available(const oa_device *device, oa_error *reason) {
 
 static oa_status prepare(oa_device *device, const oa_structure *structure, oa_error *error) {
     const oa_dtype dtype = structure->compute_dtype;
+    if (dtype == OA_BF16) {
+        static const oa_vk_need needs[] = {OA_VK_BFLOAT16_MATRICES, OA_VK_INT16, OA_VK_NOTHING};
+        OA_TRY(oa_vk_check_enabled(device, needs, error));
+    }
     oa_matrix_method method = {0};
     OA_TRY(oa_matrix_best_shape(oa_vk_capabilities_of(device), dtype, &method.shape, error));
     OA_TRY(create_state(device, error));
     dtype_state *state = state_of(device, dtype);
     if (!state->chosen) {
+        OA_TRY(oa_vk_may_test(device, error));
         OA_TRY(choose_method(device, dtype, &method, error));
         state->method = method;
         state->chosen = true;
     }
     OA_TRY(oa_matrix_confirm(device, dtype, state->method, error));
     return consider_streaming(device, structure, error);
+}
+
+oa_status oa_matrix_set_up(oa_device *device, oa_dtype compute_dtype, oa_error *error) {
+    oa_structure structure = oa_known_answer_problem(compute_dtype).structure;
+    structure.decode = true; /* which also tests streaming, where plans would take it */
+    oa_error failure = {0};
+    const oa_status status =
+        available(device, NULL) == OA_OK ? prepare(device, &structure, &failure) : OA_OK;
+    return status == OA_OK || is_refusal(status) ? OA_OK
+                                                 : OA_FAIL(error, status, "%s", failure.message);
 }
 
 static oa_status configure(const oa_device *device, const oa_problem *problem,

@@ -7,6 +7,9 @@
 
 extern const oa_kernel oa_vk_matrix_kernel;
 
+/* Runs now every probe and test that a plan of this type with default settings could need. */
+oa_status oa_matrix_set_up(oa_device *device, oa_dtype compute_dtype, oa_error *error);
+
 /* These three follow the kernel's prepare for the type. */
 oa_matrix_method oa_matrix_default_method(const oa_device *device, oa_dtype compute_dtype);
 

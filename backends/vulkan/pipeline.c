@@ -6,6 +6,7 @@
 #include "compiler.h"
 #include "embedded.h"
 #include "inflate.h"
+#include "labels.h"
 #include "queue.h"
 #include "record.h"
 #include "statistics.h"
@@ -53,8 +54,7 @@ static oa_status module_from(const oa_vk_device *vk, const void *code, size_t by
                              VkShaderModule *module, oa_error *error) {
     const VkShaderModuleCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = bytes, .pCode = code};
-    return oa_vk_check(vk->call.CreateShaderModule(vk->handle, &info, NULL, module),
-                       "vkCreateShaderModule", error);
+    return OA_VK_CALL(vk, error, CreateShaderModule, vk->handle, &info, vk->callbacks, module);
 }
 
 static oa_status module_from_embedded(const oa_vk_device *vk, const oa_embedded_file *file,
@@ -108,9 +108,9 @@ static oa_status compile(const oa_vk_device *vk, const oa_vk_pipeline_desc *desc
     if (vk->capabilities.pipeline_statistics) {
         info.flags = VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
     }
-    const VkResult result =
-        vk->call.CreateComputePipelines(vk->handle, VK_NULL_HANDLE, 1, &info, NULL, handle);
-    const oa_status status = oa_vk_check(result, "vkCreateComputePipelines", error);
+    const VkResult result = vk->call.CreateComputePipelines(vk->handle, vk->pipeline_cache, 1,
+                                                            &info, vk->callbacks, handle);
+    const oa_status status = oa_vk_check_on(vk, result, "vkCreateComputePipelines", error);
     if (status == OA_ERROR_DRIVER || status == OA_ERROR_UNSUPPORTED) {
         return OA_FAIL(error, OA_ERROR_COMPILE, "the driver rejected the shader %s (VkResult %d)",
                        desc->shader, (int)result);
@@ -130,15 +130,16 @@ oa_status oa_vk_pipeline_create(oa_device *device, const oa_vk_pipeline_desc *de
     VkPipeline handle = VK_NULL_HANDLE;
     OA_TRY(create_module(vk, desc, &module, error));
     const oa_status status = compile(vk, desc, module, &handle, error);
-    vk->call.DestroyShaderModule(vk->handle, module, NULL);
+    vk->call.DestroyShaderModule(vk->handle, module, vk->callbacks);
     OA_TRY(status);
 
     *pipeline = oa_allocate(&device->desc.allocator, 1, sizeof **pipeline);
     if (*pipeline == NULL) {
-        vk->call.DestroyPipeline(vk->handle, handle, NULL);
+        vk->call.DestroyPipeline(vk->handle, handle, vk->callbacks);
         return OA_NO_MEMORY(error, "a pipeline");
     }
     (*pipeline)->handle = handle;
+    oa_vk_name(vk, VK_OBJECT_TYPE_PIPELINE, &handle, desc->shader);
     if (vk->capabilities.pipeline_statistics) {
         oa_vk_log_statistics(device, desc->shader, handle);
     }
@@ -147,7 +148,8 @@ oa_status oa_vk_pipeline_create(oa_device *device, const oa_vk_pipeline_desc *de
 
 void oa_vk_pipeline_destroy(oa_device *device, oa_vk_pipeline *pipeline) {
     if (pipeline != NULL) {
-        oa_vk(device)->call.DestroyPipeline(oa_vk(device)->handle, pipeline->handle, NULL);
+        const oa_vk_device *vk = oa_vk(device);
+        vk->call.DestroyPipeline(vk->handle, pipeline->handle, vk->callbacks);
         oa_release(pipeline);
     }
 }

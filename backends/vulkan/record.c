@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "allocation.h"
+#include "labels.h"
 #include "writer.h"
 
 enum { MAX_GROUPS_ON_AXIS = 65535 }; /* all that Vulkan guarantees */
@@ -121,15 +122,23 @@ static void record_call(const oa_vk_device *vk, VkCommandBuffer commands,
 
 oa_status oa_vk_record(oa_device *device, void *native_target, const oa_dispatch *dispatches,
                        size_t count, oa_error *error) {
+    if (native_target == NULL) {
+        return OA_INVALID(error, "target.handle is NULL, but it must be a VkCommandBuffer");
+    }
     for (size_t i = 0; i < count; i++) {
         if (stored_of(&dispatches[i]).bytes != 0) {
             OA_TRY(check_workspace(&dispatches[i].workspace, error));
         }
     }
-    oa_vk_record_barrier(oa_vk(device), native_target);
+    const oa_vk_device *vk = oa_vk(device);
     for (size_t first = 0, end = 1; end <= count; end++) {
         if (end == count || !dispatches[end].continues_call) {
-            record_call(oa_vk(device), native_target, dispatches + first, end - first);
+            oa_vk_begin_label(vk, native_target, dispatches + first, end - first);
+            if (first == 0) { /* later calls follow the barrier that ends the one before */
+                oa_vk_record_barrier(vk, native_target);
+            }
+            record_call(vk, native_target, dispatches + first, end - first);
+            oa_vk_end_label(vk, native_target);
             first = end;
         }
     }

@@ -1,132 +1,210 @@
-#include "requirements.h"
+/* What the backend wants of a physical device, whether the application or the library opens it. */
+#include "descriptor.h"
+#include "device.h"
+#include "extensions.h"
 
-void oa_vk_chain(void *head, void *link, VkStructureType type) {
-    /* Copied as bytes, since C does not let one struct type alias another. */
-    VkBaseOutStructure first;
-    memcpy(&first, head, sizeof first);
-    const VkBaseOutStructure second = {.sType = type, .pNext = first.pNext};
-    first.pNext = link;
-    memcpy(link, &second, sizeof second);
-    memcpy(head, &first, sizeof first);
+/* What one merge left a VkDeviceCreateInfo pointing to. */
+typedef struct merged {
+    struct merged *earlier;
+    oa_vk_feature_storage features;
+    const char *extensions[];
+} merged;
+
+typedef struct listing {
+    oa_vulkan_requirement entries[OA_VK_NEED_COUNT];
+    size_t count;
+} listing;
+
+struct oa_vulkan_requirements {
+    oa_allocator allocator;
+    oa_vk_need_set wanted;
+    bool offers_device_scope;
+    listing extensions;
+    listing features;
+    merged *merges;
+};
+
+static bool is_required(oa_vk_need need) {
+    const oa_vk_use use = oa_vk_needs[need].use;
+    return use == OA_VK_USE_REQUIRED || use == OA_VK_USE_IF_OFFERED;
 }
 
-static oa_status list_extensions(const oa_vk_device *vk, oa_vk_extension_list *list,
+/* `set` gets every feature, and the extensions that the device has. */
+static oa_status find_extensions(const oa_vulkan_requirements_desc *desc,
+                                 const oa_vk_functions *call, oa_vk_need_set *set,
                                  oa_error *error) {
     static const char function[] = "vkEnumerateDeviceExtensionProperties";
-    PFN_vkEnumerateDeviceExtensionProperties enumerate =
-        vk->call.EnumerateDeviceExtensionProperties;
-    OA_TRY(oa_vk_check(enumerate(vk->physical, NULL, &list->count, NULL), function, error));
-    list->entries = oa_allocate(vk->allocator, list->count + 1, sizeof *list->entries);
-    if (list->entries == NULL) {
+    PFN_vkEnumerateDeviceExtensionProperties enumerate = call->EnumerateDeviceExtensionProperties;
+    oa_vk_extension_list offered = {0};
+    OA_TRY(
+        oa_vk_check(enumerate(desc->physical_device, NULL, &offered.count, NULL), function, error));
+    offered.entries = oa_allocate(&desc->allocator, offered.count, sizeof *offered.entries);
+    if (offered.entries == NULL) {
         return OA_NO_MEMORY(error, "the list of Vulkan extensions");
     }
-    return oa_vk_check(enumerate(vk->physical, NULL, &list->count, list->entries), function, error);
-}
-
-static void choose_matrix_extensions(const oa_vk_extension_list *offered, bool is_software,
-                                     oa_vk_requirements *wanted) {
-    oa_vk_extension_names *enabled = &wanted->extensions;
-    if (!oa_vk_enable_extension(offered, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, enabled)) {
-        return;
-    }
-    oa_vk_chain(&wanted->core, &wanted->matrices,
-                VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
-    if (oa_vk_enable_extension(offered, VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME, enabled)) {
-        oa_vk_chain(&wanted->core, &wanted->bfloat16,
-                    VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_BFLOAT16_FEATURES_KHR);
-    }
-    /* Lets a software device run the shapes of real chips, which tests rely on. */
-    if (is_software &&
-        oa_vk_enable_extension(offered, VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME, enabled)) {
-        oa_vk_chain(&wanted->core, &wanted->flexible_matrices,
-                    VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_FEATURES_NV);
-    }
-}
-
-static void choose_extensions(const oa_device *device, const oa_vk_extension_list *offered,
-                              bool is_software, oa_vk_requirements *wanted) {
-    oa_vk_extension_names *enabled = &wanted->extensions;
-    const bool has_1_3 = wanted->api_version >= VK_API_VERSION_1_3;
-    wanted->core.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2;
-    oa_vk_chain(&wanted->core, &wanted->v11, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES);
-    oa_vk_chain(&wanted->core, &wanted->v12, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
-    /* Whoever uses a device that lists this one must enable it. */
-    (void)oa_vk_enable_extension(offered, "VK_KHR_portability_subset", enabled);
-    if (has_1_3 || oa_vk_enable_extension(offered, VK_KHR_MAINTENANCE_4_EXTENSION_NAME, enabled)) {
-        oa_vk_chain(&wanted->core, &wanted->maintenance4,
-                    VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_FEATURES);
-    }
-    if (has_1_3 ||
-        oa_vk_enable_extension(offered, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME, enabled)) {
-        oa_vk_chain(&wanted->core, &wanted->subgroups,
-                    VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES);
-    }
-    if (device->desc.log != NULL &&
-        oa_vk_enable_extension(offered, VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME,
-                               enabled)) {
-        oa_vk_chain(&wanted->core, &wanted->statistics,
-                    VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);
-    }
-    wanted->lists_multiprocessors =
-        oa_vk_enable_extension(offered, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME, enabled);
-    wanted->lists_compute_units =
-        oa_vk_enable_extension(offered, VK_AMD_SHADER_CORE_PROPERTIES_EXTENSION_NAME, enabled);
-    if (!device->desc.no_matrix_units) {
-        choose_matrix_extensions(offered, is_software, wanted);
-    }
-}
-
-#define KEEP_ONLY(type, features, ...) \
-    (features) = (type) { .sType = (features).sType, .pNext = (features).pNext, __VA_ARGS__ }
-
-/* The query turns on all that the device has, and some of that, like robust access, costs time. */
-static void drop_unused_features(oa_vk_requirements *wanted) {
-    const oa_vk_requirements has = *wanted;
-    wanted->core.features = (VkPhysicalDeviceFeatures){
-        .shaderInt16 = has.core.features.shaderInt16, .shaderInt64 = has.core.features.shaderInt64};
-    KEEP_ONLY(VkPhysicalDeviceVulkan11Features, wanted->v11,
-              .storageBuffer16BitAccess = has.v11.storageBuffer16BitAccess);
-    KEEP_ONLY(VkPhysicalDeviceVulkan12Features, wanted->v12, .shaderFloat16 = has.v12.shaderFloat16,
-              .bufferDeviceAddress = has.v12.bufferDeviceAddress,
-              .vulkanMemoryModel = has.v12.vulkanMemoryModel,
-              .vulkanMemoryModelDeviceScope = has.v12.vulkanMemoryModelDeviceScope);
-    wanted->matrices.cooperativeMatrixRobustBufferAccess = VK_FALSE;
-    wanted->bfloat16.shaderBFloat16DotProduct = VK_FALSE;
-    KEEP_ONLY(VkPhysicalDeviceCooperativeMatrix2FeaturesNV, wanted->flexible_matrices,
-              .cooperativeMatrixFlexibleDimensions =
-                  has.flexible_matrices.cooperativeMatrixFlexibleDimensions);
-}
-
-oa_status oa_vk_find_requirements(const oa_device *device, oa_vk_requirements *wanted,
-                                  oa_error *error) {
-    const oa_vk_device *vk = oa_vk(device);
-    VkPhysicalDeviceProperties properties;
-    vk->call.GetPhysicalDeviceProperties(vk->physical, &properties);
-    if (properties.apiVersion < VK_API_VERSION_1_2) {
-        return OA_UNSUPPORTED(error, "%s has Vulkan 1.%u, and 1.2 is needed", properties.deviceName,
-                              VK_API_VERSION_MINOR(properties.apiVersion));
-    }
-    *wanted = (oa_vk_requirements){.api_version = properties.apiVersion < VK_API_VERSION_1_3
-                                                      ? VK_API_VERSION_1_2
-                                                      : vk->instance_version};
-    oa_vk_extension_list offered = {0};
-    const oa_status listed = list_extensions(vk, &offered, error);
-    if (listed == OA_OK) {
-        choose_extensions(device, &offered, properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU,
-                          wanted);
+    const VkResult result = enumerate(desc->physical_device, NULL, &offered.count, offered.entries);
+    for (oa_vk_need need = 0; need < OA_VK_NEED_COUNT && result >= VK_SUCCESS; need++) {
+        set->has[need] = oa_vk_is_feature(need) || oa_vk_is_core(set, need) ||
+                         oa_vk_offers_extension(&offered, oa_vk_needs[need].name);
     }
     oa_release(offered.entries);
-    OA_TRY(listed);
+    return oa_vk_check(result, function, error);
+}
 
-    vk->call.GetPhysicalDeviceFeatures2(vk->physical, &wanted->core);
-    drop_unused_features(wanted);
-    if (!wanted->v12.bufferDeviceAddress) {
-        return OA_UNSUPPORTED(error, "%s lacks the Vulkan feature bufferDeviceAddress",
-                              properties.deviceName);
+static oa_status find_offered(const oa_vulkan_requirements_desc *desc, oa_vk_need_set *set,
+                              oa_error *error) {
+    oa_vk_functions call = {0};
+    OA_TRY(
+        oa_vk_load_instance_functions(desc->get_instance_proc_addr, desc->instance, &call, error));
+    VkPhysicalDeviceProperties properties;
+    call.GetPhysicalDeviceProperties(desc->physical_device, &properties);
+    OA_TRY(oa_vk_start_set(desc->api_version, &properties, set, error));
+    OA_TRY(find_extensions(desc, &call, set, error));
+    if (desc->no_matrix_units) {
+        oa_vk_drop_use(set, OA_VK_USE_MATRIX_UNITS);
     }
-    if (!wanted->v11.storageBuffer16BitAccess) {
-        return OA_UNSUPPORTED(error, "%s lacks the Vulkan feature storageBuffer16BitAccess",
-                              properties.deviceName);
+    if (properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU) {
+        oa_vk_drop_use(set, OA_VK_USE_SOFTWARE);
     }
+    if (!desc->statistics) {
+        oa_vk_drop_use(set, OA_VK_USE_STATISTICS);
+    }
+    oa_vk_keep_supported(call.GetPhysicalDeviceFeatures2, desc->physical_device, set);
+    for (oa_vk_need need = 0; need < OA_VK_NEED_COUNT; need++) {
+        if (oa_vk_needs[need].use == OA_VK_USE_REQUIRED && !set->has[need]) {
+            return OA_UNSUPPORTED(error, "%s lacks the Vulkan feature %s", properties.deviceName,
+                                  oa_vk_needs[need].name);
+        }
+    }
+    return OA_OK;
+}
+
+static bool is_excluded(const oa_vulkan_requirements_desc *desc, oa_vk_need need) {
+    for (size_t i = 0; i < desc->excluded_count; i++) {
+        if (strcmp(desc->excluded[i], oa_vk_needs[need].name) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static oa_status drop_unwanted(const oa_vulkan_requirements_desc *desc, oa_vk_need_set *set,
+                               oa_error *error) {
+    for (oa_vk_need need = 0; need < OA_VK_NEED_COUNT; need++) {
+        if (is_required(need) && set->has[need] && is_excluded(desc, need)) {
+            return OA_INVALID(error, "excluded has %s, which is required", oa_vk_needs[need].name);
+        }
+        if (!is_required(need) && (desc->required_only || is_excluded(desc, need))) {
+            oa_vk_drop(set, need);
+        }
+    }
+    return OA_OK;
+}
+
+static void list_wanted(oa_vulkan_requirements *requirements) {
+    const oa_vk_need_set *wanted = &requirements->wanted;
+    for (oa_vk_need need = 0; need < OA_VK_NEED_COUNT; need++) {
+        listing *to = oa_vk_is_feature(need) ? &requirements->features : &requirements->extensions;
+        if (wanted->has[need] && !oa_vk_is_core(wanted, need)) {
+            to->entries[to->count++] = (oa_vulkan_requirement){
+                oa_vk_needs[need].name, oa_vk_needs[need].purpose, is_required(need)};
+        }
+    }
+}
+
+static oa_status check_desc(const oa_vulkan_requirements_desc *desc, oa_error *error) {
+    OA_TRY(oa_vk_check_handles(desc->get_instance_proc_addr, desc->instance, desc->physical_device,
+                               error));
+    for (size_t i = 0; i < desc->excluded_count; i++) {
+        if (desc->excluded == NULL || desc->excluded[i] == NULL) {
+            return OA_INVALID(error, "excluded has no name %zu of %zu", i, desc->excluded_count);
+        }
+    }
+    return oa_allocator_check(&desc->allocator, error);
+}
+
+oa_status oa_vulkan_requirements_create(const oa_vulkan_requirements_desc *desc,
+                                        oa_vulkan_requirements **requirements, oa_error *error) {
+    OA_REQUIRE(requirements);
+    *requirements = NULL;
+    oa_vulkan_requirements_desc own;
+    OA_TRY(oa_descriptor_read(&own, sizeof own, desc, "desc", error));
+    OA_TRY(check_desc(&own, error));
+    oa_vulkan_requirements found = {.allocator = own.allocator};
+    OA_TRY(find_offered(&own, &found.wanted, error));
+    found.offers_device_scope = found.wanted.has[OA_VK_DEVICE_SCOPE];
+    OA_TRY(drop_unwanted(&own, &found.wanted, error));
+    list_wanted(&found);
+    *requirements = oa_allocate(&own.allocator, 1, sizeof found);
+    if (*requirements == NULL) {
+        return OA_NO_MEMORY(error, "the Vulkan requirements");
+    }
+    **requirements = found;
+    return OA_OK;
+}
+
+void oa_vulkan_requirements_destroy(oa_vulkan_requirements *requirements) {
+    while (requirements != NULL && requirements->merges != NULL) {
+        merged *latest = requirements->merges;
+        requirements->merges = latest->earlier;
+        oa_release(latest);
+    }
+    oa_release(requirements);
+}
+
+oa_status oa_vulkan_requirements_get_info(const oa_vulkan_requirements *requirements,
+                                          oa_vulkan_requirements_info *info, oa_error *error) {
+    OA_REQUIRE(requirements);
+    const oa_vulkan_requirements_info own = {.api_version = requirements->wanted.api_version,
+                                             .extensions = requirements->extensions.entries,
+                                             .extension_count = requirements->extensions.count,
+                                             .features = requirements->features.entries,
+                                             .feature_count = requirements->features.count};
+    return oa_descriptor_write(info, &own, sizeof own, "info", error);
+}
+
+/* `names` has room for the application's and the set's. */
+static void add_extensions(const oa_vk_need_set *set, const char **names,
+                           VkDeviceCreateInfo *info) {
+    uint32_t count = 0;
+    for (; count < info->enabledExtensionCount; count++) {
+        names[count] = info->ppEnabledExtensionNames[count];
+    }
+    for (oa_vk_need need = 0; need < OA_VK_NEED_COUNT; need++) {
+        if (set->has[need] && !oa_vk_is_feature(need) && !oa_vk_is_core(set, need) &&
+            !oa_vk_enables(info, need)) {
+            names[count++] = oa_vk_needs[need].name;
+        }
+    }
+    if (count > info->enabledExtensionCount) {
+        info->enabledExtensionCount = count;
+        info->ppEnabledExtensionNames = names;
+    }
+}
+
+oa_status oa_vulkan_requirements_merge(oa_vulkan_requirements *requirements,
+                                       VkDeviceCreateInfo *create_info, oa_error *error) {
+    OA_REQUIRE(requirements);
+    OA_REQUIRE(create_info);
+    oa_vk_need_set wanted = requirements->wanted;
+    OA_TRY(oa_vk_check_create_info(create_info, wanted.api_version, error));
+    if (oa_vk_enables(create_info, OA_VK_MEMORY_MODEL)) {
+        if (!requirements->offers_device_scope) {
+            return OA_UNSUPPORTED(error,
+                                  "create_info has vulkanMemoryModel, with which atomics need "
+                                  "vulkanMemoryModelDeviceScope, and the device lacks that");
+        }
+        wanted.has[OA_VK_DEVICE_SCOPE] = true;
+    }
+    const size_t names = (size_t)create_info->enabledExtensionCount + OA_VK_NEED_COUNT;
+    merged *storage =
+        oa_allocate(&requirements->allocator, 1, sizeof *storage + names * sizeof(const char *));
+    if (storage == NULL) {
+        return OA_NO_MEMORY(error, "the merged extensions and features");
+    }
+    storage->earlier = requirements->merges;
+    requirements->merges = storage;
+    add_extensions(&wanted, storage->extensions, create_info);
+    oa_vk_add_features(&wanted, &storage->features, create_info);
     return OA_OK;
 }
