@@ -34,7 +34,9 @@ set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_UNITY_BUILD OFF) # a parent may set it, but static names repeat between files
 include(cmake/Warnings.cmake)
 include(cmake/Embed.cmake)
-find_package(Threads REQUIRED)
+if(NOT WIN32)
+  find_package(Threads REQUIRED)
+endif()
 
 # Compiled once for both libraries. Each folder below adds its sources to it.
 add_library(omniattn_objects OBJECT)

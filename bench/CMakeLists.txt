@@ -6,6 +6,10 @@ set(workload_objects $<TARGET_OBJECTS:omniattn_workloads>)
 target_sources(omniattn_cli PRIVATE ${workload_objects}
   bench.c call.c gradient_check.c gradient_reference.c measure.c report.c turns.c)
 
+if(WIN32) # the rest are tools for tuning
+  return()
+endif()
+
 add_executable(omniattn-record-time
   record_time/main.c record_time/native_cuda.c call.c ${workload_objects}
   ../cli/clock.c ../cli/device.c ../cli/failure.c ../cli/json.c ../cli/options.c)

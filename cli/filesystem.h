@@ -1,4 +1,4 @@
-/* What safe output needs beyond standard C. These are the command's only POSIX calls. */
+/* What safe output needs beyond standard C. */
 #ifndef CLI_FILESYSTEM_H
 #define CLI_FILESYSTEM_H
 
@@ -35,6 +35,9 @@ oa_status cli_create_beside(const char *resolved, char **path, FILE **stream, oa
 /* Both are best efforts: not every file system has permissions or hard links. */
 void cli_set_permissions(FILE *stream, unsigned permissions);
 bool cli_hard_link(const char *existing, const char *path);
+
+/* Renames, even over a file. Sets errno on failure. */
+bool cli_replace(const char *existing, const char *path);
 
 /* Flushes the stream as far as the disk. Sets errno on failure. */
 bool cli_sync(FILE *stream);

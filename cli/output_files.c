@@ -145,7 +145,7 @@ static oa_status keep_backup(cli_output_file *output, oa_error *error) {
 }
 
 static oa_status publish(cli_output_file *output, oa_error *error) {
-    if (output->temporary && rename(output->temporary, output->resolved) != 0) {
+    if (output->temporary && !cli_replace(output->temporary, output->resolved)) {
         return CLI_OTHER_FAILURE(error, "cannot replace: %s", strerror(errno));
     }
     forget(&output->temporary);
@@ -157,7 +157,7 @@ static void unpublish(cli_output_file *output) {
         return;
     }
     if (output->backup) {
-        rename(output->backup, output->resolved);
+        cli_replace(output->backup, output->resolved);
         forget(&output->backup);
     } else if (output->info.kind == CLI_PATH_MISSING) {
         remove(output->resolved);

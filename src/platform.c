@@ -20,6 +20,17 @@ void oa_mutex_destroy(oa_mutex *mutex) { (void)mutex; }
 void oa_mutex_lock(oa_mutex *mutex) { AcquireSRWLockExclusive((PSRWLOCK)mutex); }
 void oa_mutex_unlock(oa_mutex *mutex) { ReleaseSRWLockExclusive((PSRWLOCK)mutex); }
 
+static BOOL CALLBACK run_function(INIT_ONCE *once, void *function, void **context) {
+    (void)once;
+    (void)context;
+    (*(oa_function *)function)();
+    return TRUE;
+}
+
+void oa_run_once(oa_once *once, oa_function function) {
+    InitOnceExecuteOnce((INIT_ONCE *)once, run_function, &function, NULL);
+}
+
 static void *open_one(const char *name) { return LoadLibraryA(name); }
 
 static void *open_beside(const char *name) {
@@ -72,6 +83,8 @@ void oa_mutex_init(oa_mutex *mutex) { pthread_mutex_init(mutex, NULL); }
 void oa_mutex_destroy(oa_mutex *mutex) { pthread_mutex_destroy(mutex); }
 void oa_mutex_lock(oa_mutex *mutex) { pthread_mutex_lock(mutex); }
 void oa_mutex_unlock(oa_mutex *mutex) { pthread_mutex_unlock(mutex); }
+
+void oa_run_once(oa_once *once, oa_function function) { (void)pthread_once(once, function); }
 
 /* Drivers and compilers leave threads and exit handlers behind, so their code must stay mapped. */
 static void *open_one(const char *name) {

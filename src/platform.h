@@ -9,9 +9,13 @@
 typedef struct oa_mutex {
     void *slim_lock;
 } oa_mutex;
+typedef void *oa_once;
+#define OA_ONCE_INIT NULL
 #else
 #include <pthread.h>
 typedef pthread_mutex_t oa_mutex;
+typedef pthread_once_t oa_once;
+#define OA_ONCE_INIT PTHREAD_ONCE_INIT
 #endif
 
 void oa_mutex_init(oa_mutex *mutex);
@@ -37,6 +41,9 @@ static inline bool oa_flag_is_raised(const oa_flag *flag) { return flag->is_rais
 #endif
 
 typedef void (*oa_function)(void);
+
+/* Returns once `function` has run, on this thread or on another. */
+void oa_run_once(oa_once *once, oa_function function);
 
 /* Opens the first of `names`, which ends in NULL, that loads. NULL if none does. */
 void *oa_library_open(const char *const *names);

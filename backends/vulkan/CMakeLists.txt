@@ -13,7 +13,7 @@ endforeach()
 omniattn_embed_shaders()
 include(Compiler.cmake)
 
-omniattn_rename_volk(${CMAKE_CURRENT_BINARY_DIR}/volk/volk_names.h)
+omniattn_prepare_volk(${CMAKE_CURRENT_BINARY_DIR}/volk)
 
 target_sources(omniattn_objects PRIVATE
   allocation.c
@@ -37,8 +37,7 @@ target_sources(omniattn_objects PRIVATE
   utility.c
   writer.c)
 target_link_libraries(omniattn_objects PRIVATE omniattn_vulkan_headers)
-# volk's folder comes last, since it may also hold older Vulkan headers.
 target_include_directories(omniattn_objects SYSTEM PRIVATE
-  ${OMNIATTN_VULKAN_INCLUDE_DIR} ${CMAKE_CURRENT_BINARY_DIR}/volk ${OMNIATTN_VOLK_DIR})
+  ${OMNIATTN_VULKAN_INCLUDE_DIR} ${CMAKE_CURRENT_BINARY_DIR}/volk)
 target_compile_definitions(omniattn_objects PRIVATE
   OA_WITH_VULKAN OA_VK_PUSHED_ARGUMENT_BYTES=${pushed_bytes})

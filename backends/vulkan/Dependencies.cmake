@@ -21,8 +21,10 @@ if(NOT has_bfloat16)
     "conda-forge's libvulkan-headers")
 endif()
 
+# It is source code, so a cross build takes the host's.
 find_path(OMNIATTN_VOLK_DIR volk.c
-  HINTS ENV VULKAN_SDK PATH_SUFFIXES include include/volk Include/Volk volk)
+  HINTS ENV VULKAN_SDK PATHS /usr/local /usr PATH_SUFFIXES include include/volk Include/Volk volk
+  CMAKE_FIND_ROOT_PATH_BOTH)
 if(NOT OMNIATTN_VOLK_DIR)
   omniattn_vulkan_missing("needs volk.h and volk.c" "Debian's libvulkan-volk-dev")
 endif()

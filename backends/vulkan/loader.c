@@ -6,30 +6,12 @@
 #include <volk.c> /* NOLINT(bugprone-suspicious-include) */
 /* clang-format on */
 
-#ifdef _WIN32
-#include <windows.h>
-
-static BOOL CALLBACK start_volk(INIT_ONCE *once, void *parameter, void **context) {
-    (void)once;
-    (void)parameter;
-    (void)context;
-    (void)volkInitialize();
-    return TRUE;
-}
-
-PFN_vkGetInstanceProcAddr oa_vk_find_loader(void) {
-    static INIT_ONCE once = INIT_ONCE_STATIC_INIT;
-    InitOnceExecuteOnce(&once, start_volk, NULL, NULL);
-    return vkGetInstanceProcAddr;
-}
-#else
-#include <pthread.h>
+#include "platform.h"
 
 static void start_volk(void) { (void)volkInitialize(); }
 
 PFN_vkGetInstanceProcAddr oa_vk_find_loader(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    (void)pthread_once(&once, start_volk);
+    static oa_once once = OA_ONCE_INIT;
+    oa_run_once(&once, start_volk);
     return vkGetInstanceProcAddr;
 }
-#endif
