@@ -4,10 +4,10 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "bounds.h"
+
 /* Tiles of rows start at multiples of this. */
 enum { TILE_UNIT = 64 };
-
-static const double lse_bound = 1e-4;
 
 /* One head at a time on the reference device, whose addresses are host pointers. */
 typedef struct reference_head {
@@ -165,13 +165,6 @@ typedef struct error_totals {
     const bench_sample *worst;
 } error_totals;
 
-static double lse_error(double got, double want) {
-    if (got == want) {
-        return 0;
-    }
-    return isfinite(got) && isfinite(want) ? fabs(got - want) / fmax(1, fabs(want)) : INFINITY;
-}
-
 static void add_errors(error_totals *totals, const bench_workload *workload,
                        const bench_sample *got, const bench_sample *want) {
     /* A row that averages n keys is about sqrt(n) times smaller than one that sees a single key.
@@ -189,7 +182,7 @@ static void add_errors(error_totals *totals, const bench_workload *workload,
         totals->worst_squared_error = squared_error;
         totals->worst = want;
     }
-    totals->lse_error = fmax(totals->lse_error, lse_error(got->lse, want->lse));
+    totals->lse_error = fmax(totals->lse_error, cli_lse_error(got->lse, want->lse));
     if (isfinite(want->lse)) {
         totals->largest_lse = fmax(totals->largest_lse, fabsf(want->lse));
     }
@@ -214,13 +207,6 @@ double bench_out_error(const bench_workload *workload, const bench_samples *got,
     return relative_error(&totals);
 }
 
-double bench_out_bound(oa_dtype dtype) {
-    if (dtype == OA_F32) {
-        return 1e-5;
-    }
-    return dtype == OA_F16 ? 1e-3 : 5e-3;
-}
-
 oa_status bench_check(const bench_tensors *tensors, const bench_samples *expected,
                       bench_accuracy *accuracy, oa_error *error) {
     const bench_workload *workload = tensors->workload;
@@ -233,23 +219,23 @@ oa_status bench_check(const bench_tensors *tensors, const bench_samples *expecte
     CLI_TRY(
         bench_tensors_find_non_finite(tensors, tensors->out, workload->dtype, &non_finite, error));
 
-    const double rounding = 0x1p-23 * totals.largest_lse;
+    const double rounding = CLI_SCORE_PRECISION * totals.largest_lse;
     *accuracy =
         (bench_accuracy){.out_error = relative_error(&totals), .lse_error = totals.lse_error};
     if (non_finite.count > 0) {
         cli_set_error(&accuracy->fault, OA_ERROR_DRIVER,
                       "%" PRIu64 " of %" PRIu64 " output elements are unwritten or not finite",
                       non_finite.count, bench_row_count(workload) * (uint64_t)workload->v_dim);
-    } else if (accuracy->out_error > bench_out_bound(workload->dtype) + rounding) {
+    } else if (accuracy->out_error > cli_out_bound(workload->dtype) + rounding) {
         cli_set_error(&accuracy->fault, OA_ERROR_DRIVER,
                       "output error %.2e is above %.0e; worst at batch %" PRId64 ", head %" PRId64
                       ", row %d",
-                      accuracy->out_error, bench_out_bound(workload->dtype),
+                      accuracy->out_error, cli_out_bound(workload->dtype),
                       totals.worst->head / workload->q_heads,
                       totals.worst->head % workload->q_heads, totals.worst->row);
-    } else if (accuracy->lse_error > lse_bound + rounding) {
+    } else if (accuracy->lse_error > CLI_LSE_BOUND + rounding) {
         cli_set_error(&accuracy->fault, OA_ERROR_DRIVER, "LSE error %.2e is above %.0e",
-                      accuracy->lse_error, lse_bound);
+                      accuracy->lse_error, CLI_LSE_BOUND);
     } else {
         accuracy->passed = true;
     }

@@ -33,9 +33,6 @@ int64_t bench_sampled_head(const bench_workload *workload, int turn);
  * two at random. They ascend, and it returns their number. */
 int32_t bench_sampled_tokens(int32_t length, int turn, int32_t tokens[BENCH_ROWS_PER_HEAD]);
 
-/* The contract's, on the relative L2 error. */
-double bench_out_bound(oa_dtype dtype);
-
 oa_status bench_compute_expected(const bench_inputs *inputs, bench_samples *expected,
                                  oa_error *error);
 

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
-static const double f16_underflow = 0x1p-24;
+#include "bounds.h"
 
 /* In rows, from the start of the gradient's buffer. */
 static uint64_t place_of(const bench_tensors *tensors, bench_gradient gradient,
@@ -35,7 +35,7 @@ static oa_status squared_error_of(const bench_tensors *tensors, bench_gradient g
                                error));
     CLI_TRY(oa_convert(got, OA_F64, tensors->chunk, dtype, columns, error));
     const double excused =
-        dtype == OA_F16 || tensors->workload->dtype == OA_F16 ? f16_underflow : 0;
+        dtype == OA_F16 || tensors->workload->dtype == OA_F16 ? CLI_F16_UNDERFLOW : 0;
     double wrong = 0;
     double size = 0;
     for (size_t i = 0; i < columns; i++) {
@@ -92,8 +92,8 @@ static int describe_fault(const bench_tensors *tensors, bench_gradient gradient,
                         findings->non_finite.count, name, line / shape[1], line % shape[1],
                         first / shape[3] % shape[2], first % shape[3]);
     }
-    const double bound = 2 * fmax(bench_out_bound(workload->dtype),
-                                  bench_out_bound(bench_gradient_dtype(workload, gradient)));
+    const double bound = 2 * fmax(cli_out_bound(workload->dtype),
+                                  cli_out_bound(bench_gradient_dtype(workload, gradient)));
     if (findings->error <= bound) {
         return 0;
     }

@@ -17,7 +17,7 @@ uint64_t bench_random_bits(bench_stream stream, uint64_t index) {
 }
 
 /* Box and Muller's transform. */
-static double standard_normal(uint64_t bits) {
+double bench_standard_normal(uint64_t bits) {
     const double two_pi = 6.283185307179586;
     const double radius = sqrt(-2 * log(((double)(bits >> 32) + 0.5) * 0x1p-32));
     return radius * cos(two_pi * (double)(uint32_t)bits * 0x1p-32);
@@ -52,7 +52,7 @@ oa_status bench_noise_create(bench_noise *noise, bench_stream stream, oa_dtype d
     }
     for (size_t pair = 0; pair < LEVELS / 2; pair++) {
         offsets[pair] =
-            deviation * standard_normal(bench_random_bits(BENCH_STREAM_LEVELS, 2 * pair));
+            deviation * bench_standard_normal(bench_random_bits(BENCH_STREAM_LEVELS, 2 * pair));
     }
     const oa_status status = make_levels(noise, offsets, mean, error);
     free(offsets);

@@ -29,6 +29,8 @@ typedef struct bench_noise {
 
 uint64_t bench_random_bits(bench_stream stream, uint64_t index);
 
+double bench_standard_normal(uint64_t bits);
+
 oa_status bench_noise_create(bench_noise *noise, bench_stream stream, oa_dtype dtype, double mean,
                              double deviation, oa_error *error);
 

@@ -1,4 +1,10 @@
 add_executable(omniattn_cli
+  check/cases.c
+  check/check.c
+  check/report.c
+  check/scene.c
+  check/trial.c
+  check/verdict.c
   clock.c
   device.c
   devices.c
@@ -25,9 +31,10 @@ add_executable(omniattn_cli
   run_problem.c
   run_report.c
   run_sequences.c
-  svg.c)
+  svg.c
+  system.c)
 set_target_properties(omniattn_cli PROPERTIES OUTPUT_NAME omniattn)
-target_include_directories(omniattn_cli PRIVATE .)
+target_include_directories(omniattn_cli PRIVATE . ../bench)
 target_compile_definitions(omniattn_cli PRIVATE $<$<PLATFORM_ID:Linux>:_XOPEN_SOURCE=700>)
 target_link_libraries(omniattn_cli PRIVATE omniattn::static $<$<BOOL:${UNIX}>:m>)
 

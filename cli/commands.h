@@ -16,5 +16,6 @@ extern const cli_command cli_devices_command;
 extern const cli_command cli_run_command;
 extern const cli_command cli_mask_command;
 extern const cli_command cli_bench_command;
+extern const cli_command cli_check_command;
 
 #endif

@@ -23,13 +23,17 @@ oa_status cli_parse_device(const char *text, void *field, oa_error *error) {
     return CLI_BAD_INPUT(error, "expected vulkan[:N], cuda[:N] or reference");
 }
 
+const char *cli_level_name(oa_log_level level) {
+    static const char *const names[] = {"info", "warning", "error"};
+    return names[level];
+}
+
 static void log_everything(void *user, oa_log_level level, const char *message) {
     (void)user;
     if (level == OA_LOG_INFO) {
         fprintf(stderr, "omniattn: %s\n", message);
     } else {
-        fprintf(stderr, "omniattn: %s: %s\n", level == OA_LOG_WARNING ? "warning" : "error",
-                message);
+        fprintf(stderr, "omniattn: %s: %s\n", cli_level_name(level), message);
     }
 }
 
@@ -40,10 +44,11 @@ static void log_trouble(void *user, oa_log_level level, const char *message) {
 }
 
 oa_status cli_device_open(const cli_device_choice *choice, cli_device *device, oa_error *error) {
+    const oa_log_fn to_stderr = choice->verbose ? log_everything : log_trouble;
     const oa_device_desc desc =
         OA_DEVICE_DESC(.backend = choice->backend, .index = choice->index,
                        .max_shared_bytes = choice->max_shared_bytes,
-                       .log = choice->verbose ? log_everything : log_trouble);
+                       .log = choice->log ? choice->log : to_stderr, .log_user = choice->log_user);
     *device = (cli_device){.info = OA_DEVICE_INFO()};
     CLI_TRY(oa_device_open(&desc, &device->handle, error));
     CLI_TRY(oa_device_get_info(device->handle, &device->info, error));
@@ -61,6 +66,21 @@ void cli_device_note_software(const cli_device *device) {
         fprintf(stderr, "omniattn: note: %s, %s, is a software device: it runs on the processor\n",
                 device->id, device->info.name);
     }
+}
+
+void cli_device_print(const cli_device *device) {
+    const oa_device_info *info = &device->info;
+    printf("%-10s %s%s\n", device->id, info->name, info->is_software ? " (software)" : "");
+    printf("%-10s driver:  %s\n", "", info->driver);
+    if (info->memory_bytes > 0) {
+        printf("%-10s memory:  %.1f GiB, and %u KiB shared by a workgroup\n", "",
+               (double)info->memory_bytes / (1 << 30), info->shared_bytes / 1024);
+    }
+    printf("%-10s kernels:", "");
+    for (int32_t i = 0; i < info->kernel_count; i++) {
+        printf("%s %s", i > 0 ? "," : "", info->kernels[i]);
+    }
+    putchar('\n');
 }
 
 void cli_device_write_json(const cli_device *device, cli_json *json, const char *key) {

@@ -10,7 +10,9 @@ typedef struct cli_device_choice {
     oa_backend backend;
     int32_t index;
     uint32_t max_shared_bytes; /* 0 for all that the device has */
-    bool verbose; /* shows the whole device log, not only warnings and errors */
+    bool verbose;              /* shows the whole device log, not only warnings and errors */
+    oa_log_fn log;             /* gets the whole log, in place of standard error */
+    void *log_user;
 } cli_device_choice;
 
 typedef struct cli_device {
@@ -30,6 +32,9 @@ oa_status cli_device_open(const cli_device_choice *choice, cli_device *device, o
 /* Says on standard error if the device is not a GPU, unless it is the reference. */
 void cli_device_note_software(const cli_device *device);
 
+const char *cli_level_name(oa_log_level level);
+
+void cli_device_print(const cli_device *device);
 void cli_device_write_json(const cli_device *device, cli_json *json, const char *key);
 
 #endif

@@ -30,21 +30,6 @@ typedef struct device_listing {
     size_t unavailable_count;
 } device_listing;
 
-static void print_device(const cli_device *device) {
-    const oa_device_info *info = &device->info;
-    printf("%-10s %s%s\n", device->id, info->name, info->is_software ? " (software)" : "");
-    printf("%-10s driver:  %s\n", "", info->driver);
-    if (info->memory_bytes > 0) {
-        printf("%-10s memory:  %.1f GiB, and %u KiB shared by a workgroup\n", "",
-               (double)info->memory_bytes / (1 << 30), info->shared_bytes / 1024);
-    }
-    printf("%-10s kernels:", "");
-    for (int32_t i = 0; i < info->kernel_count; i++) {
-        printf("%s %s", i > 0 ? "," : "", info->kernels[i]);
-    }
-    putchar('\n');
-}
-
 static void note_unavailable(device_listing *listing, const cli_device_choice *choice,
                              const oa_error *reason) {
     if (listing->unavailable_count < MAX_UNAVAILABLE) {
@@ -65,7 +50,7 @@ static void list_backend(device_listing *listing, oa_backend backend) {
         if (status == OA_OK && listing->options.json) {
             cli_device_write_json(&device, &listing->json, NULL);
         } else if (status == OA_OK) {
-            print_device(&device);
+            cli_device_print(&device);
         } else if (status != OA_ERROR_NO_DEVICE || choice.index == 0) {
             note_unavailable(listing, &choice, &reason);
         }

@@ -5,10 +5,11 @@
 #include "mask_options.h"
 
 static const cli_command *const commands[] = {&cli_devices_command, &cli_run_command,
-                                              &cli_mask_command, &cli_bench_command};
+                                              &cli_mask_command, &cli_bench_command,
+                                              &cli_check_command};
 
 /* Subcommands whose features do not exist yet. */
-static const char *const reserved_names[] = {"check", "tune"};
+static const char *const reserved_names[] = {"tune"};
 
 static bool is_help(const char *argument) {
     return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;

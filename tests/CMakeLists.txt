@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+find_package(Threads REQUIRED)
 
 set(support_sources
   support/allocations.cpp
@@ -117,6 +118,14 @@ add_test(NAME suite_matrix COMMAND omniattn_tests --gtest_filter=*matrix*:*Matri
 add_test(NAME suite_rest COMMAND omniattn_tests --gtest_filter=-*matrix*:*Matrix*)
 
 add_subdirectory(interface)
+
+if(OMNIATTN_CLI AND CMAKE_SYSTEM_NAME STREQUAL Linux)
+  add_executable(omniattn-faulty cli/faulty.c
+    $<TARGET_OBJECTS:omniattn_cli> $<TARGET_OBJECTS:omniattn_workloads>)
+  target_link_libraries(omniattn-faulty PRIVATE omniattn::static m)
+  target_link_options(omniattn-faulty PRIVATE
+    LINKER:--wrap=oa_device_open,--wrap=oa_forward,--wrap=oa_backward,--wrap=oa_kv_append)
+endif()
 
 # Text gets codes of its own, a few bytes the fixed codes, and what is compressed already is stored.
 file(ARCHIVE_CREATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/dense.gz

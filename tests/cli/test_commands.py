@@ -11,7 +11,7 @@ def test_version() -> None:
     assert re.fullmatch(r"omniattn \d+\.\d+\.\d+\n", succeed("--version"))
 
 
-@pytest.mark.parametrize("command", ["devices", "run", "mask", "bench"])
+@pytest.mark.parametrize("command", ["devices", "run", "mask", "bench", "check"])
 def test_help(command: str) -> None:
     assert command in succeed("--help")
     assert "--json" in succeed(command, "--help")
@@ -23,9 +23,8 @@ def test_unknown_commands() -> None:
     assert_fails(omniattn("devices", "--all"), 2, "--all")
 
 
-@pytest.mark.parametrize("command", ["check", "tune"])
-def test_reserved_commands_are_refused_by_name(command: str) -> None:
-    assert_fails(omniattn(command), 2, f"'{command}' is not supported")
+def test_a_reserved_command_is_refused_by_name() -> None:
+    assert_fails(omniattn("tune"), 2, "'tune' is not supported")
 
 
 def test_text_and_json_list_the_same_devices() -> None:
