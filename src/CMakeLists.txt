@@ -5,6 +5,8 @@ target_sources(omniattn_objects PRIVATE
   backward_check.c
   backward_lower.c
   buffer.c
+  cache.c
+  cache_blob.c
   choice.c
   crc32.c
   descriptor.c
@@ -34,7 +36,9 @@ target_sources(omniattn_objects PRIVATE
   quantise.c
   score_inputs.c
   settings.c
+  stored.c
   target.c
   tensor.c)
 add_subdirectory(expr)
 add_subdirectory(mask)
+include(${PROJECT_SOURCE_DIR}/cmake/Revision.cmake)

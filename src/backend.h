@@ -2,7 +2,7 @@
 #ifndef OA_BACKEND_H
 #define OA_BACKEND_H
 
-#include "allocator.h"
+#include "cache.h"
 #include "expr/score.h"
 #include "omniattn/omniattn.h"
 #include "platform.h"
@@ -233,6 +233,7 @@ struct oa_buffer {
 typedef struct oa_backend_table {
     oa_backend id;
     oa_target_kind native_target;    /* what record takes; OA_TARGET_OWN_QUEUE if there is none */
+    uint32_t cache_kind;             /* of the code that it compiles at run time, or 0 */
     const oa_kernel *const *kernels; /* fastest first, ending in NULL */
     const oa_kernel *const *backward_kernels; /* likewise; each does both oa_gradients */
     const oa_kernel *utility;                 /* needs only a name and compile */
@@ -264,6 +265,9 @@ typedef struct oa_backend_table {
 
 enum { OA_MAX_KERNELS = 8 };
 
+/* Half a second at 20 GFLOP/s, a tenth of what `portable` does on a multiprocessor of an H100. */
+#define OA_SAFE_FLOPS_OF_A_PROCESSOR UINT64_C(10000000000)
+
 struct oa_device {
     const oa_backend_table *backend;
     oa_device_desc desc;
@@ -285,6 +289,7 @@ struct oa_device {
     oa_mutex compile_lock;
     oa_mutex queue_lock;
     oa_program *programs;
+    oa_cache cache;
     oa_buffer *queue_workspace;
     const char *kernel_names[OA_MAX_KERNELS];
     int32_t kernel_count;

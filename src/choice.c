@@ -90,7 +90,8 @@ static oa_status choose_fastest(const search *s, oa_error *error) {
         if (status == OA_OK) {
             return OA_OK;
         }
-        if (status != OA_ERROR_UNSUPPORTED && status != OA_ERROR_COMPILE) {
+        if (status != OA_ERROR_UNSUPPORTED && status != OA_ERROR_COMPILE &&
+            status != OA_ERROR_NOT_CACHED) {
             return OA_FAIL(error, status, "kernel %s: %s", (*kernel)->name, reason.message);
         }
         if (status == OA_ERROR_COMPILE) {

@@ -53,6 +53,7 @@ static oa_status open_on(const oa_backend_table *backend, const oa_device_desc *
         return OA_NO_MEMORY(error, "a device");
     }
     device->backend = backend;
+    device->cache.kind = backend->cache_kind;
     device->desc = *desc;
     device->desc.backend = backend->id;
     oa_mutex_init(&device->compile_lock);
@@ -174,6 +175,7 @@ void oa_device_close(oa_device *device) {
         oa_score_destroy(program->score);
         oa_release(program);
     }
+    oa_cache_clear(&device->cache);
     device->backend->close(device);
     oa_mutex_destroy(&device->compile_lock);
     oa_mutex_destroy(&device->queue_lock);

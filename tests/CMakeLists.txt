@@ -29,6 +29,7 @@ add_library(omniattn_suite OBJECT
   backward_modifiers_test.cpp
   backward_test.cpp
   basics_test.cpp
+  cache_blob_test.cpp
   cache_errors_test.cpp
   closed_form_test.cpp
   comparison_test.cpp
@@ -57,6 +58,7 @@ add_library(omniattn_suite OBJECT
   overlap_test.cpp
   packed_test.cpp
   paged_test.cpp
+  parts_test.cpp
   passes_test.cpp
   plan_test.cpp
   positions_test.cpp
@@ -78,10 +80,11 @@ endif()
 target_compile_features(omniattn_suite PRIVATE cxx_std_20)
 target_include_directories(omniattn_suite PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(omniattn_suite PRIVATE omniattn::static GTest::gtest)
-# The suite must run wherever it is copied, so it holds the fixture as text.
+# The suite must run wherever it is copied, so it holds the fixtures as text.
+file(READ fuzz/cache_seeds/version1.cache version1_cache HEX)
 file(READ fuzz/mask_seeds/version1.mask version1_mask HEX)
-set_source_files_properties(mask_files_test.cpp PROPERTIES
-  COMPILE_DEFINITIONS VERSION1_MASK_HEX="${version1_mask}")
+set_source_files_properties(cache_blob_test.cpp mask_files_test.cpp PROPERTIES COMPILE_DEFINITIONS
+  "VERSION1_CACHE_HEX=\"${version1_cache}\";VERSION1_MASK_HEX=\"${version1_mask}\"")
 target_precompile_headers(omniattn_suite PRIVATE support/common.hpp)
 # Most of a file's time goes to templates that all share, so they compile in groups, and names at file
 # scope should differ between files. clang-tidy's build has no header, and needs each file's command.
@@ -151,11 +154,6 @@ endif()
 
 if(OMNIATTN_VULKAN)
   include(matrix.cmake)
-
-  # Its own definitions come first, so the static library's compiler.c is never linked.
-  add_executable(no_glslang_test no_glslang_test.c ${PROJECT_SOURCE_DIR}/backends/vulkan/compiler_absent.c)
-  target_include_directories(no_glslang_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
-  target_link_libraries(no_glslang_test PRIVATE omniattn::static omniattn_vulkan_headers)
-  add_test(NAME no_glslang COMMAND no_glslang_test)
-  set_tests_properties(no_glslang PROPERTIES SKIP_RETURN_CODE 77)
 endif()
+
+include(shipped_blob.cmake)

@@ -4,6 +4,7 @@
 #include "mask_conversion.hpp"
 #include "support/fixture.hpp"
 #include "support/masks.hpp"
+#include "support/refusal.hpp"
 #include "support/replay.hpp"
 
 extern "C" {
@@ -189,6 +190,121 @@ TEST_P(CudaReplay, OfDecodeAtAnyLength) { check_decode(); }
 TEST_P(CudaReplay, OfAPackedBatchThatChanges) { check_packed_batch(); }
 TEST_P(CudaReplay, OfAGenerationStep) { check_generation(); }
 TEST_P(CudaReplay, IsRecordedWithoutAllocating) { check_no_allocation(); }
+
+// A context that is not the primary one, with a stream. It is current only while `current` runs.
+class OwnContext {
+public:
+    explicit OwnContext(int index) {
+        int device = 0;
+        void *popped = nullptr;
+        cu("cuDeviceGet", &device, index);
+        cu("cuCtxCreate_v2", &handle, 0U, device);
+        cu("cuStreamCreate", &stream, 0U);
+        cu("cuCtxPopCurrent_v2", &popped);
+    }
+    OwnContext(const OwnContext &) = delete;
+    OwnContext &operator=(const OwnContext &) = delete;
+    ~OwnContext() { call_driver("cuCtxDestroy_v2", handle); }
+
+    void current(const std::function<void()> &work) const {
+        void *popped = nullptr;
+        cu("cuCtxPushCurrent_v2", handle);
+        work();
+        cu("cuCtxPopCurrent_v2", &popped);
+    }
+
+    CUctx_st *handle = nullptr;
+    CUstream_st *stream = nullptr;
+};
+
+using BorrowedCuda = std::unique_ptr<oa_device, Destroy<oa_device_close>>;
+
+BorrowedCuda borrow_cuda(const oa_cuda_borrow_desc &borrowed) {
+    oa_device *device = nullptr;
+    MUST(oa_cuda_borrow(&borrowed, nullptr, &device, &error));
+    return BorrowedCuda(device);
+}
+
+void *context_of(const Buffer &buffer) {
+    constexpr int context_attribute = 1;
+    void *context = nullptr;
+    cu("cuPointerGetAttribute", &context, context_attribute, oa_buffer_range(buffer.get()).address);
+    return context;
+}
+
+std::vector<Kernel> cuda_devices() {
+    std::vector<Kernel> devices = one_per_device();
+    std::erase_if(devices, [](const Kernel &k) { return k.device.backend != OA_BACKEND_CUDA; });
+    return devices;
+}
+
+OA_SUITE(CudaBorrow, cuda_devices());
+
+TEST_P(CudaBorrow, WorksInTheApplicationsContextAndLeavesItAlive) {
+    const Problem problem{
+        .shape = {2, 2, 1, 70, 150, 64}, .causal = true, .passes = OA_PASS_PREFILL};
+    const Results wanted = check(problem).value_or(Results{});
+    const OwnContext context(kernel.device.index);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    auto *const legacy_stream = reinterpret_cast<CUstream_st *>(uintptr_t{1});
+    for (CUstream_st *stream :
+         {context.stream, legacy_stream, static_cast<CUstream_st *>(nullptr)}) {
+        const BorrowedCuda device =
+            borrow_cuda(OA_CUDA_BORROW_DESC(.context = context.handle, .stream = stream));
+        EXPECT_EQ(context_of(make_buffer(device.get(), 16)), context.handle);
+        const Plan plan = make_plan(device.get(), plan_desc_of(problem, kernel));
+        Call call(device.get(), plan.get(), problem);
+        EXPECT_TRUE(same_bits(wanted, call.run()));
+
+        call.reset();
+        const Recording recording = make_recording(device.get());
+        oa_target target = oa_recording_target(recording.get());
+        call.send(&target);
+        double seconds = 0;
+        MUST(oa_recording_run(recording.get(), &seconds, &error));
+        EXPECT_GT(seconds, 0);
+        EXPECT_TRUE(same_bits(wanted, call.collect()));
+
+        call.reset();
+        target = oa_cuda_target(context.stream);
+        call.send(&target);
+        cu("cuStreamSynchronize", context.stream);
+        EXPECT_TRUE(same_bits(wanted, call.collect()));
+        EXPECT_EQ(current_context(), nullptr);
+    }
+    cu("cuStreamSynchronize", context.stream);
+}
+
+TEST_P(CudaBorrow, TheOwnQueueFollowsTheStreamsEarlierWork) {
+    const OwnContext context(kernel.device.index);
+    context.current([&] {
+        const BorrowedCuda device = borrow_cuda(OA_CUDA_BORROW_DESC(.stream = context.stream));
+        const size_t words = size_t{1} << 28;
+        const Buffer buffer = make_buffer(device.get(), 4 * words);
+        EXPECT_EQ(context_of(buffer), context.handle);
+        for (unsigned value = 1; value <= 50; value++) {
+            cu("cuMemsetD32Async", oa_buffer_range(buffer.get()).address, value, words,
+               context.stream);
+        }
+        unsigned last = 0;
+        MUST(oa_buffer_download(buffer.get(), 4 * words - 4, &last, 4, &error));
+        EXPECT_EQ(last, 50U);
+        EXPECT_EQ(current_context(), context.handle);
+    });
+}
+
+TEST_P(CudaBorrow, RefusesWhatDoesNotBelongTogether) {
+    const OwnContext context(kernel.device.index);
+    const OwnContext other(kernel.device.index);
+    oa_device *device = nullptr;
+    oa_cuda_borrow_desc borrowed = OA_CUDA_BORROW_DESC();
+    EXPECT_INVALID(oa_cuda_borrow(&borrowed, nullptr, &device, &error), "context is NULL");
+    borrowed = OA_CUDA_BORROW_DESC(.context = context.handle, .stream = other.stream);
+    EXPECT_INVALID(oa_cuda_borrow(&borrowed, nullptr, &device, &error), "another context");
+    const oa_device_desc vulkan = OA_DEVICE_DESC(.backend = OA_BACKEND_VULKAN);
+    EXPECT_INVALID(oa_cuda_borrow(&borrowed, &vulkan, &device, &error), "backend is vulkan");
+    EXPECT_EQ(device, nullptr);
+}
 
 }  // namespace
 }  // namespace oa_test

@@ -1,33 +1,16 @@
 // Saved masks, held to the format that docs/masks.md gives.
 #include "mask_support.hpp"
+#include "support/stored.hpp"
 
 namespace oa_test::host_masks {
 namespace {
 
 using FileWords = std::vector<uint32_t>;
 
-void append(Bytes &bytes, uint32_t word) {
-    for (int shift = 0; shift < 32; shift += 8) {
-        bytes.push_back(static_cast<uint8_t>(word >> shift));
-    }
-}
-
-Bytes with_checksum(Bytes bytes) {
-    uint32_t crc = UINT32_MAX;
-    for (const uint8_t byte : bytes) {
-        crc ^= byte;
-        for (int bit = 0; bit < 8; bit++) {
-            crc = (crc >> 1) ^ (crc % 2 == 1 ? 0xEDB88320 : 0);
-        }
-    }
-    append(bytes, ~crc);
-    return bytes;
-}
-
 Bytes file_of(const FileWords &words) {
     Bytes bytes = {0x89, 'O', 'A', 'M', 'A', 'S', 'K', '\n'};
     for (const uint32_t word : words) {
-        append(bytes, word);
+        append_word(bytes, word);
     }
     return with_checksum(bytes);
 }

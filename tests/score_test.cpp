@@ -117,7 +117,7 @@ std::string source_of(const Score &score) {
     MUST(oa_score_create(score.text.c_str(), score.inputs.data(), score.inputs.size(), true,
                          nullptr, &lowered, slots, &error));
     const std::unique_ptr<oa_score, Destroy<oa_score_destroy>> owner(lowered);
-    MUST(oa_score_emit(lowered, &text, &error));
+    MUST(oa_score_emit("", lowered, nullptr, &text, &error));
     std::string source = text;
     oa_release(text);
     return source;

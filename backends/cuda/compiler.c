@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "embedded.h"
 #include "error.h"
@@ -34,7 +33,7 @@ oa_status oa_nvrtc_open(oa_nvrtc *nvrtc, int driver_major, oa_error *error) {
     if (nvrtc->library == NULL) {
         return OA_UNSUPPORTED(error,
                               "NVRTC %s was not found: install the CUDA toolkit, or put libnvrtc "
-                              "on the library path",
+                              "on the library path, or use cached_only and a cache blob",
                               takes_13 ? "13 or 12" : "12");
     }
     const char *missing =
@@ -98,6 +97,13 @@ static void write_instantiation(const oa_program *program, char *source) {
     oa_append(source, SOURCE_BYTES, "#include \"%s.cu\"\n", oa_cuda_source_name(program));
 }
 
+oa_status oa_cuda_program_text(const oa_program *program, const oa_allocator *allocator,
+                               char **text, oa_error *error) {
+    char source[SOURCE_BYTES];
+    write_instantiation(program, source);
+    return oa_score_emit(source, program->score, allocator, text, error);
+}
+
 static oa_status compile_unit(const oa_nvrtc *nvrtc, void *unit, const char *target, bool may_fuse,
                               oa_cubin *cubin, oa_error *error) {
     const char *const options[] = {target, "--std=c++17", "--ptxas-options=-v",
@@ -105,7 +111,7 @@ static oa_status compile_unit(const oa_nvrtc *nvrtc, void *unit, const char *tar
     const int result = nvrtc->nvrtcCompileProgram(unit, sizeof options / sizeof *options, options);
     size_t log_bytes = 0;
     nvrtc->nvrtcGetProgramLogSize(unit, &log_bytes);
-    cubin->log = calloc(log_bytes + 1, 1);
+    cubin->log = oa_allocate(nvrtc->allocator, log_bytes + 1, 1);
     if (cubin->log == NULL) {
         return OA_NO_MEMORY(error, "the compiler's log");
     }
@@ -114,7 +120,7 @@ static oa_status compile_unit(const oa_nvrtc *nvrtc, void *unit, const char *tar
         return OA_FAIL(error, OA_ERROR_COMPILE, "NVRTC %d.%d failed (%d) with %s: %s", nvrtc->major,
                        nvrtc->minor, result, target, cubin->log);
     }
-    cubin->code = malloc(cubin->bytes);
+    cubin->code = oa_allocate_unzeroed(nvrtc->allocator, cubin->bytes);
     if (cubin->code == NULL) {
         return OA_NO_MEMORY(error, "a compiled kernel");
     }
@@ -128,11 +134,9 @@ oa_status oa_nvrtc_compile(const oa_nvrtc *nvrtc, const oa_program *program, int
                            oa_cubin *cubin, oa_error *error) {
     *cubin = (oa_cubin){0};
     char *steps = NULL;
-    if (program->score != NULL) {
-        OA_TRY(oa_score_emit(program->score, &steps, error));
-    }
+    OA_TRY(oa_score_emit("", program->score, nvrtc->allocator, &steps, error));
     const char *names[MOST_SOURCES] = {OA_SCORE_SOURCE_NAME};
-    const char *texts[MOST_SOURCES] = {steps != NULL ? steps : ""};
+    const char *texts[MOST_SOURCES] = {steps};
     int count = 1;
     for (const oa_embedded_file *file = oa_cuda_sources; count < MOST_SOURCES && file->name != NULL;
          file++, count++) {
@@ -158,6 +162,6 @@ oa_status oa_nvrtc_compile(const oa_nvrtc *nvrtc, const oa_program *program, int
 }
 
 void oa_cubin_free(oa_cubin *cubin) {
-    free(cubin->code);
-    free(cubin->log);
+    oa_release(cubin->code);
+    oa_release(cubin->log);
 }

@@ -19,6 +19,7 @@
 
 typedef struct oa_nvrtc {
     void *library;
+    const oa_allocator *allocator; /* the caller's to set; may be NULL */
     int major;
     int minor;
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator */
@@ -37,6 +38,10 @@ typedef struct oa_cubin {
     size_t bytes;
     char *log; /* with the assembler's report of registers and spills */
 } oa_cubin;
+
+/* The text that, with the kernels' own files, decides a program's code. Give it to oa_release. */
+oa_status oa_cuda_program_text(const oa_program *program, const oa_allocator *allocator,
+                               char **text, oa_error *error);
 
 /* `architecture` is 10 * major + minor. Free the result after a failure too. */
 oa_status oa_nvrtc_compile(const oa_nvrtc *nvrtc, const oa_program *program, int architecture,

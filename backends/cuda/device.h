@@ -13,7 +13,9 @@ typedef struct oa_cuda_device {
     int architecture; /* 10 * major + minor */
     int multiprocessors;
     oa_cu_handle context;
-    /* The own queue, and the events that time it. */
+    bool is_borrowed;
+    oa_cu_handle private_stream; /* graphs are captured on it */
+    /* The own queue, which is that or the application's stream, and the events that time it. */
     oa_cu_handle stream;
     oa_cu_handle started;
     oa_cu_handle finished;

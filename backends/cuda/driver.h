@@ -30,6 +30,7 @@ typedef struct oa_cu_launch {
 
 enum {
     OA_CU_DEVICE_MULTIPROCESSORS = 16,
+    OA_CU_DEVICE_HAS_WATCHDOG = 17,
     OA_CU_DEVICE_L2_BYTES = 38,
     OA_CU_DEVICE_MAJOR = 75,
     OA_CU_DEVICE_MINOR = 76,
@@ -64,6 +65,8 @@ enum {
     X(cuDeviceTotalMem, "_v2", (size_t *, int))                                                   \
     X(cuDevicePrimaryCtxRetain, "", (oa_cu_handle *, int))                                        \
     X(cuDevicePrimaryCtxRelease, "_v2", (int))                                                    \
+    X(cuCtxGetCurrent, "", (oa_cu_handle *))                                                      \
+    X(cuCtxGetDevice, "", (int *))                                                                \
     X(cuCtxPushCurrent, "_v2", (oa_cu_handle))                                                    \
     X(cuCtxPopCurrent, "_v2", (oa_cu_handle *))                                                   \
     X(cuMemAlloc, "_v2", (uint64_t *, size_t))                                                    \
@@ -73,6 +76,7 @@ enum {
     X(cuMemsetD32Async, "", (uint64_t, unsigned, size_t, oa_cu_handle))                           \
     X(cuStreamCreate, "", (oa_cu_handle *, unsigned))                                             \
     X(cuStreamDestroy, "_v2", (oa_cu_handle))                                                     \
+    X(cuStreamGetCtx, "", (oa_cu_handle, oa_cu_handle *))                                         \
     X(cuStreamSynchronize, "", (oa_cu_handle))                                                    \
     X(cuStreamBeginCapture, "_v2", (oa_cu_handle, int))                                           \
     X(cuStreamEndCapture, "", (oa_cu_handle, oa_cu_handle *))                                     \

@@ -38,13 +38,13 @@ oa_status oa_cuda_check_shared(const oa_device *device, oa_cuda_block block, oa_
     return OA_OK;
 }
 
-static oa_status load(const oa_device *device, oa_program *program, const oa_cubin *cubin,
-                      oa_error *error) {
+static oa_status load_module(const oa_device *device, oa_program *program, const void *code,
+                             oa_error *error) {
     const oa_cu_driver *driver = &oa_cuda(device)->driver;
     oa_cuda_program *native = program->native;
     char entry[64];
     snprintf(entry, sizeof entry, "omniattn_%s", oa_cuda_source_name(program));
-    OA_TRY(OA_CU(driver, cuModuleLoadData, &native->module, cubin->code));
+    OA_TRY(OA_CU(driver, cuModuleLoadData, &native->module, code));
     OA_TRY(OA_CU(driver, cuModuleGetFunction, &native->function, native->module, entry));
     OA_TRY(OA_CU(driver, cuFuncSetAttribute, native->function,
                  OA_CU_FUNCTION_MAX_DYNAMIC_SHARED_BYTES, (int)native->block.shared_bytes));
@@ -64,6 +64,57 @@ static oa_status load(const oa_device *device, oa_program *program, const oa_cub
     return OA_OK;
 }
 
+static void unload(const oa_cuda_device *cuda, oa_cuda_program *native) {
+    if (native->module != NULL && oa_cuda_enter(cuda, NULL) == OA_OK) {
+        cuda->driver.cuModuleUnload(native->module);
+        oa_cuda_leave(cuda);
+    }
+    native->module = NULL;
+}
+
+static oa_status load(const oa_device *device, oa_program *program, const void *code,
+                      oa_error *error) {
+    OA_TRY(oa_cuda_enter(oa_cuda(device), error));
+    const oa_status status = load_module(device, program, code, error);
+    oa_cuda_leave(oa_cuda(device));
+    if (status != OA_OK) {
+        unload(oa_cuda(device), program->native);
+    }
+    return status;
+}
+
+static oa_status compile_and_load(oa_device *device, oa_program *program, const char *name,
+                                  oa_error *error) {
+    const oa_cuda_device *cuda = oa_cuda(device);
+    OA_TRY(oa_cache_may_compile(device, error));
+    oa_cubin cubin;
+    oa_status status = oa_nvrtc_compile(&cuda->nvrtc, program, cuda->architecture, &cubin, error);
+    if (status == OA_OK) {
+        status = load(device, program, cubin.code, error);
+    }
+    if (status == OA_OK) {
+        status = oa_cache_store(device, name, cubin.code, cubin.bytes, error);
+    }
+    oa_cubin_free(&cubin);
+    return status;
+}
+
+static oa_status load_or_compile(oa_device *device, oa_program *program, const char *name,
+                                 oa_error *error) {
+    const oa_cache_entry *entry = oa_cache_find(device, name);
+    if (entry != NULL) {
+        oa_error reason = {0};
+        const oa_status status = load(device, program, entry->value, &reason);
+        if (status != OA_ERROR_DRIVER) {
+            return status == OA_OK ? OA_OK : OA_FAIL(error, status, "%s", reason.message);
+        }
+        /* As when it came from a later NVRTC than this driver knows. */
+        oa_log(device, OA_LOG_WARNING, "the driver refused the cached code of %s: %s",
+               program->kernel->name, reason.message);
+    }
+    return compile_and_load(device, program, name, error);
+}
+
 oa_status oa_cuda_compile_program(oa_device *device, oa_program *program, oa_error *error) {
     const oa_cuda_device *cuda = oa_cuda(device);
     const oa_cuda_kernel *kernel = oa_cuda_kernel_of(program);
@@ -75,16 +126,12 @@ oa_status oa_cuda_compile_program(oa_device *device, oa_program *program, oa_err
     program->native = native;
     program->resident_groups = kernel->is_resident ? (uint32_t)cuda->multiprocessors : 0;
 
-    oa_cubin cubin;
-    oa_status status = oa_nvrtc_compile(&cuda->nvrtc, program, cuda->architecture, &cubin, error);
+    char *name = NULL;
+    oa_status status = oa_cuda_program_text(program, &device->desc.allocator, &name, error);
     if (status == OA_OK) {
-        status = oa_cuda_enter(cuda, error);
+        status = load_or_compile(device, program, name, error);
     }
-    if (status == OA_OK) {
-        status = load(device, program, &cubin, error);
-        oa_cuda_leave(cuda);
-    }
-    oa_cubin_free(&cubin);
+    oa_release(name);
     if (status != OA_OK) {
         oa_cuda_release_program(device, program);
     }
@@ -92,11 +139,6 @@ oa_status oa_cuda_compile_program(oa_device *device, oa_program *program, oa_err
 }
 
 void oa_cuda_release_program(oa_device *device, oa_program *program) {
-    const oa_cuda_device *cuda = oa_cuda(device);
-    oa_cuda_program *native = program->native;
-    if (native->module != NULL && oa_cuda_enter(cuda, NULL) == OA_OK) {
-        cuda->driver.cuModuleUnload(native->module);
-        oa_cuda_leave(cuda);
-    }
-    oa_release(native);
+    unload(oa_cuda(device), program->native);
+    oa_release(program->native);
 }

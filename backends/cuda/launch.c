@@ -55,10 +55,10 @@ oa_status oa_cuda_record(oa_device *device, void *stream, const oa_dispatch *dis
 static oa_status build_graph(const oa_cuda_device *cuda, const oa_dispatch *dispatches,
                              size_t count, oa_cu_handle *executable, oa_error *error) {
     const oa_cu_driver *driver = &cuda->driver;
-    OA_TRY(OA_CU(driver, cuStreamBeginCapture, cuda->stream, OA_CU_CAPTURE_RELAXED));
-    oa_status status = launch_all(cuda, cuda->stream, dispatches, count, error);
+    OA_TRY(OA_CU(driver, cuStreamBeginCapture, cuda->private_stream, OA_CU_CAPTURE_RELAXED));
+    oa_status status = launch_all(cuda, cuda->private_stream, dispatches, count, error);
     oa_cu_handle graph = NULL;
-    const oa_cu_result ended = driver->cuStreamEndCapture(cuda->stream, &graph);
+    const oa_cu_result ended = driver->cuStreamEndCapture(cuda->private_stream, &graph);
     if (status == OA_OK) {
         status = oa_cu_check(driver, ended, "cuStreamEndCapture", error);
     }

@@ -33,6 +33,7 @@ target_sources(omniattn_objects PRIVATE
   queue.c
   record.c
   requirements.c
+  scored.c
   statistics.c
   utility.c
   writer.c)

@@ -18,6 +18,7 @@ static void release_program(oa_device *device, oa_program *program) {
 const oa_backend_table oa_vulkan_backend = {
     .id = OA_BACKEND_VULKAN,
     .native_target = OA_TARGET_VULKAN_COMMAND_BUFFER,
+    .cache_kind = OA_CACHE_SPIRV,
     .kernels = kernels,
     .backward_kernels = backward_kernels,
     .utility = &oa_vk_utility_kernel,

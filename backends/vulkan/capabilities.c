@@ -76,10 +76,9 @@ static oa_vk_processors processors_of(const device_properties *has) {
     return processors;
 }
 
-/* Half a second of a slow device of its kind: 20 GFLOP/s for each processor that the driver counts,
- * 200 for another discrete GPU, and 20 for the rest, which include phones. */
+/* Where the driver counts no processors, a discrete GPU passes for ten, and any other for one. */
 static uint64_t safe_submit_flops_of(const device_properties *has) {
-    const uint64_t least = UINT64_C(10000000000);
+    const uint64_t least = OA_SAFE_FLOPS_OF_A_PROCESSOR;
     if (has->multiprocessors.shaderSMCount != 0 || has->compute_units.shaderEngineCount != 0) {
         return least * processors_of(has).count;
     }

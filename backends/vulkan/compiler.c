@@ -1,7 +1,6 @@
 #include "compiler.h"
 
 #include <glslang/Include/glslang_c_interface.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "embedded.h"
@@ -32,6 +31,7 @@ extern const oa_embedded_file oa_vk_sources[];
 
 typedef struct oa_glslang {
     void *library;
+    const oa_allocator *allocator;
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator */
 #define MEMBER(result, name, parameters) result(*name) parameters;
     GLSLANG_FUNCTIONS(MEMBER)
@@ -47,10 +47,11 @@ static oa_status load(oa_glslang *glslang, oa_error *error) {
     /* The major version is that of the headers, since it fixes the layout of their structs. */
     glslang->library = oa_library_open_shipped(OA_GLSLANG_NAME);
     if (glslang->library == NULL) {
-        return OA_UNSUPPORTED(error,
-                              "score is given, but a score expression on Vulkan needs glslang, and "
-                              "%s does not load: put it on the library path",
-                              OA_GLSLANG_NAME);
+        return OA_UNSUPPORTED(
+            error,
+            "score is given, but a score expression on Vulkan needs glslang, and "
+            "%s does not load: put it on the library path, or import a cache blob",
+            OA_GLSLANG_NAME);
     }
     const char *missing =
         oa_library_import(glslang->library, imports, sizeof imports / sizeof *imports, glslang);
@@ -67,14 +68,15 @@ static oa_status open_once(oa_vk_device *vk, oa_error *error) {
     if (vk->glslang != NULL) {
         return OA_OK;
     }
-    oa_glslang *glslang = calloc(1, sizeof *glslang);
+    oa_glslang *glslang = oa_allocate(vk->allocator, 1, sizeof *glslang);
     if (glslang == NULL) {
         return OA_NO_MEMORY(error, "glslang");
     }
+    glslang->allocator = vk->allocator;
     const oa_status status = load(glslang, error);
     if (status != OA_OK) {
         oa_library_close(glslang->library);
-        free(glslang);
+        oa_release(glslang);
         return status;
     }
     vk->glslang = glslang;
@@ -85,7 +87,7 @@ void oa_vk_compiler_close(oa_vk_device *vk) {
     if (vk->glslang != NULL) {
         vk->glslang->finalize_process(); /* glslang counts its users */
         oa_library_close(vk->glslang->library);
-        free(vk->glslang);
+        oa_release(vk->glslang);
     }
 }
 
@@ -101,25 +103,35 @@ static const oa_embedded_file *find_source(const char *name, size_t length, cons
     return NULL;
 }
 
-static glsl_include_result_t *include(void *steps, const char *path, const char *includer,
+typedef struct inclusion {
+    const oa_allocator *allocator;
+    const char *steps;
+    bool lacked_memory;
+} inclusion;
+
+static glsl_include_result_t *include(void *user, const char *path, const char *includer,
                                       size_t depth) {
     (void)includer;
     (void)depth;
+    inclusion *context = user;
     const char *folder_end = strrchr(path, '/');
     const char *name = folder_end != NULL ? folder_end + 1 : path;
-    const oa_embedded_file generated = {OA_SCORE_SOURCE_NAME, steps, strlen(steps)};
+    const oa_embedded_file generated = {OA_SCORE_SOURCE_NAME, context->steps,
+                                        strlen(context->steps)};
     const oa_embedded_file *file =
         strcmp(name, generated.name) == 0 ? &generated : find_source(name, strlen(name), "");
-    glsl_include_result_t *result = file != NULL ? malloc(sizeof *result) : NULL;
+    glsl_include_result_t *result =
+        file != NULL ? oa_allocate(context->allocator, 1, sizeof *result) : NULL;
+    context->lacked_memory |= file != NULL && result == NULL;
     if (result != NULL) {
         *result = (glsl_include_result_t){file->name, file->data, file->bytes};
     }
     return result;
 }
 
-static int release_include(void *steps, glsl_include_result_t *result) {
-    (void)steps;
-    free(result);
+static int release_include(void *user, glsl_include_result_t *result) {
+    (void)user;
+    oa_release(result);
     return 0;
 }
 
@@ -147,7 +159,7 @@ static oa_status translate(const oa_glslang *glslang, const glslang_input_t *inp
     }
     glslang->program_SPIRV_generate(program, input->stage);
     spirv->bytes = glslang->program_SPIRV_get_size(program) * sizeof *spirv->words;
-    spirv->words = malloc(spirv->bytes);
+    spirv->words = oa_allocate_unzeroed(glslang->allocator, spirv->bytes);
     if (spirv->words == NULL) {
         return OA_NO_MEMORY(error, "a compiled shader");
     }
@@ -156,7 +168,8 @@ static oa_status translate(const oa_glslang *glslang, const glslang_input_t *inp
 }
 
 static oa_status compile(const oa_glslang *glslang, const char *source, const char *preamble,
-                         char *steps, oa_spirv *spirv, oa_error *error) {
+                         const char *steps, oa_spirv *spirv, oa_error *error) {
+    inclusion context = {glslang->allocator, steps, false};
     const glslang_input_t input = {
         .language = GLSLANG_SOURCE_GLSL,
         .stage = GLSLANG_STAGE_COMPUTE,
@@ -170,7 +183,7 @@ static oa_status compile(const oa_glslang *glslang, const char *source, const ch
         .messages = GLSLANG_MSG_SPV_RULES_BIT | GLSLANG_MSG_VULKAN_RULES_BIT,
         .resource = &resources,
         .callbacks = {include, include, release_include},
-        .callbacks_ctx = steps,
+        .callbacks_ctx = &context,
     };
     glslang_shader_t *shader = glslang->shader_create(&input);
     if (shader == NULL) {
@@ -181,11 +194,14 @@ static oa_status compile(const oa_glslang *glslang, const char *source, const ch
     const oa_status status = translate(glslang, &input, shader, program, spirv, error);
     glslang->program_delete(program);
     glslang->shader_delete(shader);
+    if (status != OA_OK && context.lacked_memory) {
+        return OA_NO_MEMORY(error, "a shader's includes");
+    }
     return status;
 }
 
-oa_status oa_vk_compile_scored(oa_vk_device *vk, const char *shader, const oa_score *score,
-                               oa_spirv *spirv, oa_error *error) {
+oa_status oa_vk_compile_scored(oa_vk_device *vk, const char *shader, uint32_t word_count,
+                               const char *steps, oa_spirv *spirv, oa_error *error) {
     const oa_embedded_file *recipe = find_source(shader, strlen(shader), ".recipe");
     const size_t name_length = recipe != NULL ? strcspn(recipe->data, "\n") : 0;
     const oa_embedded_file *source =
@@ -195,13 +211,7 @@ oa_status oa_vk_compile_scored(oa_vk_device *vk, const char *shader, const oa_sc
     }
     OA_TRY(open_once(vk, error));
     char preamble[512] = "";
-    oa_append(preamble, sizeof preamble,
-              "%s#define SCORE_WORD_COUNT %u\n#define PRESERVES_INFINITIES %d\n",
-              (const char *)recipe->data + name_length, score->word_count,
-              vk->capabilities.preserves_infinities);
-    char *steps = NULL;
-    OA_TRY(oa_score_emit(score, &steps, error));
-    const oa_status status = compile(vk->glslang, source->data, preamble, steps, spirv, error);
-    oa_release(steps);
-    return status;
+    oa_append(preamble, sizeof preamble, "%s#define SCORE_WORD_COUNT %u\n",
+              (const char *)recipe->data + name_length, word_count);
+    return compile(vk->glslang, source->data, preamble, steps, spirv, error);
 }

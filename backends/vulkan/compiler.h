@@ -6,14 +6,14 @@
 #include "device.h"
 
 typedef struct oa_spirv {
-    uint32_t *words; /* from malloc */
+    uint32_t *words; /* for oa_release */
     size_t bytes;
 } oa_spirv;
 
-/* `shader` is as named to omniattn_shader(). Runs under the device's compile lock. Fails with
- * OA_ERROR_UNSUPPORTED if there is no glslang. */
-oa_status oa_vk_compile_scored(oa_vk_device *vk, const char *shader, const oa_score *score,
-                               oa_spirv *spirv, oa_error *error);
+/* `shader` is as named to omniattn_shader(), and the next two are the expression's. Runs under the
+ * device's compile lock. Fails with OA_ERROR_UNSUPPORTED if there is no glslang. */
+oa_status oa_vk_compile_scored(oa_vk_device *vk, const char *shader, uint32_t word_count,
+                               const char *steps, oa_spirv *spirv, oa_error *error);
 
 void oa_vk_compiler_close(oa_vk_device *vk);
 

@@ -1,14 +1,13 @@
 #include "pipeline.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-#include "compiler.h"
 #include "embedded.h"
 #include "inflate.h"
 #include "labels.h"
 #include "queue.h"
 #include "record.h"
+#include "scored.h"
 #include "statistics.h"
 
 extern const oa_embedded_file oa_vk_shaders[];
@@ -67,14 +66,15 @@ static oa_status module_from_embedded(const oa_vk_device *vk, const oa_embedded_
     return status;
 }
 
-static oa_status create_module(oa_vk_device *vk, const oa_vk_pipeline_desc *desc,
+static oa_status create_module(oa_device *device, const oa_vk_pipeline_desc *desc,
                                VkShaderModule *module, oa_error *error) {
+    const oa_vk_device *vk = oa_vk(device);
     const char *shader = desc->shader;
     if (desc->program != NULL && desc->program->score != NULL) {
         oa_spirv spirv;
-        OA_TRY(oa_vk_compile_scored(vk, shader, desc->program->score, &spirv, error));
+        OA_TRY(oa_vk_scored_code(device, shader, desc->program->score, &spirv, error));
         const oa_status status = module_from(vk, spirv.words, spirv.bytes, module, error);
-        free(spirv.words);
+        oa_release(spirv.words);
         return status;
     }
     const size_t length = strlen(shader);
@@ -128,7 +128,7 @@ oa_status oa_vk_pipeline_create(oa_device *device, const oa_vk_pipeline_desc *de
     }
     VkShaderModule module = VK_NULL_HANDLE;
     VkPipeline handle = VK_NULL_HANDLE;
-    OA_TRY(create_module(vk, desc, &module, error));
+    OA_TRY(create_module(device, desc, &module, error));
     const oa_status status = compile(vk, desc, module, &handle, error);
     vk->call.DestroyShaderModule(vk->handle, module, vk->callbacks);
     OA_TRY(status);

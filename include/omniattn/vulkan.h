@@ -169,6 +169,10 @@ OA_API oa_status oa_vulkan_get_handles(const oa_device *device, oa_vulkan_handle
  * and for another backend's. */
 OA_API VkBuffer oa_vulkan_buffer(const oa_buffer *buffer);
 
+/* Compiles the plan's score expression into its device's cache for every shader that any GPU would
+ * choose, and not only this one. An exported blob then replaces glslang everywhere. */
+OA_API oa_status oa_vulkan_cache_for_any_gpu(const oa_plan *plan, oa_error *error);
+
 #ifdef __cplusplus
 }
 #endif

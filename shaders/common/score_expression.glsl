@@ -1,10 +1,8 @@
 // A plan's score expression. Only a shader that is compiled at plan time includes this.
 // src/expr/emit.h describes the text that the host generates, and this file is what that needs.
 
-#if PRESERVES_INFINITIES
-// SignedZeroInfNanPreserve, for 32-bit floats.
+// SignedZeroInfNanPreserve, for 32-bit floats. The host takes it out for a device that lacks it.
 spirv_execution_mode(capabilities = [4466], 4461, 32);
-#endif
 
 #define OA_FUNCTION
 #define PRECISE precise

@@ -306,23 +306,33 @@ static void put_all(writer *w) {
     }
 }
 
-oa_status oa_score_emit(const oa_score *score, char **text, oa_error *error) {
-    const oa_expr *steps = &score->steps;
+static void put_text(writer *w, const char *heading) {
+    put(w, "%s", heading);
+    if (w->steps->count != 0) {
+        put_all(w);
+    }
+}
+
+oa_status oa_score_emit(const char *heading, const oa_score *score, const oa_allocator *allocator,
+                        char **text, oa_error *error) {
+    static const oa_expr none = {0};
+    const oa_expr *steps = score != NULL ? &score->steps : &none;
     writer w = {.steps = steps,
-                .is_read_by = oa_allocate(steps->allocator, steps->count, STAGES * sizeof(bool))};
+                .is_read_by = oa_allocate(allocator, steps->count, STAGES * sizeof(bool))};
     if (w.is_read_by != NULL) {
-        for (const oa_expr_node *step = steps->nodes; step < steps->nodes + steps->count; step++) {
+        for (uint32_t at = 0; at < steps->count; at++) {
+            const oa_expr_node *step = &steps->nodes[at];
             for (uint32_t i = 0; i < step->operand_count; i++) {
                 w.is_read_by[step->operands[i] * STAGES + oa_step_stage(step)] = true;
             }
         }
-        put_all(&w);
+        put_text(&w, heading);
         w.capacity = w.length + 1;
         w.length = 0;
-        w.text = oa_allocate_unzeroed(steps->allocator, w.capacity);
+        w.text = oa_allocate_unzeroed(allocator, w.capacity);
     }
     if (w.text != NULL) {
-        put_all(&w);
+        put_text(&w, heading);
     }
     oa_release(w.is_read_by);
     *text = w.text;

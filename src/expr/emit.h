@@ -23,7 +23,8 @@
 /* The name under which kernels include the text. */
 #define OA_SCORE_SOURCE_NAME "score_steps.def"
 
-/* The caller gives the text to oa_release. */
-oa_status oa_score_emit(const oa_score *score, char **text, oa_error *error);
+/* The text starts with `heading`, which is all of it if `score` is NULL. Give it to oa_release. */
+oa_status oa_score_emit(const char *heading, const oa_score *score, const oa_allocator *allocator,
+                        char **text, oa_error *error);
 
 #endif

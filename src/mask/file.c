@@ -1,62 +1,51 @@
 /* Saved masks. docs/masks.md gives the format, which every later release must go on reading. */
 #include <inttypes.h>
-#include <string.h>
 
-#include "crc32.h"
 #include "descriptor.h"
 #include "mask/verify.h"
+#include "stored.h"
 
-enum { FORMAT_VERSION = 1, MAGIC_BYTES = sizeof OA_MASK_MAGIC - 1, WORD_BYTES = 4 };
+/* The words that follow the version. */
+enum { BATCH, HEADS, Q_LEN, KV_LEN, BLOCK_Q, BLOCK_KV, RUNS, PARTIALS, TILES, FIELDS };
+enum { HEADER_BYTES = OA_MAGIC_BYTES + (1 + FIELDS) * OA_WORD_BYTES };
 
-/* The words that follow the magic. */
-enum { VERSION, BATCH, HEADS, Q_LEN, KV_LEN, BLOCK_Q, BLOCK_KV, RUNS, PARTIALS, TILES, FIELDS };
-enum { HEADER_BYTES = MAGIC_BYTES + FIELDS * WORD_BYTES };
+static const oa_stored_format format = {"saved mask", OA_MASK_MAGIC, 1,
+                                        HEADER_BYTES + OA_WORD_BYTES};
 
 static uint64_t file_bytes(const oa_mask_shape *shape, oa_mask_counts counts) {
     const uint64_t pairs = shape->row_count + counts.runs + counts.partials;
-    return HEADER_BYTES + (2 * pairs + counts.tiles * shape->tile_words + 1) * WORD_BYTES;
+    return HEADER_BYTES + (2 * pairs + counts.tiles * shape->tile_words + 1) * OA_WORD_BYTES;
 }
 
 /* ---- Saving ---- */
 
-static void put(unsigned char **at, uint32_t word) {
-    const unsigned char bytes[WORD_BYTES] = {(unsigned char)word, (unsigned char)(word >> 8),
-                                             (unsigned char)(word >> 16),
-                                             (unsigned char)(word >> 24)};
-    memcpy(*at, bytes, sizeof bytes);
-    *at += sizeof bytes;
-}
-
 static void put_header(unsigned char **at, const oa_mask *mask) {
     const oa_mask_shape *shape = &mask->shape;
     const int64_t fields[FIELDS] = {
-        [VERSION] = FORMAT_VERSION,   [BATCH] = shape->batch,   [HEADS] = shape->heads,
-        [Q_LEN] = shape->q_len,       [KV_LEN] = shape->kv_len, [BLOCK_Q] = shape->block_q,
-        [BLOCK_KV] = shape->block_kv, [RUNS] = mask->run_count, [PARTIALS] = mask->partial_count,
-        [TILES] = mask->tile_count,
+        [BATCH] = shape->batch,   [HEADS] = shape->heads,           [Q_LEN] = shape->q_len,
+        [KV_LEN] = shape->kv_len, [BLOCK_Q] = shape->block_q,       [BLOCK_KV] = shape->block_kv,
+        [RUNS] = mask->run_count, [PARTIALS] = mask->partial_count, [TILES] = mask->tile_count,
     };
-    memcpy(*at, OA_MASK_MAGIC, MAGIC_BYTES);
-    *at += MAGIC_BYTES;
     for (int i = 0; i < FIELDS; i++) {
-        put(at, (uint32_t)fields[i]);
+        oa_put_word(at, (uint32_t)fields[i]);
     }
 }
 
 static void put_lists(unsigned char **at, const oa_mask *mask) {
     for (uint32_t i = 0; i < mask->shape.row_count; i++) {
-        put(at, mask->rows[i].run_count);
-        put(at, mask->rows[i].partial_count);
+        oa_put_word(at, mask->rows[i].run_count);
+        oa_put_word(at, mask->rows[i].partial_count);
     }
     for (uint32_t i = 0; i < mask->run_count; i++) {
-        put(at, mask->runs[i].first_column);
-        put(at, mask->runs[i].column_count);
+        oa_put_word(at, mask->runs[i].first_column);
+        oa_put_word(at, mask->runs[i].column_count);
     }
     for (uint32_t i = 0; i < mask->partial_count; i++) {
-        put(at, mask->partials[i].column);
-        put(at, mask->partials[i].tile);
+        oa_put_word(at, mask->partials[i].column);
+        oa_put_word(at, mask->partials[i].tile);
     }
     for (size_t i = 0; i < mask->tile_count * mask->shape.tile_words; i++) {
-        put(at, mask->tiles[i]);
+        oa_put_word(at, mask->tiles[i]);
     }
 }
 
@@ -73,51 +62,14 @@ oa_status oa_mask_save(const oa_mask *mask, void *to, size_t capacity, size_t *b
         return OA_INVALID(error, "capacity is %zu bytes, but the saved mask needs %zu", capacity,
                           *bytes);
     }
-    unsigned char *at = to;
+    unsigned char *at = oa_stored_begin(&format, to);
     put_header(&at, mask);
     put_lists(&at, mask);
-    put(&at, oa_crc32(to, *bytes - WORD_BYTES));
+    oa_stored_seal(to, *bytes);
     return OA_OK;
 }
 
 /* ---- Loading ---- */
-
-static uint32_t take(const unsigned char **at) {
-    const unsigned char *bytes = *at;
-    *at += WORD_BYTES;
-    return (uint32_t)bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16 |
-           (uint32_t)bytes[3] << 24;
-}
-
-/* What all versions share. The checksum comes first, so that damage never passes for a version. */
-static oa_status check_envelope(const unsigned char *from, size_t bytes, oa_error *error) {
-    if (memcmp(from, OA_MASK_MAGIC, bytes < MAGIC_BYTES ? bytes : MAGIC_BYTES) != 0) {
-        return OA_FAIL(error, OA_ERROR_DAMAGED_DATA,
-                       "not a saved mask: it lacks the magic string \\x89OAMASK\\n");
-    }
-    if (bytes < HEADER_BYTES + WORD_BYTES) {
-        return OA_MASK_DAMAGED(error, "it is cut short at %zu bytes, and the smallest has %d",
-                               bytes, HEADER_BYTES + WORD_BYTES);
-    }
-    const unsigned char *at = from + bytes - WORD_BYTES;
-    const uint32_t stored = take(&at);
-    const uint32_t computed = oa_crc32(from, bytes - WORD_BYTES);
-    if (stored != computed) {
-        return OA_MASK_DAMAGED(error,
-                               "its checksum is %08" PRIx32 ", but its %zu bytes give %08" PRIx32
-                               ", so it was cut short, extended or altered",
-                               stored, bytes, computed);
-    }
-    at = from + MAGIC_BYTES;
-    const uint32_t version = take(&at);
-    if (version > FORMAT_VERSION) {
-        return OA_UNSUPPORTED(error,
-                              "the saved mask has format version %" PRIu32
-                              ", but omniattn %s reads up to %d: it needs a newer library",
-                              version, oa_version(), FORMAT_VERSION);
-    }
-    return version > 0 ? OA_OK : OA_MASK_DAMAGED(error, "its format version is 0");
-}
 
 static oa_status read_shape(const uint32_t *fields, uint64_t max_bytes, oa_mask_shape *shape,
                             oa_error *error) {
@@ -153,29 +105,29 @@ static oa_status allocate_lists(oa_mask *mask, oa_error *error) {
 
 static void take_lists(const unsigned char *at, oa_mask *mask) {
     for (uint32_t i = 0; i < mask->shape.row_count; i++) {
-        mask->rows[i].run_count = take(&at);
-        mask->rows[i].partial_count = take(&at);
+        mask->rows[i].run_count = oa_take_word(&at);
+        mask->rows[i].partial_count = oa_take_word(&at);
     }
     for (uint32_t i = 0; i < mask->run_count; i++) {
-        mask->runs[i].first_column = take(&at);
-        mask->runs[i].column_count = take(&at);
+        mask->runs[i].first_column = oa_take_word(&at);
+        mask->runs[i].column_count = oa_take_word(&at);
     }
     for (uint32_t i = 0; i < mask->partial_count; i++) {
-        mask->partials[i].column = take(&at);
-        mask->partials[i].tile = take(&at);
+        mask->partials[i].column = oa_take_word(&at);
+        mask->partials[i].tile = oa_take_word(&at);
     }
     for (size_t i = 0; i < mask->tile_count * mask->shape.tile_words; i++) {
-        mask->tiles[i] = take(&at);
+        mask->tiles[i] = oa_take_word(&at);
     }
 }
 
 static oa_status read_mask(const unsigned char *from, size_t bytes, const oa_mask_options *options,
                            oa_mask *mask, oa_error *error) {
-    OA_TRY(check_envelope(from, bytes, error));
-    const unsigned char *at = from + MAGIC_BYTES;
+    OA_TRY(oa_stored_check(&format, from, bytes, error));
+    const unsigned char *at = from + OA_MAGIC_BYTES + OA_WORD_BYTES;
     uint32_t fields[FIELDS];
     for (int i = 0; i < FIELDS; i++) {
-        fields[i] = take(&at);
+        fields[i] = oa_take_word(&at);
     }
     OA_TRY(read_shape(fields, options->max_bytes, &mask->shape, error));
     mask->shape.allocator = options->allocator;

@@ -79,7 +79,7 @@ static void emit(const char *text, const oa_expr_input *inputs, bool takes_produ
     char *source = NULL;
     FUZZ_CHECK(oa_score_create(text, inputs, INPUTS, takes_products, NULL, &score, slots, NULL) ==
                OA_OK);
-    FUZZ_CHECK(oa_score_emit(score, &source, NULL) == OA_OK);
+    FUZZ_CHECK(oa_score_emit("", score, NULL, &source, NULL) == OA_OK);
     FUZZ_CHECK(strstr(source, "result.score = ") != NULL && strchr(source, '$') == NULL);
     FUZZ_CHECK(strstr(source, "doc") == NULL && strstr(source, "big") == NULL);
     oa_release(source);

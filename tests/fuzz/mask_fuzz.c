@@ -1,11 +1,10 @@
 /* Whatever oa_mask_load accepts must be exactly what the builder makes of the same elements. */
 #include <string.h>
 
-#include "crc32.h"
-#include "fuzz.h"
 #include "omniattn/omniattn.h"
+#include "sealed.h"
 
-enum { CHECKSUM_BYTES = 4, MOST_REDRAWN_ELEMENTS = 1 << 24 };
+enum { MOST_REDRAWN_ELEMENTS = 1 << 24 };
 
 static oa_mask_info info_of(const oa_mask *mask) {
     oa_mask_info info = OA_MASK_INFO();
@@ -45,19 +44,6 @@ static void check_load(const uint8_t *file, size_t size) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    check_load(data, size);
-    if (size < CHECKSUM_BYTES) {
-        return 0;
-    }
-    uint8_t *repaired = malloc(size);
-    FUZZ_CHECK(repaired != NULL);
-    const size_t covered = size - CHECKSUM_BYTES;
-    const uint32_t checksum = oa_crc32(data, covered);
-    memcpy(repaired, data, covered);
-    for (size_t i = 0; i < CHECKSUM_BYTES; i++) {
-        repaired[covered + i] = (uint8_t)(checksum >> 8 * i);
-    }
-    check_load(repaired, size);
-    free(repaired);
+    fuzz_sealed(data, size, check_load);
     return 0;
 }

@@ -1,0 +1,23 @@
+# shipped_blob_test.c writes a blob for each backend, and then runs from it with no compiler.
+foreach(step write run)
+  set(program shipped_blob_${step})
+  add_executable(${program} shipped_blob_test.c)
+  target_link_libraries(${program} PRIVATE omniattn::static $<$<BOOL:${UNIX}>:m>)
+  if(OMNIATTN_VULKAN)
+    target_compile_definitions(${program} PRIVATE WITH_VULKAN)
+    target_link_libraries(${program} PRIVATE omniattn_vulkan_headers)
+  endif()
+endforeach()
+if(OMNIATTN_VULKAN)
+  # Its own definitions come first, so the static library's compiler.c is never linked.
+  target_sources(shipped_blob_run PRIVATE ${PROJECT_SOURCE_DIR}/backends/vulkan/compiler_absent.c)
+  target_include_directories(shipped_blob_run PRIVATE ${PROJECT_SOURCE_DIR}/src)
+endif()
+
+foreach(backend vulkan cuda)
+  set(test shipped_blob_${backend})
+  add_test(NAME ${test}_write COMMAND shipped_blob_write write ${backend} ${test}.cache)
+  add_test(NAME ${test}_run COMMAND shipped_blob_run run ${backend} ${test}.cache)
+  set_tests_properties(${test}_write PROPERTIES SKIP_RETURN_CODE 77 FIXTURES_SETUP ${test})
+  set_tests_properties(${test}_run PROPERTIES SKIP_RETURN_CODE 77 FIXTURES_REQUIRED ${test})
+endforeach()
