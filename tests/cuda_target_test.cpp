@@ -232,12 +232,6 @@ void *context_of(const Buffer &buffer) {
     return context;
 }
 
-std::vector<Kernel> cuda_devices() {
-    std::vector<Kernel> devices = one_per_device();
-    std::erase_if(devices, [](const Kernel &k) { return k.device.backend != OA_BACKEND_CUDA; });
-    return devices;
-}
-
 OA_SUITE(CudaBorrow, cuda_devices());
 
 TEST_P(CudaBorrow, WorksInTheApplicationsContextAndLeavesItAlive) {

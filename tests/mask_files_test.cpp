@@ -46,11 +46,7 @@ TEST(MaskFiles, HaveTheDocumentedBytes) {
 
 // The first release saved tests/fuzz/mask_seeds/version1.mask. Never make it again.
 TEST(MaskFiles, VersionOneStillLoads) {
-    const std::string hex = VERSION1_MASK_HEX;
-    Bytes file;
-    for (size_t i = 0; i < hex.size(); i += 2) {
-        file.push_back(static_cast<uint8_t>(std::stoi(hex.substr(i, 2), nullptr, 16)));
-    }
+    const Bytes file = from_hex(VERSION1_MASK_HEX);
     const oa_mask_desc desc = OA_MASK_DESC(.batch = 2, .heads = 3, .q_len = 10, .kv_len = 170,
                                            .block_q = 4, .block_kv = 40);
     expect_same(load(file), from_rule(desc, [](int32_t b, int32_t h, int32_t q, int32_t kv) {

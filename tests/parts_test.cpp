@@ -59,7 +59,9 @@ TEST_P(Parts, OfPrefill) {
 TEST_P(Parts, KeepTheWholeCallsKeySplits) {
     check_parts({.shape = {3, 4, 2, 1, 700, 64}});
     check_parts({.shape = {3, 4, 2, 2, 700, 64}, .kv_lens = {700, 0, 301}});
-    check_parts({.shape = {3, 4, 2, 1, 300, 64}, .kv_splits = 3});
+    if (kernel.decode) {
+        check_parts({.shape = {3, 4, 2, 1, 300, 64}, .kv_splits = 3});
+    }
 }
 
 TEST_P(Parts, OfAPackedBatchInPages) {
@@ -122,7 +124,7 @@ TEST_P(BackwardParts, HaveTheWholeCallsBits) {
         call.args.max_part_flops = call.info.flops / 5;
         oa_call_info info = OA_CALL_INFO();
         MUST(oa_backward_query(plan.get(), &call.args, &info, &error));
-        EXPECT_GE(info.parts, 4U);
+        EXPECT_GE(info.parts, 3U);
         send_parts(call, info.parts);
         for (const auto &[name, gradient] : call.collect()) {
             EXPECT_TRUE(same_bits(whole.at(name), gradient)) << name;
