@@ -1,6 +1,5 @@
 """Devices, and the process's shared ones."""
 
-import contextlib
 import ctypes
 import functools
 import importlib.util
@@ -12,13 +11,14 @@ from typing import NamedTuple
 
 from . import _abi as abi
 from ._descriptors import describe
-from ._errors import Error, InvalidArgumentError, NoDeviceError
+from ._errors import Error, InvalidArgumentError, NoDeviceError, UnsupportedError
 from ._library import Handle, check, create, written_bytes
 from ._plan import make_converter, make_plan
 
 _KEPT_PLANS = 1024  # the device keeps the kernels, so a plan that is made again compiles nothing
 _MAX_DEVICES = 64  # of one backend
 _LOG_LEVELS = (logging.INFO, logging.WARNING, logging.ERROR)
+_NO_VULKAN = Path(__file__).with_name("no-vulkan.txt")  # where a wheel's build says why
 _logger = logging.getLogger("omniattn")
 
 
@@ -40,15 +40,24 @@ def _parse(name: str | None) -> tuple[str, int]:
     return match[1], int(match[2] or 0)
 
 
+def _loads(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
+
+
 @functools.cache
 def _load_nvrtc_wheel() -> None:
     """NVIDIA's wheel is not on the library path, but once loaded it is found by name."""
+    if not _loads("libcuda.so.1"):
+        return
     package = importlib.util.find_spec("nvidia")
     for folder in (package and package.submodule_search_locations) or ():
         for path in sorted(Path(folder).glob("*/lib/libnvrtc*.so.*")):
             if ".alt." not in path.name:
-                with contextlib.suppress(OSError):
-                    ctypes.CDLL(str(path))
+                _loads(str(path))
 
 
 class CacheInfo(NamedTuple):
@@ -89,7 +98,12 @@ class Device:
             max_submit_flops=max_submit_flops,
             log=_log,
         )
-        self._handle: Handle = create("oa_device_open", desc, destroy="oa_device_close")
+        try:
+            self._handle: Handle = create("oa_device_open", desc, destroy="oa_device_close")
+        except (NoDeviceError, UnsupportedError) as error:
+            if backend in ("any", "vulkan") and _NO_VULKAN.exists():
+                raise type(error)(f"{error}. {_NO_VULKAN.read_text()}") from None
+            raise
         self._plan = functools.lru_cache(_KEPT_PLANS)(functools.partial(make_plan, self._handle))
         self._converter = functools.cache(functools.partial(make_converter, self._handle))
 

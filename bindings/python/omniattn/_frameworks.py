@@ -42,6 +42,7 @@ class Framework:
     """
 
     export_stream: int | None = None  # for __dlpack__ of a CUDA array
+    is_mutable = True
 
     def __init__(self, like: Any) -> None:
         self.like = like
@@ -49,7 +50,8 @@ class Framework:
     def exportable(self, name: str) -> Any:
         return self.like
 
-    def on_its_gpu(self) -> contextlib.AbstractContextManager[object]:
+    def on_its_gpu(self) -> Any:
+        """A context in which the array's CUDA device is the current one."""
         return contextlib.nullcontext()
 
     def from_host(self, bits: NDArray[Any], dtype: str) -> Any:
@@ -79,6 +81,8 @@ class _ArrayApi(Framework):
 
 
 class _Jax(_ArrayApi):
+    is_mutable = False
+
     def exportable(self, name: str) -> Any:
         return self.like.block_until_ready()
 
@@ -93,10 +97,8 @@ class _Jax(_ArrayApi):
 class _CuPy(Framework):
     export_stream = -1
 
-    def on_its_gpu(self) -> contextlib.AbstractContextManager[object]:
-        context: contextlib.AbstractContextManager[object]
-        context = sys.modules["cupy"].cuda.Device(self.like.device.id)
-        return context
+    def on_its_gpu(self) -> Any:
+        return sys.modules["cupy"].cuda.Device(self.like.device.id)
 
     def from_host(self, bits: NDArray[Any], dtype: str) -> Any:
         return sys.modules["cupy"].asarray(super().from_host(bits, dtype))
@@ -127,10 +129,8 @@ class _Torch(Framework):
             )
         return self.like.detach().resolve_neg()
 
-    def on_its_gpu(self) -> contextlib.AbstractContextManager[object]:
-        context: contextlib.AbstractContextManager[object]
-        context = sys.modules["torch"].cuda.device(self.like.device)
-        return context
+    def on_its_gpu(self) -> Any:
+        return sys.modules["torch"].cuda.device(self.like.device)
 
     def from_host(self, bits: NDArray[Any], dtype: str) -> Any:
         torch = sys.modules["torch"]

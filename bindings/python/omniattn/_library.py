@@ -125,7 +125,7 @@ class Handle:
         self.pointer = self._as_parameter_ = c_void_p()
         self.destroy = weakref.finalize(self, _destroy, destroy, self.pointer, parent)
         # At exit other threads may still be using it, and a forked child does not own it.
-        self.destroy.atexit = False  # type: ignore[misc]
+        self.destroy.atexit = False
 
 
 def create(name: str, *arguments: object, destroy: str, parent: Handle | None = None) -> Handle:

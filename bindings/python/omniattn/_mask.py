@@ -114,7 +114,7 @@ def _callback(visible: Visible) -> Iterator[Any]:
         raise raised.pop()
 
 
-def _flags(name: str, value: Any) -> NDArray[np.bool_]:
+def flags(name: str, value: Any) -> NDArray[np.bool_]:
     array = on_host(name, value)
     if array.tensor.dtype in FLOAT_DTYPES:
         # In an additive mask 0 means visible, so any guess could invert it.
@@ -200,8 +200,8 @@ class Mask:
     def from_dense(visible: Any, *, block: Block = None, max_bytes: int | None = None) -> Mask:
         """From booleans [batch, heads, q_len, kv_len]. Missing leading axes count as 1."""
         build = _Build(block, max_bytes)
-        flags = with_rank("visible", build.array("visible", _flags("visible", visible)), 4)
-        return build.run("dense", flags.shape, tensor("visible", flags))
+        source = with_rank("visible", build.array("visible", flags("visible", visible)), 4)
+        return build.run("dense", source.shape, tensor("visible", source))
 
     @staticmethod
     def from_callback(

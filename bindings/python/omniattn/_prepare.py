@@ -169,7 +169,10 @@ def backward(device: Device, /, **fields: Any) -> Call:
     gradients: Mapping[str, Tensor] = fields.get("score_gradients", {})
     forward_args = _forward_args(fields)
     plain = {name: value for name, value in fields.items() if name in _BACKWARD}
-    entries = [(text(name, name), tensor(name, value)) for name, value in gradients.items()]
+    entries = [
+        abi.oa_score_gradient(text(name, name), tensor(name, value))
+        for name, value in gradients.items()
+    ]
     plain["score_gradients"] = (abi.oa_score_gradient * len(entries))(*entries) if entries else None
     args = describe(
         abi.oa_backward_args,
