@@ -8,9 +8,9 @@ install_full_environment() {
     [[ -e $full_environment/complete && -x $python ]] && return
     say "installing scripts/requirements-full.txt into $full_environment"
     quietly python3 -m venv --clear "$full_environment"
-    quietly "$python" -m pip install --no-compile 'uv>=0.9,<1'
+    quietly "$python" -m pip install --no-compile 'uv>=0.13,<0.14'
     index=${PIP_INDEX_URL:-$("$python" -m pip config get global.index-url 2>/dev/null || true)}
-    quietly "$python" -m uv pip install --no-cache --native-tls ${index:+--default-index "$index"} \
+    quietly "$python" -m uv pip install --no-cache --system-certs ${index:+--default-index "$index"} \
         --python "$python" -r "$root/scripts/requirements-full.txt"
     touch "$full_environment/complete"
 }
