@@ -63,4 +63,8 @@ if(OMNIATTN_PYTHON_GLSLANG AND library)
   set(destination omniattn)
   configure_file(${root}/cmake/InstallGlslang.cmake.in InstallGlslang.cmake @ONLY)
   install(SCRIPT ${CMAKE_CURRENT_BINARY_DIR}/InstallGlslang.cmake)
+  # NumPy has loaded the system's C++ runtime by then, so a copy would never be used.
+  install(CODE [[
+    file(REMOVE "${CMAKE_INSTALL_PREFIX}/omniattn/libstdc++.so.6"
+      "${CMAKE_INSTALL_PREFIX}/omniattn/libgcc_s.so.1")]])
 endif()
