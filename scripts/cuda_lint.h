@@ -39,6 +39,8 @@ __device__ bool __all_sync(unsigned, bool);
 __device__ bool __any_sync(unsigned, bool);
 __device__ bool __isGlobal(const void *);
 __device__ void __syncwarp();
+__device__ void __trap();
+__device__ unsigned __reduce_min_sync(unsigned, unsigned);
 __device__ unsigned atomicAdd(unsigned *, unsigned);
 __device__ unsigned atomicMax(unsigned *, unsigned);
 __device__ unsigned atomicOr(unsigned *, unsigned);

@@ -30,6 +30,7 @@ typedef struct test_case {
 
 /* clang-format off */
 #define HOPPER(name, ...) {name, &oa_cuda_hopper, 90, {.q_heads = 1, __VA_ARGS__}}
+#define BLACKWELL(name, ...) {"blackwell-" name, &oa_cuda_blackwell, 100, {.q_heads = 1, __VA_ARGS__}}
 #define MMA(name, sm, ...) {name, &oa_cuda_mma, sm, {.q_heads = 1, __VA_ARGS__}}
 #define PORTABLE(name, sm, ...) {name, &oa_cuda_portable, sm, {.q_heads = 1, __VA_ARGS__}}
 #define UTILITY(name, sm, ...) {name, &oa_cuda_utility, sm, {0}, {{__VA_ARGS__}}}
@@ -96,6 +97,11 @@ static const test_case cases[] = {
     HOPPER("d128-long-paged", .dtype = OA_F16, .qk_dim = 128, .page_size = 16,
            .typical_q_len = 4096),
     HOPPER("d128-packed-paged", .dtype = OA_F16, .qk_dim = 128, .page_size = 16, .packed = true),
+    BLACKWELL("d128", .dtype = OA_BF16, .qk_dim = 128),
+    BLACKWELL("d64-position-expr", F32_QUERIES, .qk_dim = 64, BY_POSITION, .packed = true,
+              SCORE("cap * tanh(score / cap) - slopes[h] * abs(q_pos - kv_pos)")),
+    BLACKWELL("d128-everything", .dtype = OA_F16, .bias_dtype = OA_F16, .qk_dim = 128,
+              .softcap = true, .alibi = true, .sinks = true, .dropout = true, .mask = true),
     MMA("mma-d64", 80, .dtype = OA_F16, .qk_dim = 64),
     MMA("mma-d128", 120, .dtype = OA_BF16, .qk_dim = 128),
     MMA("mma-d256-everything", 120, .dtype = OA_F16, .bias_dtype = OA_F16, .qk_dim = 256,

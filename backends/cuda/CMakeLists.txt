@@ -1,5 +1,6 @@
 target_compile_definitions(omniattn_objects PRIVATE OA_WITH_CUDA)
 target_sources(omniattn_objects PRIVATE
+  blackwell.c
   compiler.c
   device.c
   driver.c

@@ -19,6 +19,9 @@ typedef struct oa_cuda_device {
     oa_cu_handle stream;
     oa_cu_handle started;
     oa_cu_handle finished;
+    /* What blackwell's known-answer tests have shown. The compile lock guards them. */
+    uint32_t blackwell_passed; /* a bit for each type and pair of head sizes */
+    bool blackwell_failed;
 } oa_cuda_device;
 
 static inline oa_cuda_device *oa_cuda(const oa_device *device) {

@@ -29,6 +29,7 @@ typedef struct oa_cuda_kernel {
                              oa_cuda_tensor_maps *maps, oa_error *error);
 } oa_cuda_kernel;
 
+extern const oa_cuda_kernel oa_cuda_blackwell;
 extern const oa_cuda_kernel oa_cuda_hopper;
 extern const oa_cuda_kernel oa_cuda_mma;
 extern const oa_cuda_kernel oa_cuda_portable;
