@@ -144,6 +144,12 @@ add_test(NAME inflate COMMAND inflate_test)
 
 if(OMNIATTN_CUDA)
   target_sources(omniattn_suite PRIVATE cuda_mma_test.cpp cuda_target_test.cpp)
+  add_subdirectory(tcgen05)
+  target_sources(omniattn_suite PRIVATE blackwell_descriptors_test.cpp blackwell_test.cpp)
+  set_source_files_properties(support/devices.cpp PROPERTIES COMPILE_DEFINITIONS WITH_TCGEN05_MODEL)
+  # It compiles device code for the host, whose names must not reach other files.
+  set_source_files_properties(blackwell_descriptors_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  target_link_libraries(omniattn_tests PRIVATE tcgen05_model)
   add_executable(cuda_compile_test cuda_compile_test.c)
   target_include_directories(cuda_compile_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(cuda_compile_test PRIVATE omniattn::static)

@@ -229,7 +229,7 @@ TEST_P(BackwardQuery, TellsTheKernelAndSettingsThatAreAcceptedAsReported) {
     Problem problem{.shape = {1, 8, 8, 512, 512, 64}, .backward = Backward{}};
     const Plan plan = plan_for(problem);
     const oa_call_info info = query_backward(plan.get(), problem);
-    const std::string fastest = open_device(kernel.device).info.kernels[0];
+    const std::string fastest = open_device(kernel.device).prefill_kernels()[0];
     EXPECT_EQ(info.kernel, fastest == "mma" ? "portable" : fastest) << info.passed_over;
     problem.settings = info.kernel_settings;
     EXPECT_TRUE(problem.settings.starts_with("dq.tile_q=")) << problem.settings;

@@ -155,7 +155,7 @@ std::vector<std::string> tuned_kernels(const DeviceId &id) {
 
 TEST_P(KernelChoice, IsTheFastestThatCan) {
     const Choice choice = choice_for({.shape = ordinary}, kernel);
-    EXPECT_EQ(choice.kernel, open_device(kernel.device).info.kernels[0]) << choice.passed_over;
+    EXPECT_EQ(choice.kernel, open_device(kernel.device).prefill_kernels()[0]) << choice.passed_over;
 }
 
 TEST_P(KernelChoice, TellsWhyEachFasterKernelWasPassedOver) {

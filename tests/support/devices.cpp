@@ -4,6 +4,8 @@
 #include <deque>
 #include <iostream>
 
+#include "tcgen05/model.hpp"
+
 namespace oa_test {
 namespace {
 
@@ -29,6 +31,15 @@ void log_message(void *user, oa_log_level level, const char *message) {
     }
 }
 
+oa_status open_as([[maybe_unused]] const DeviceId &id, const oa_device_desc &desc, Device &device) {
+#ifdef WITH_TCGEN05_MODEL
+    if (id.models_blackwell) {
+        return open_modelled_device(desc, {}, &device.handle, &device.error);
+    }
+#endif
+    return oa_device_open(&desc, &device.handle, &device.error);
+}
+
 // Closes the devices while GoogleTest can still count a leak that validation reports.
 class OpenDevices : public testing::Environment {
 public:
@@ -44,7 +55,7 @@ public:
                                                    .no_matrix_units = id.no_matrix_units,
                                                    .max_shared_bytes = id.max_shared_bytes,
                                                    .log = log_message, .log_user = &device);
-        if (oa_device_open(&desc, &device.handle, &device.error) == OA_OK) {
+        if (open_as(id, desc, device) == OA_OK) {
             MUST(oa_device_get_info(device.handle, &device.info, &error));
         }
         return device;
@@ -92,11 +103,16 @@ std::vector<Kernel> kernels_of(const DeviceId &id) {
     const Kernel decode{id, "decode", true};
     const Kernel portable{id, "portable"};
     const Kernel portable_decode{id, "portable", true};
+    DeviceId modelled = id;
+    modelled.models_blackwell = true;
     switch (id.backend) {
         case OA_BACKEND_VULKAN:
             return {{id, "matrix"}, portable, decode, portable_decode};
         case OA_BACKEND_CUDA:
-            return {{id, "hopper"}, {id, "mma"}, portable, decode, portable_decode};
+            return {{id, "blackwell"}, {modelled, "blackwell"},
+                    {id, "hopper"},    {id, "mma"},
+                    portable,          decode,
+                    portable_decode};
         default:
             return {{id, "reference"}};
     }
@@ -111,7 +127,8 @@ std::string label(const DeviceId &id) {
 std::string label(const Kernel &kernel) {
     const std::string name = kernel.name != nullptr ? kernel.name : "reference";
     const bool is_base = name != "reference" && name != "decode";
-    return label(kernel.device) + (is_base ? "_" + name : "") + (kernel.decode ? "_decode" : "");
+    return label(kernel.device) + (is_base ? "_" + name : "") + (kernel.decode ? "_decode" : "") +
+           (kernel.device.models_blackwell ? "_model" : "");
 }
 
 std::ostream &operator<<(std::ostream &stream, const DeviceId &id) { return stream << label(id); }
@@ -142,6 +159,7 @@ bool Device::offers(const std::string &kernel) const {
 std::vector<std::string> Device::prefill_kernels() const {
     std::vector<std::string> names(info.kernels, info.kernels + info.kernel_count);
     std::erase(names, "decode");
+    std::erase(names, "blackwell");
     return names;
 }
 
@@ -158,7 +176,9 @@ oa_device *require_device(const DeviceId &id) {
 bool is_required(const std::string &wanted) {
     const std::vector<std::string> entries = list_in_environment("OMNIATTN_REQUIRE");
     return std::any_of(entries.begin(), entries.end(), [&](const std::string &entry) {
-        return wanted == entry || wanted.starts_with(entry + "_");
+        // No chip has both hopper and blackwell, so a device's name cannot require both.
+        const bool is_implied = !wanted.ends_with("_blackwell") && !entry.ends_with("_blackwell");
+        return wanted == entry || (is_implied && wanted.starts_with(entry + "_"));
     });
 }
 

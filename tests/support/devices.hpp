@@ -11,6 +11,7 @@ struct DeviceId {
     int32_t index = 0;
     uint32_t max_shared_bytes = 0;
     bool no_matrix_units = false;
+    bool models_blackwell = false;  // see tcgen05/model.hpp
 
     bool operator==(const DeviceId &) const = default;
 };
@@ -39,7 +40,7 @@ struct Device {
 
     [[nodiscard]] bool offers(const std::string &kernel) const;
 
-    // Its kernels but "decode", fastest first.
+    // Its kernels but "decode" and the opt-in "blackwell", fastest first.
     [[nodiscard]] std::vector<std::string> prefill_kernels() const;
 };
 

@@ -27,6 +27,14 @@ bool hopper_takes(const Problem &problem) {
            !is_quantised(problem.types.v) && !problem.ring && pages_fit;
 }
 
+bool blackwell_takes(const Problem &problem) {
+    const auto fits = [](int32_t dim) { return dim == 64 || dim == 128; };
+    const bool blocks_fit =
+        !problem.mask || (problem.mask->block_q % 128 == 0 && problem.mask->block_kv % 128 == 0);
+    return hopper_takes(problem) && fits(problem.shape.dim) && fits(problem.shape.v_dim) &&
+           blocks_fit && !problem.pages;
+}
+
 // The API does not tell, so a device that takes one bf16 problem is held to all of them.
 bool has_bf16_matrices(const Kernel &kernel) {
     const Device &device = open_device(kernel.device);
@@ -47,12 +55,15 @@ bool has_bf16_matrices(const Kernel &kernel) {
 
 bool promises(const Kernel &kernel, const Problem &problem) {
     const std::string name = kernel.name != nullptr ? kernel.name : "";
-    if (name != "hopper" && name != "mma" && name != "matrix") {
+    if (name != "blackwell" && name != "hopper" && name != "mma" && name != "matrix") {
         return true;
     }
     const bool restricted = kernel.device.max_shared_bytes != 0 || kernel.device.no_matrix_units;
     if (restricted) {
         return false;
+    }
+    if (name == "blackwell") {
+        return blackwell_takes(problem);
     }
     if (name == "matrix") {
         return matrix_takes(problem) &&
