@@ -76,7 +76,7 @@ lint() {
     check '\.(c|h|cpp|hpp|cu|cuh)$' clang-format --dry-run --Werror
     check '\.py$' "$tools/ruff" check --quiet
     check '\.py$' "$tools/ruff" format --quiet --diff
-    check '^(bench|bindings|scripts|tools)/.*\.py$' "$tools/mypy" --no-error-summary
+    check '^(bench|bindings/python/omniattn|examples|scripts|tools)/.*\.py$' "$tools/mypy" --no-error-summary
     check '^dev$|^tools/mesa-chip$|^\.ci/run$|\.sh$' shellcheck
     if [[ " ${files[*]} " =~ \.(c|cpp|cu)\  ]]; then
         set_up need_clang_tidy

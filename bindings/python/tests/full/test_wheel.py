@@ -13,9 +13,8 @@ PROJECT = Path(__file__).parents[4]
 PROGRAM = """
 import numpy as np, omniattn
 q = np.random.default_rng(0).standard_normal((1, 2, 20, 16), dtype=np.float32)
-vulkan, reference = (
-    omniattn.attention(q, q, q, score="tanh(score)", device=name) for name in ("vulkan", "reference")
-)
+vulkan = omniattn.attention(q, q, q, score="tanh(score)", device="vulkan")
+reference = omniattn.attention(q, q, q, score="tanh(score)", device="reference")
 np.testing.assert_allclose(vulkan, reference, atol=1e-5)
 print(omniattn._library.library._name)
 """
@@ -40,6 +39,7 @@ def test_a_wheel_from_a_git_url(vulkan, tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         names = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert {"omniattn/py.typed", "omniattn/torch/__init__.py"} <= names
+    assert not any("stdc++" in name for name in names)
     assert all(name.startswith("omniattn/") for name in names)
 
     site = tmp_path / "site"

@@ -60,13 +60,14 @@ def test_threads_share_a_device_and_a_mask(device):
     q, k, v = inputs()
 
     def work(index):
-        assert omniattn.last_call() is None or omniattn.last_call().device.startswith(device)
         options = EVERYTHING[0] | {"mask": mask, "scale": index / 100}
         out = omniattn.attention(q, k, v, device=device, **options)
         assert_close(out, attend(q, k, v, scale=index / 100, **EVERYTHING[1])[0])
 
     with ThreadPoolExecutor(4) as pool:
+        before = omniattn.last_call()
         list(pool.map(work, range(16)))
+    assert omniattn.last_call() is before
 
 
 def test_threads_share_a_call():

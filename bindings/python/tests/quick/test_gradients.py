@@ -3,11 +3,11 @@ import pytest
 from oracle import (
     BIAS,
     EVERYTHING,
+    KV,
     SLOPES,
     SPARSE,
     TABLE,
     H,
-    KV,
     assert_close,
     attend,
     inputs,
