@@ -41,4 +41,5 @@ target_sources(omniattn_objects PRIVATE
   tensor.c)
 add_subdirectory(expr)
 add_subdirectory(mask)
+add_subdirectory(tune)
 include(${PROJECT_SOURCE_DIR}/cmake/Revision.cmake)

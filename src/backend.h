@@ -100,6 +100,11 @@ typedef struct oa_structure {
     int32_t bias_gradient; /* only with OA_QUERY_GRADIENTS */
 } oa_structure;
 
+typedef struct oa_mask_summary {
+    double keys_of_a_row; /* visible, on average */
+    double partial_share; /* of the blocks that are not absent */
+} oa_mask_summary;
+
 /* What a kernel may consider when it chooses its settings. Typical sizes are 0 if unknown. */
 typedef struct oa_problem {
     oa_structure structure;
@@ -113,6 +118,7 @@ typedef struct oa_problem {
     int64_t typical_batch;
     int64_t typical_q_len;
     int64_t typical_kv_len;
+    oa_mask_summary typical_mask;
 } oa_problem;
 
 /* The rows that a decode tile should hold: a KV head's query heads, for each token. */
@@ -173,6 +179,7 @@ typedef struct oa_program {
     oa_structure structure;
     oa_settings settings;
     oa_score *score; /* its own, or NULL */
+    bool is_trial;   /* of tuning, whose code the cache need not keep */
     /* Set by compile. */
     void *native;
     uint32_t resident_groups; /* workgroups that loop over items, or 0 for a workgroup per item */
@@ -183,6 +190,7 @@ typedef struct oa_program {
 struct oa_kernel {
     const char *name;
     const char *const *own_settings; /* their names, ending in NULL */
+    const char *tuned_settings;      /* what oa_tune tries, as "tile_q=64|128,stages=2|3" */
     bool decodes;                    /* it can be the base of the decode pass */
     bool has_matrix_units;           /* so the own queue may give a submit more of its work */
     const char *opt_in_reason;       /* if given, it runs only when a plan names it */
@@ -276,6 +284,7 @@ struct oa_device {
     void *native;
     char name[256];
     char driver[256];
+    uint32_t driver_version;
     uint64_t memory_bytes;
     uint64_t cache_bytes;              /* of the last-level cache; 0 if unknown */
     uint32_t shared_bytes;             /* the core lowers it to desc.max_shared_bytes afterwards */

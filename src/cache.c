@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "backend.h"
+#include "crc32.h"
 #include "error.h"
 
 static int order_of(uint64_t a, uint64_t b) { return (a > b) - (a < b); }
@@ -19,9 +20,23 @@ int oa_cache_compare(const oa_cache_key *a, const oa_cache_key *b) {
     return memcmp(a->name, b->name, a->name_bytes);
 }
 
-bool oa_cache_is_usable(const oa_cache *cache, const oa_cache_key *key) {
-    return cache->kind != 0 && key->kind == cache->kind && key->target == cache->target &&
-           key->revision == oa_kernel_revision;
+static oa_cache_key code_key(const oa_device *device, const char *name) {
+    return (oa_cache_key){device->cache.kind, device->cache.target, oa_kernel_revision, name,
+                          (uint32_t)strlen(name)};
+}
+
+/* The name tells the device too. The target only lets an import count what is foreign. */
+static oa_cache_key tuning_key(const oa_device *device, const char *name) {
+    oa_cache_key key = code_key(device, name);
+    key.kind = OA_CACHE_TUNING;
+    key.target = oa_crc32(device->name, strlen(device->name)) ^ device->driver_version;
+    return key;
+}
+
+bool oa_cache_is_usable(const oa_device *device, const oa_cache_key *key) {
+    const oa_cache_key own = (key->kind == OA_CACHE_TUNING ? tuning_key : code_key)(device, "");
+    return own.kind != 0 && key->kind == own.kind && key->target == own.target &&
+           key->revision == own.revision;
 }
 
 oa_cache_entry *oa_cache_entry_create(const oa_allocator *allocator, const oa_cache_key *key,
@@ -35,11 +50,6 @@ oa_cache_entry *oa_cache_entry_create(const oa_allocator *allocator, const oa_ca
         entry->key.name = memcpy(data + value_bytes, key->name, key->name_bytes);
     }
     return entry;
-}
-
-static oa_cache_key key_of(const oa_cache *cache, const char *name) {
-    return (oa_cache_key){cache->kind, cache->target, oa_kernel_revision, name,
-                          (uint32_t)strlen(name)};
 }
 
 /* Where the key is, or else where it belongs. */
@@ -56,14 +66,13 @@ static bool locate(const oa_cache *cache, const oa_cache_key *key, size_t *place
     return *place < cache->count && oa_cache_compare(&cache->entries[*place]->key, key) == 0;
 }
 
-const oa_cache_entry *oa_cache_find(const oa_device *device, const char *name) {
-    const oa_cache_key key = key_of(&device->cache, name);
+static const oa_cache_entry *find(const oa_device *device, oa_cache_key key) {
     size_t place = 0;
     return locate(&device->cache, &key, &place) ? device->cache.entries[place] : NULL;
 }
 
-oa_status oa_cache_store(oa_device *device, const char *name, const void *code, size_t bytes,
-                         oa_error *error) {
+static oa_status store(oa_device *device, oa_cache_key key, const void *value, size_t bytes,
+                       oa_error *error) {
     const oa_allocator *allocator = &device->desc.allocator;
     oa_cache *cache = &device->cache;
     oa_cache_entry **entries = (oa_cache_entry **)oa_resize(allocator, (void *)cache->entries,
@@ -72,10 +81,9 @@ oa_status oa_cache_store(oa_device *device, const char *name, const void *code, 
         return OA_NO_MEMORY(error, "the cache");
     }
     cache->entries = entries;
-    const oa_cache_key key = key_of(cache, name);
-    oa_cache_entry *entry = oa_cache_entry_create(allocator, &key, code, (uint32_t)bytes);
+    oa_cache_entry *entry = oa_cache_entry_create(allocator, &key, value, (uint32_t)bytes);
     if (entry == NULL) {
-        return OA_NO_MEMORY(error, "a compiled kernel");
+        return OA_NO_MEMORY(error, "an entry of the cache");
     }
     size_t place = 0;
     if (locate(cache, &key, &place)) {
@@ -86,6 +94,24 @@ oa_status oa_cache_store(oa_device *device, const char *name, const void *code, 
     }
     entries[place] = entry;
     return OA_OK;
+}
+
+const oa_cache_entry *oa_cache_find(const oa_device *device, const char *name) {
+    return find(device, code_key(device, name));
+}
+
+oa_status oa_cache_store(oa_device *device, const char *name, const void *code, size_t bytes,
+                         oa_error *error) {
+    return store(device, code_key(device, name), code, bytes, error);
+}
+
+const oa_cache_entry *oa_cache_find_tuning(const oa_device *device, const char *name) {
+    return find(device, tuning_key(device, name));
+}
+
+oa_status oa_cache_store_tuning(oa_device *device, const char *name, const char *value,
+                                oa_error *error) {
+    return store(device, tuning_key(device, name), value, strlen(value), error);
 }
 
 oa_status oa_cache_may_compile(const oa_device *device, oa_error *error) {

@@ -6,7 +6,7 @@
 #include "allocator.h"
 
 /* Stored in blobs, so the numbers never change. */
-enum { OA_CACHE_SPIRV = 1, OA_CACHE_CUBIN = 2 };
+enum { OA_CACHE_SPIRV = 1, OA_CACHE_CUBIN = 2, OA_CACHE_TUNING = 3 };
 
 /* A digest of the kernels' sources, from cmake/Revision.cmake. */
 extern const uint64_t oa_kernel_revision;
@@ -34,7 +34,7 @@ typedef struct oa_cache {
 } oa_cache;
 
 int oa_cache_compare(const oa_cache_key *a, const oa_cache_key *b);
-bool oa_cache_is_usable(const oa_cache *cache, const oa_cache_key *key);
+bool oa_cache_is_usable(const oa_device *device, const oa_cache_key *key);
 
 /* NULL if memory runs out. Give it to oa_release. */
 oa_cache_entry *oa_cache_entry_create(const oa_allocator *allocator, const oa_cache_key *key,
@@ -46,6 +46,11 @@ const oa_cache_entry *oa_cache_find(const oa_device *device, const char *name);
 /* Copies the code, in place of any of that name. */
 oa_status oa_cache_store(oa_device *device, const char *name, const void *code, size_t bytes,
                          oa_error *error);
+
+/* Likewise for what tuning chose on this model of device, with this driver. */
+const oa_cache_entry *oa_cache_find_tuning(const oa_device *device, const char *name);
+oa_status oa_cache_store_tuning(oa_device *device, const char *name, const char *value,
+                                oa_error *error);
 
 /* Fails, with OA_ERROR_NOT_CACHED, if the device is cached_only. */
 oa_status oa_cache_may_compile(const oa_device *device, oa_error *error);

@@ -171,7 +171,7 @@ static oa_status merge(oa_device *device, oa_cache *read, oa_error *error) {
 static oa_cache_info count_entries(const oa_device *device, const oa_cache *read) {
     oa_cache_info info = {0};
     for (size_t i = 0; i < read->count; i++) {
-        info.usable_entries += oa_cache_is_usable(&device->cache, &read->entries[i]->key);
+        info.usable_entries += oa_cache_is_usable(device, &read->entries[i]->key);
     }
     info.foreign_entries = read->count - info.usable_entries;
     return info;
@@ -197,7 +197,7 @@ oa_status oa_cache_import(oa_device *device, const void *from, size_t bytes, oa_
     if (found.foreign_entries != 0) {
         oa_log(device, found.usable_entries == 0 ? OA_LOG_WARNING : OA_LOG_INFO,
                "%" PRIu64 " of the cache blob's %" PRIu64
-               " entries are for another backend, architecture or version of the kernels, and "
+               " entries are for another kind of device or version of the kernels, and "
                "will not be used",
                found.foreign_entries, found.foreign_entries + found.usable_entries);
     }

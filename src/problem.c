@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "error.h"
+#include "mask/mask.h"
 #include "quantise.h"
 #include "settings.h"
 #include "tensor.h"
@@ -111,6 +112,23 @@ static oa_status check_hint(int64_t value, const char *name, oa_error *error) {
     return OA_OK;
 }
 
+static oa_status summarise_mask(const oa_plan_desc *desc, oa_mask_summary *summary,
+                                oa_error *error) {
+    const oa_mask *mask = desc->typical_mask;
+    if (mask == NULL) {
+        return OA_OK;
+    }
+    if (!desc->mask) {
+        return OA_INVALID(error, "typical_mask is given, but mask is not set");
+    }
+    const double rows = (double)(mask->shape.batch * mask->shape.heads) * (double)mask->shape.q_len;
+    const double blocks = (double)mask->full_blocks + mask->partial_count;
+    if (mask->visible != 0) {
+        *summary = (oa_mask_summary){(double)mask->visible / rows, mask->partial_count / blocks};
+    }
+    return OA_OK;
+}
+
 oa_status oa_problem_from_desc(const oa_plan_desc *desc, oa_problem *problem, oa_error *error) {
     *problem = (oa_problem){
         .structure = {.softcap = desc->softcap,
@@ -143,6 +161,7 @@ oa_status oa_problem_from_desc(const oa_plan_desc *desc, oa_problem *problem, oa
                           "batch_invariant and dropout are both set, but dropout's pattern "
                           "depends on a sequence's place in the batch");
     }
+    OA_TRY(summarise_mask(desc, &problem->typical_mask, error));
     OA_TRY(check_hint(desc->typical_batch, "typical_batch", error));
     OA_TRY(check_hint(desc->typical_q_len, "typical_q_len", error));
     return check_hint(desc->typical_kv_len, "typical_kv_len", error);

@@ -4,17 +4,24 @@
 
 #include "error.h"
 
-oa_status oa_program_find_or_compile(oa_device *device, const oa_program *wanted,
-                                     const oa_program **found, oa_error *error) {
-    OA_TRY(oa_device_check(device, error));
+const oa_program *oa_program_find(const oa_device *device, const oa_program *wanted) {
     for (const oa_program *program = device->programs; program != NULL; program = program->next) {
         if (program->kernel == wanted->kernel &&
             memcmp(&program->structure, &wanted->structure, sizeof wanted->structure) == 0 &&
             memcmp(&program->settings, &wanted->settings, sizeof wanted->settings) == 0 &&
             oa_score_equal(program->score, wanted->score)) {
-            *found = program;
-            return OA_OK;
+            return program;
         }
+    }
+    return NULL;
+}
+
+oa_status oa_program_find_or_compile(oa_device *device, const oa_program *wanted,
+                                     const oa_program **found, oa_error *error) {
+    OA_TRY(oa_device_check(device, error));
+    *found = oa_program_find(device, wanted);
+    if (*found != NULL) {
+        return OA_OK;
     }
     oa_program *program = oa_allocate(&device->desc.allocator, 1, sizeof *program);
     if (program == NULL) {

@@ -4,7 +4,8 @@
 
 #include "backend.h"
 
-/* Needs the device's compile lock. */
+/* Both need the device's compile lock. The first gives NULL if the device has no such program. */
+const oa_program *oa_program_find(const oa_device *device, const oa_program *wanted);
 oa_status oa_program_find_or_compile(oa_device *device, const oa_program *wanted,
                                      const oa_program **found, oa_error *error);
 

@@ -70,7 +70,8 @@ add_library(omniattn_suite OBJECT
   score_errors_test.cpp
   score_property_test.cpp
   score_test.cpp
-  shapes_test.cpp)
+  shapes_test.cpp
+  tune_test.cpp)
 if(OMNIATTN_VULKAN)
   target_sources(omniattn_suite PRIVATE
     vulkan_backward_test.cpp vulkan_portable_test.cpp vulkan_target_test.cpp)

@@ -51,6 +51,7 @@ static oa_status describe(oa_device *device, oa_error *error) {
     device->shared_bytes = (uint32_t)shared_bytes;
     device->safe_submit_flops =
         has_watchdog ? OA_SAFE_FLOPS_OF_A_PROCESSOR * (uint64_t)cuda->multiprocessors : 0;
+    device->driver_version = (uint32_t)driver->version;
     device->cache.target = (uint32_t)cuda->architecture;
     char compiler[32] = "no NVRTC";
     if (!device->desc.cached_only) {

@@ -192,6 +192,8 @@ static oa_status map_tensors(const oa_cu_driver *driver, const oa_dispatch *disp
 
 const oa_cuda_kernel oa_cuda_hopper_backward = {
     .base = {.name = "hopper",
+             .tuned_settings = "tile_q=48|64|80|96|128|192,tile_kv=64|80|96|128|192,"
+                               "stages=2|3|4,weighed_stages=2|3,take_turns=0|1",
              .has_matrix_units = true,
              .own_settings = own_settings,
              .available = oa_hopper_available,

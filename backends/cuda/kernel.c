@@ -92,7 +92,7 @@ static oa_status compile_and_load(oa_device *device, oa_program *program, const 
     if (status == OA_OK) {
         status = load(device, program, cubin.code, error);
     }
-    if (status == OA_OK) {
+    if (status == OA_OK && !program->is_trial) {
         status = oa_cache_store(device, name, cubin.code, cubin.bytes, error);
     }
     oa_cubin_free(&cubin);

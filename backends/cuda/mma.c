@@ -216,6 +216,8 @@ static oa_status configure(const oa_device *device, const oa_problem *problem,
 
 const oa_cuda_kernel oa_cuda_mma = {
     .base = {.name = "mma",
+             .tuned_settings = "tile_q=16|32|64|128|256,tile_kv=32|48|64|96|128,stages=2|3|4,"
+                               "warp_rows=16|32,teams=1|2|4|8",
              .has_matrix_units = true,
              .own_settings = own_settings,
              .decodes = true,

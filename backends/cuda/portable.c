@@ -58,6 +58,7 @@ static const char *const own_settings[] = {NULL};
 
 const oa_cuda_kernel oa_cuda_portable = {
     .base = {.name = "portable",
+             .tuned_settings = "tile_q=16|32|64,tile_kv=16|32|64",
              .own_settings = own_settings,
              .decodes = true,
              .configure = configure,

@@ -36,6 +36,7 @@ static const char *const own_settings[] = {NULL};
 
 const oa_cuda_kernel oa_cuda_portable_backward = {
     .base = {.name = "portable",
+             .tuned_settings = "tile_q=16|32|64,tile_kv=16|32|64",
              .own_settings = own_settings,
              .configure = configure,
              .compile = oa_cuda_compile_program},

@@ -222,6 +222,7 @@ oa_status oa_vk_read_capabilities(oa_device *device, const oa_vk_need_set *enabl
     read_limits(&has, &vk->capabilities);
     read_subgroups(&has, enabled, &vk->capabilities);
     describe_device(device, &has);
+    device->driver_version = has.core.properties.driverVersion;
     device->safe_submit_flops = safe_submit_flops_of(&has);
 
     if (!(has.matrices.cooperativeMatrixSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) ||

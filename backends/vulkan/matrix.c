@@ -428,6 +428,10 @@ static oa_status compile(oa_device *device, oa_program *program, oa_error *error
 
 const oa_kernel oa_vk_matrix_kernel = {
     .name = "matrix",
+    .tuned_settings =
+        "tile_q=16|32|64|128|256,tile_kv=16|32|64|128,"
+        "subgroup_rows=8|16|32,v_splits=1|2,shared_q=0|1,prefetch=0|1|2,"
+        "key_splits=1|2|4",
     .has_matrix_units = true,
     .own_settings = oa_matrix_setting_names,
     .decodes = true,

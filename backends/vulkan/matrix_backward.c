@@ -59,6 +59,10 @@ static oa_status compile(oa_device *device, oa_program *program, oa_error *error
 
 const oa_kernel oa_vk_matrix_backward_kernel = {
     .name = "matrix",
+    .tuned_settings =
+        "tile_q=16|32|64|128,tile_kv=16|32|64|128,"
+        "subgroup_lines=8|16|32,step=16|32,shared_operands=0|1|2,"
+        "prefetch=0|1|2",
     .has_matrix_units = true,
     .own_settings = oa_matrix_backward_setting_names,
     .available = available,

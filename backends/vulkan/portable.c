@@ -252,6 +252,9 @@ static oa_status compile(oa_device *device, oa_program *program, oa_error *error
 
 const oa_kernel oa_vk_portable_kernel = {
     .name = "portable",
+    .tuned_settings =
+        "tile_q=8|16|32|64|128,tile_kv=32|64|128,rows=4|8,"
+        "columns=8|16|32,slice_dim=16|32|64,unroll=2|4|8",
     .own_settings = setting_names,
     .decodes = true,
     .configure = configure,

@@ -130,6 +130,9 @@ static oa_status compile(oa_device *device, oa_program *program, oa_error *error
 
 const oa_kernel oa_vk_portable_backward_kernel = {
     .name = "portable",
+    .tuned_settings =
+        "tile_q=16|32|64|128,tile_kv=16|32|64|128,columns=8|16|32,"
+        "slice_dim=16|32",
     .own_settings = setting_names,
     .configure = configure,
     .compile = compile,

@@ -17,9 +17,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#if defined(_WIN32) && defined(OA_BUILDING_SHARED)
-#define OA_API __declspec(dllexport)
-#elif defined(__GNUC__) && !defined(_WIN32)
+#if defined(__GNUC__) && !defined(_WIN32)
 #define OA_API __attribute__((visibility("default")))
 #else
 #define OA_API
@@ -232,7 +230,7 @@ typedef enum oa_cache_contents {
     OA_CACHE_CURRENT = 1 /* leaves out what was made for other versions of the library's kernels */
 } oa_cache_contents;
 
-/* Writes what the device has compiled and imported. `*bytes` gets their number, also when
+/* Writes what the device has compiled, tuned and imported. `*bytes` gets their number, also when
  * `capacity` is too small; with `to` NULL nothing else is written. */
 OA_API oa_status oa_cache_export(oa_device *device, oa_cache_contents contents, void *to,
                                  size_t capacity, size_t *bytes, oa_error *error);
@@ -241,7 +239,7 @@ OA_API oa_status oa_cache_export(oa_device *device, oa_cache_contents contents, 
 typedef struct oa_cache_info {
     uint64_t size;
     uint64_t usable_entries;
-    /* For another backend, architecture or version of the kernels: never used, but exported. */
+    /* For another kind of device or version of the kernels: never used, but exported. */
     uint64_t foreign_entries;
 } oa_cache_info;
 #define OA_CACHE_INFO() OA_SIZED(oa_cache_info, )
@@ -339,6 +337,9 @@ typedef struct oa_expr_input {
 /* A plan fixes structure, and never a length, an address, a stride or a parameter's value. */
 typedef struct oa_plan oa_plan;
 
+/* An immutable block mask on the host. It belongs to no device. */
+typedef struct oa_mask oa_mask;
+
 /* What a plan compiles. Either of the first two serves every forward call; with both, each sequence
  * takes the faster. */
 typedef enum oa_pass {
@@ -414,6 +415,7 @@ typedef struct oa_plan_desc {
     bool broadcast_atomics;
     const char *const *score_gradients; /* the float tensors among score_inputs that get one */
     size_t score_gradient_count;        /* up to OA_MAX_SCORE_GRADIENTS */
+    const oa_mask *typical_mask; /* one more hint, by which the plan finds what oa_tune chose */
 } oa_plan_desc;
 #define OA_PLAN_DESC(...) OA_SIZED(oa_plan_desc, __VA_ARGS__)
 
@@ -468,9 +470,6 @@ typedef struct oa_mask_view {
     oa_range column_partials;
 } oa_mask_view;
 #define OA_MASK_VIEW(...) OA_SIZED(oa_mask_view, __VA_ARGS__)
-
-/* An immutable mask on the host. It belongs to no device. */
-typedef struct oa_mask oa_mask;
 
 #define OA_MASK_DEFAULT_MAX_BYTES (UINT64_C(1) << 30)
 
@@ -767,9 +766,9 @@ typedef struct oa_forward_args {
      * enough to fill the device. */
     int32_t kv_splits;
     /* If given, the call is divided into oa_call_info's `parts`, each of at most this much work or
-     * else of one tile of rows, and only number `part` is sent. Send them all to one queue, in order
-     * from 0, with the same arguments and a workspace that nothing else uses in between. After the
-     * last, the results have the bits of the undivided call. */
+     * else of one tile of rows, and only number `part` is sent. Send them all to one queue, in
+     * order from 0, with the same arguments and a workspace that nothing else uses in between.
+     * After the last, the results have the bits of the undivided call. */
     uint64_t max_part_flops;
     uint64_t part;
 } oa_forward_args;
@@ -840,6 +839,51 @@ OA_API oa_status oa_backward_query(const oa_plan *plan, const oa_backward_args *
                                    oa_call_info *info, oa_error *error);
 OA_API oa_status oa_backward(const oa_plan *plan, const oa_backward_args *args,
                              const oa_target *target, oa_error *error);
+
+/* ---- Tuning: docs/tuning.md describes the search ---- */
+
+/* One candidate. The strings last for the callback. */
+typedef struct oa_tune_progress {
+    uint64_t size;
+    const char *pass; /* "prefill", "decode", "dq" or "dkv" */
+    const char *kernel;
+    const char *kernel_settings;
+    const char *rejection; /* NULL, or why it was not timed */
+    double seconds;        /* of the whole call with it; 0 if it was rejected */
+    double best_seconds;
+    double elapsed_seconds;
+} oa_tune_progress;
+
+/* Runs on the thread that tunes. False ends the search, and keeps the best so far. */
+typedef bool (*oa_tune_fn)(void *user, const oa_tune_progress *progress);
+
+typedef struct oa_tune_args {
+    uint64_t size;
+    /* The call to time: exactly one of these. Its inputs must hold real data, and no pending work
+     * may write them. Its results and its workspace are left alone. */
+    const oa_forward_args *forward;
+    const oa_backward_args *backward;
+    double max_seconds; /* after which no candidate is started; 30 by default */
+    oa_tune_fn progress;
+    void *user;
+} oa_tune_args;
+#define OA_TUNE_ARGS(...) OA_SIZED(oa_tune_args, __VA_ARGS__)
+
+typedef struct oa_tune_info {
+    uint64_t size;
+    double default_seconds; /* of the call, with the built-in settings */
+    double tuned_seconds;
+    uint64_t timed; /* candidates, like the next two */
+    uint64_t rejected;
+    uint64_t untried;
+} oa_tune_info;
+#define OA_TUNE_INFO() OA_SIZED(oa_tune_info, )
+
+/* Checks and times configurations of the passes that the call runs, on the own queue, and puts the
+ * fastest in the device's cache. Plans made afterwards from `desc`, or with hints close to its own,
+ * use them. `info` may be NULL. */
+OA_API oa_status oa_tune(oa_device *device, const oa_plan_desc *desc, const oa_tune_args *args,
+                         oa_tune_info *info, oa_error *error);
 
 /* ---- Appending to a KV cache ---- */
 

@@ -148,6 +148,7 @@ class oa_plan_desc(Structure):
         (c_bool, "bias_gradient atomics broadcast_atomics"),
         (POINTER(c_char_p), "score_gradients"),
         (c_size_t, "score_gradient_count"),
+        (c_void_p, "typical_mask"),
     )
 
 
