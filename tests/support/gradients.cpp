@@ -7,7 +7,7 @@
 namespace oa_test {
 namespace {
 
-constexpr int64_t most_rows_shown = 6;
+constexpr int64_t most_gradient_rows_shown = 6;
 
 double norm_of(const float *values, int64_t count) {
     return std::sqrt(std::transform_reduce(values, values + count, 0.0, std::plus(),
@@ -137,7 +137,7 @@ std::string faults_of(const Problem &problem, const Yardsticks &yardsticks, cons
             continue;
         }
         last_bad = row;
-        if (bad_rows++ < most_rows_shown) {
+        if (bad_rows++ < most_gradient_rows_shown) {
             const int64_t worst = std::max_element(own, own + shape[3]) - errors.data();
             details << "\n    [" << row / shape[2] / shape[1] << ',' << row / shape[2] % shape[1]
                     << ',' << row % shape[2] << ',' << worst % shape[3] << "] is "
