@@ -58,7 +58,8 @@ tidy_cpp() {
 
 tidy_kernels() {
     "$tidy_prefix/bin/clang-tidy" --quiet "$@" -- --no-default-config -x cuda -std=c++17 -Isrc -Isrc/utilities \
-        -Ibackends/cuda/kernels --cuda-device-only --cuda-gpu-arch=sm_90a -nocudainc -nocudalib -include scripts/cuda_lint.h
+        -Ibackends/cuda/kernels --cuda-device-only --cuda-gpu-arch=sm_90a -nocudainc -nocudalib \
+        -include scripts/cuda_lint.h
 }
 
 lint() {

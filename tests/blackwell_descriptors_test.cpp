@@ -166,7 +166,7 @@ TEST(Tcgen05Model, CompilesWithTheKernelForSm90) {
     oa_nvrtc_close(&nvrtc);
 }
 
-// Runs tcgen05/wgmma_reader.cu.
+// Runs tcgen05/hardware/wgmma_reader.cu.
 class Tcgen05Layouts : public KernelTest {
 protected:
     std::vector<u32> read_by_wgmma(u64 descriptor, int is_mn_major) {

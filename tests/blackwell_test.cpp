@@ -213,6 +213,7 @@ protected:
     }
 };
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): how GoogleTest adds a parameter to a fixture
 class BlackwellMistake : public UnderTheModel, public testing::WithParamInterface<Mistake> {};
 INSTANTIATE_TEST_SUITE_P(, BlackwellMistake, testing::ValuesIn(mistakes()),
                          testing::PrintToStringParamName());

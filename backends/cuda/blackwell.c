@@ -20,14 +20,7 @@ enum {
 };
 
 static oa_status available(const oa_device *device, oa_error *reason) {
-    if (device->desc.no_matrix_units) {
-        return OA_UNSUPPORTED(reason, "the device was opened with no_matrix_units");
-    }
-    if (oa_cuda(device)->architecture != ARCHITECTURE) {
-        return OA_UNSUPPORTED(reason, "it needs sm_100, and the device is sm_%d",
-                              oa_cuda(device)->architecture);
-    }
-    return OA_OK;
+    return oa_cuda_check_architecture(device, ARCHITECTURE, reason);
 }
 
 static oa_cuda_block block(const oa_structure *structure, const oa_settings *settings) {

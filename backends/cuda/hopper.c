@@ -1,7 +1,6 @@
 /* What kernels/hopper.cu accepts, its settings, and its tensor maps. */
 #include "hopper.h"
 
-#include "device.h"
 #include "error.h"
 #include "tensor.h"
 
@@ -11,14 +10,7 @@ static const char *const own_settings[] = {"stages", "q_stages", "take_turns", N
 enum { ARCHITECTURE = 90, LARGEST_DIM = 256, SMALLEST_PAGE = 16 };
 
 oa_status oa_hopper_available(const oa_device *device, oa_error *reason) {
-    if (device->desc.no_matrix_units) {
-        return OA_UNSUPPORTED(reason, "the device was opened with no_matrix_units");
-    }
-    if (oa_cuda(device)->architecture != ARCHITECTURE) {
-        return OA_UNSUPPORTED(reason, "it needs sm_90, and the device is sm_%d",
-                              oa_cuda(device)->architecture);
-    }
-    return OA_OK;
+    return oa_cuda_check_architecture(device, ARCHITECTURE, reason);
 }
 
 static oa_cuda_block block(const oa_structure *structure, const oa_settings *settings) {

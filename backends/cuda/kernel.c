@@ -6,6 +6,17 @@
 #include "device.h"
 #include "error.h"
 
+oa_status oa_cuda_check_architecture(const oa_device *device, int architecture, oa_error *reason) {
+    if (device->desc.no_matrix_units) {
+        return OA_UNSUPPORTED(reason, "the device was opened with no_matrix_units");
+    }
+    if (oa_cuda(device)->architecture != architecture) {
+        return OA_UNSUPPORTED(reason, "it needs sm_%d, and the device is sm_%d", architecture,
+                              oa_cuda(device)->architecture);
+    }
+    return OA_OK;
+}
+
 oa_status oa_cuda_check_multiple(int32_t value, int32_t step, int32_t least, int32_t most,
                                  const char *name, oa_error *reason) {
     if (value % step != 0 || value < least || value > most) {

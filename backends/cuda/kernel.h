@@ -59,6 +59,9 @@ static inline bool oa_cuda_works_on_scores(const oa_structure *structure) {
            structure->bias_dtype != OA_DTYPE_NONE;
 }
 
+/* For a kernel on the matrix instructions of one architecture alone. */
+oa_status oa_cuda_check_architecture(const oa_device *device, int architecture, oa_error *reason);
+
 /* Reasons for a configure to decline. */
 oa_status oa_cuda_check_multiple(int32_t value, int32_t step, int32_t least, int32_t most,
                                  const char *name, oa_error *reason);

@@ -1,5 +1,5 @@
 add_library(tcgen05_model STATIC model.cpp)
-file(GLOB model_sources CONFIGURE_DEPENDS *.cuh *.cu report.h)
+file(GLOB model_sources CONFIGURE_DEPENDS *.cuh hardware/*.cu report.h)
 omniattn_embed(tcgen05_model_sources INTO tcgen05_model ${model_sources})
 target_compile_features(tcgen05_model PRIVATE cxx_std_20)
 target_include_directories(tcgen05_model PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -14,12 +14,15 @@ if(NOT nvdisasm)
   return()
 endif()
 
-execute_process(COMMAND ${COMPILE_TEST} blackwell-d128 blackwell.cubin RESULT_VARIABLE result)
+execute_process(COMMAND ${COMPILE_TEST} blackwell-d128 blackwell.cubin
+  RESULT_VARIABLE result OUTPUT_VARIABLE report)
 if(result EQUAL 77)
   skip_unless_required(nvrtc)
   return()
 elseif(NOT result EQUAL 0)
-  message(FATAL_ERROR "blackwell-d128 does not compile cleanly")
+  message(FATAL_ERROR "blackwell-d128 does not compile cleanly: ${report}")
+elseif(NOT report MATCHES "Used 168 registers")
+  message(FATAL_ERROR "With fewer registers, setmaxnreg would wait for ever: ${report}")
 endif()
 
 execute_process(COMMAND ${nvdisasm} --print-code blackwell.cubin

@@ -6,8 +6,6 @@
 
 constexpr int PRODUCT_DEPTH = 16;
 constexpr bool IS_BF16 = OA_COMPUTE_DTYPE == BF16;
-constexpr u32 SCORE_PRODUCT = product_descriptor(IS_BF16, TILE_Q, TILE_KV, Major::K);
-constexpr u32 OUTPUT_PRODUCT = product_descriptor(IS_BF16, TILE_Q, V_DIM, Major::MN);
 
 // The shuffle lets the compiler keep descriptors in uniform registers, where products take them.
 template <typename Tile>
@@ -16,14 +14,14 @@ DEVICE u64 descriptor_of(const Tile &tile, Major major) {
     return operand_descriptor(address, major, Tile::PANEL_BYTES);
 }
 
-// Of Q or K.
+// Of Q or K, whose tiles have one shape.
 DEVICE u64 from_dim(u64 descriptor, int dim) {
-    static_assert(QueryPanels::PANEL_BYTES == KeyPanels::PANEL_BYTES, "");
     return advanced(descriptor,
                     dim / PANEL_COLUMNS * KeyPanels::PANEL_BYTES + dim % PANEL_COLUMNS * 2);
 }
 
 DEVICE void issue_scores(Pipeline &pipeline, const Arguments &args, Columns columns) {
+    constexpr u32 PRODUCT = product_descriptor(IS_BF16, TILE_Q, TILE_KV, Major::K);
     u32 query_parities[Q_TILES] = {};
     u32 read_parities[Q_TILES] = {1, 1};  // the buffers start empty
     NO_UNROLL for (Cursor<STEP_SLOTS> step; pipeline.await_step(step); step.count++) {
@@ -45,7 +43,7 @@ DEVICE void issue_scores(Pipeline &pipeline, const Arguments &args, Columns colu
             const u64 keys = descriptor_of(pipeline.keys[stage.slot()], Major::K);
             UNROLL for (int dim = 0; dim < QK_DIM; dim += PRODUCT_DEPTH) {
                 multiply_shared(columns.scores(tile), from_dim(queries, dim), from_dim(keys, dim),
-                                SCORE_PRODUCT, dim != 0);
+                                PRODUCT, dim != 0);
             }
             commit(pipeline.scores_ready[tile]);
             if ((flags & ENDS_ROWS) && !softmax_loads_queries(args)) {
@@ -59,6 +57,7 @@ DEVICE void issue_scores(Pipeline &pipeline, const Arguments &args, Columns colu
 }
 
 DEVICE void issue_outputs(Pipeline &pipeline, Columns columns) {
+    constexpr u32 PRODUCT = product_descriptor(IS_BF16, TILE_Q, V_DIM, Major::MN);
     u32 weight_parities[Q_TILES] = {};
     NO_UNROLL for (Cursor<STEP_SLOTS> step; pipeline.await_step(step); step.count++) {
         const Cursor<STAGES> stage = {step.count};
@@ -73,7 +72,7 @@ DEVICE void issue_outputs(Pipeline &pipeline, Columns columns) {
             const u64 values = descriptor_of(pipeline.values[stage.slot()], Major::MN);
             UNROLL for (int key = 0; key < TILE_KV; key += PRODUCT_DEPTH) {
                 multiply_pairs(columns.output(tile), columns.weights(tile) + key / 2,
-                               advanced(values, key * PANEL_ROW_BYTES), OUTPUT_PRODUCT,
+                               advanced(values, key * PANEL_ROW_BYTES), PRODUCT,
                                key != 0 || !(flags & STARTS_ROWS));
             }
             commit(pipeline.output_ready[tile]);

@@ -95,7 +95,7 @@ private:
         take_scores(levels);
         UNROLL for (int band = 0; band < BANDS; band++) {
             finish_scores(levels[band], turn, flags, band);
-            const auto has_row = [&](int half) {
+            [[maybe_unused]] const auto has_row = [&](int half) {
                 return turn.rows.has(args_, row(band) + 8 * half);
             };
             u32 weights[SCORES / 2];
@@ -114,7 +114,7 @@ private:
             }
             __syncwarp();
             store_pairs(columns_.weights(tile_) + place(band, 0), weights);
-            if (RARELY(!is_weighed && has_output)) {
+            if (RARELY(!is_weighed) && has_output) {
                 rescale(band, factors);
             }
         }
