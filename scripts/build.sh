@@ -14,16 +14,16 @@ need_test_tools() {
     need_programs "${CXX:-c++}=build-essential"
     "${CXX:-c++}" -E -x c++ - <<<'#include <gtest/gtest.h>' >/dev/null 2>&1 || apt_install libgtest-dev
     need_validation_layer
+    need_memory_allocator
 }
 
 # configure PRESET [OPTION...] starts afresh if the clone or the tools have moved.
 configure() {
-    local folder=$build_root/$1 prefix=
-    machine_has_build_tools || prefix=$conda_prefix
-    local base=(-S "$root" -B "$folder" -G Ninja --preset "$1" "-DCMAKE_PREFIX_PATH=$prefix")
+    local folder=$build_root/$1
+    local base=(-S "$root" -B "$folder" -G Ninja --preset "$1" "-DCMAKE_PREFIX_PATH=$(tools_prefix);$allocator_prefix")
     local wanted="${base[*]} ${VULKAN_SDK:-}"
     if [[ $(cat "$folder/configured" 2>/dev/null) != "$wanted" ]]; then
-        say "building in $folder"
+        say "setting up $folder"
         rm -rf "$folder"
         base+=(-DOMNIATTN_TESTS=OFF)
     elif (($# == 1)); then
@@ -33,22 +33,39 @@ configure() {
     echo "$wanted" >"$folder/configured"
 }
 
+configure_and_build() {
+    local targets
+    read -ra targets <<<"$2"
+    configure "$1" "${@:3}"
+    quietly cmake --build "$build_root/$1" --parallel "$(nproc)" --target "${targets[@]}"
+}
+
+# build PRESET TARGETS [OPTION...]
+build() {
+    say "building $2 in $build_root/$1"
+    locked "$build_root/$1.lock" configure_and_build "$@"
+}
+
 build_product() {
     need_build_tools
-    configure release
-    quietly cmake --build "$build_root/release" --target omniattn_cli omniattn_examples
+    locked "$build_root/release.lock" configure_and_build release 'omniattn_cli omniattn_shared omniattn_examples'
 }
 
-# configure_tests PRESET [OPTION...]. Warnings are errors in CI only, since a newer compiler may add some.
-configure_tests() {
+# Warnings are errors in CI only, since a newer compiler may add some.
+werror_option() { echo "-DOMNIATTN_WERROR=${OMNIATTN_WERROR:-OFF}"; }
+
+# build_tests PRESET [OPTION...]
+build_tests() {
     need_build_tools
     need_test_tools
-    configure "$1" -DOMNIATTN_TESTS=ON "-DOMNIATTN_WERROR=${OMNIATTN_WERROR:-OFF}" "${@:2}"
+    build "$1" all -DOMNIATTN_TESTS=ON "$(werror_option)" "${@:2}"
 }
 
-build_tests() {
-    configure_tests "$@"
-    cmake --build "$build_root/$1"
+# build_variant PRESET TARGETS [OPTION...] takes the release build's shaders, which are the same in all.
+build_variant() {
+    need_build_tools
+    locked "$build_root/release.lock" configure_and_build release oa_vk_shaders
+    build "$1" "$2" "-DOMNIATTN_SHADERS_FROM=$build_root/release" "$(werror_option)" "${@:3}"
 }
 
 use_build() {

@@ -1,4 +1,4 @@
-# Messages, the lock, and packages from Debian, conda-forge and PyPI. The caller sets `root`.
+# Messages, locks, and packages from Debian, conda-forge and PyPI. The caller sets `root`.
 
 cache=${XDG_CACHE_HOME:-${HOME:-$root/build}/.cache}/omniattn
 if ! mkdir -p "$cache" 2>/dev/null || [[ ! -w $cache ]]; then
@@ -28,20 +28,24 @@ quietly() {
     return 1
 }
 
-# Runs a step that installs or builds. Steps exclude each other, both within a clone and between
-# clones that share the cache, and leave the caller's standard input and output alone.
-set_up() {
+# locked FILE COMMAND... runs the command in a subshell, while no other holds the file.
+locked() {
     have flock || die "install flock (util-linux), or use CMake directly: see docs/building.md"
-    mkdir -p "$build_root"
+    mkdir -p "${1%/*}"
     (
-        flock 8
         flock 9
-        "$@" 8>&- 9>&-
-    ) 8>"$cache/lock" 9>"$build_root/lock" </dev/null >&2
+        "${@:2}" 9>&-
+    ) 9>"$1"
 }
 
+# Runs a step that installs or builds, and leaves the caller's standard input and output alone. The
+# same step waits for itself, also in another clone that shares the cache, and others run beside it.
+set_up() { locked "$cache/locks/$(checksum <<<"$*")" "$@" </dev/null >&2; }
+
 # apt_install PACKAGE...
-apt_install() {
+apt_install() { locked "$cache/locks/apt" run_apt "$@"; }
+
+run_apt() {
     local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300)
     have apt-get || die "install your system's equivalent of these Debian packages: $*"
     if ((EUID != 0)); then
@@ -74,9 +78,17 @@ conda_install() {
     fi
     say "installing from conda-forge into $1"
     rm -rf "$1" # what an interrupted install left
-    quietly "$tool" create --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}" && return
+    locked "$cache/locks/conda" \
+        quietly "$tool" create --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}" && return
     say "make sure that $tool can get from conda-forge: ${*:2}"
     return 1
+}
+
+# need_conda_prefix PREFIX PACKAGE..., for set_up.
+need_conda_prefix() {
+    [[ -e $1/complete ]] && return
+    conda_install "$@"
+    touch "$1/complete"
 }
 
 # Prints the bin folder of the environment for scripts/requirements-NAME.txt.

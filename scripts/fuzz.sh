@@ -4,8 +4,7 @@ build_fuzzers() {
     need_programs cc=build-essential clang=clang cmake=cmake ninja=ninja-build
     compgen -G "$(clang -print-runtime-dir)/libclang_rt.fuzzer*.a" >/dev/null ||
         apt_install libclang-rt-dev
-    configure fuzz
-    quietly cmake --build "$build_root/fuzz" --target omniattn_fuzzers
+    build fuzz omniattn_fuzzers
 }
 
 # run_fuzzer NAME SECONDS. Its corpus, its log and any failing input stay in the build folder.

@@ -13,19 +13,11 @@ check() {
 tidy_version=22
 tidy_prefix=$cache/clang-tidy-$tidy_version
 
-need_clang_tidy() {
-    [[ -e $tidy_prefix/complete ]] && return
-    conda_install "$tidy_prefix" "clang-tools=$tidy_version" "clang-$tidy_version"
-    touch "$tidy_prefix/complete"
-}
-
 # A precompiled header belongs to the compiler that made it, so clang-tidy gets its own.
 configure_for_tidy() {
     need_build_tools
     need_test_tools
-    local prefix=
-    machine_has_build_tools || prefix=$conda_prefix
-    quietly cmake -S "$root" -B "$build_root/lint" -G Ninja "-DCMAKE_PREFIX_PATH=$prefix" \
+    quietly cmake -S "$root" -B "$build_root/lint" -G Ninja "-DCMAKE_PREFIX_PATH=$(tools_prefix);$allocator_prefix" \
         -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
     quietly "$tidy_prefix/bin/clang-$tidy_version" --no-default-config -x c++-header -std=gnu++20 -O1 \
         -DNDEBUG -fpch-instantiate-templates -Iinclude tests/support/common.hpp -o "$build_root/lint/common.pch"
@@ -33,12 +25,6 @@ configure_for_tidy() {
 
 # Only for its headers, which bench/peers/ggml_peer.c includes.
 ggml_prefix=$cache/ggml-headers
-
-need_ggml_headers() {
-    [[ -e $ggml_prefix/complete ]] && return
-    conda_install "$ggml_prefix" --no-deps llama.cpp
-    touch "$ggml_prefix/complete"
-}
 
 # tidy_each OPTION... checks the files on standard input. One that CMake does not build gets the
 # flags of its nearest neighbour.
@@ -62,6 +48,22 @@ tidy_kernels() {
         -include scripts/cuda_lint.h
 }
 
+# mingw-w64 and -Wpedantic find most of what MSVC lacks. This finds what mingw-w64 has in addition.
+suits_msvc() {
+    local file found=
+    local headers='assert|ctype|errno|fcntl|float|intrin|inttypes|io|limits|math|signal|stdalign|stdarg|stdbool'
+    headers+='|stddef|stdint|stdio|stdlib|string|sys/stat|time|wchar|windows'
+    headers+='|(omniattn|vulkan|glslang)/.*|volk|vk_mem_alloc'
+    local words='__(attribute|asm|extension|typeof)__|__(builtin|atomic|sync)_\w+|__int128|_Atomic|_Complex'
+    words+='|max_align_t|ssize_t|aligned_alloc|M_PI'
+    for file; do
+        [[ $file != bench/@(peers|record_time)/* ]] || continue # not built for Windows
+        { unifdef -l -D_WIN32 -D_MSC_VER=1930 -U__GNUC__ -U__clang__ -U__linux__ "$file" || true; } |
+            grep -HnP --label="$file" "#include <(?!($headers)\.[ch]>)|\b($words)\b" && found=yes
+    done
+    [[ -z $found ]]
+}
+
 lint() {
     local files=() failed=() tools
     if (($# > 0)); then
@@ -71,18 +73,19 @@ lint() {
     fi
     ((${#files[@]} > 0)) || die "git lists no files in $root; name those to check"
     cd "$root" || return
-    set_up need_programs clang-format=clang-format shellcheck=shellcheck
+    set_up need_programs clang-format=clang-format shellcheck=shellcheck unifdef=unifdef
     set_up need_python_tools lint
     tools=$(python_tools lint)
     check '\.(c|h|cpp|hpp|cu|cuh)$' clang-format --dry-run --Werror
+    check '^(include|src|backends|cli|bench|examples)/.*\.[ch]$' suits_msvc
     check '\.py$' "$tools/ruff" check --quiet
     check '\.py$' "$tools/ruff" format --quiet --diff
     check '^(bench|bindings/python/omniattn|examples|scripts|tools)/.*\.py$' "$tools/mypy" --no-error-summary
     check '^dev$|^tools/mesa-chip$|^\.ci/run$|\.sh$' shellcheck
     if [[ " ${files[*]} " =~ \.(c|cpp|cu)\  ]]; then
-        set_up need_clang_tidy
-        set_up need_ggml_headers
-        set_up configure_for_tidy
+        set_up need_conda_prefix "$tidy_prefix" "clang-tools=$tidy_version" "clang-$tidy_version"
+        set_up need_conda_prefix "$ggml_prefix" --no-deps llama.cpp
+        set_up locked "$build_root/lint.lock" configure_for_tidy
         check '\.c$' tidy_c
         check '\.cpp$' tidy_cpp
         check '\.cu$' tidy_kernels

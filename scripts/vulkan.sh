@@ -105,7 +105,9 @@ expose_conda_runtime() {
 }
 
 # need_conda REASON
-need_conda() {
+need_conda() { locked "$cache/locks/vulkan" install_conda_vulkan "$1"; }
+
+install_conda_vulkan() {
     conda_is_ready && return
     say "this machine lacks $1"
     conda_install "$conda_prefix" "${conda_packages[@]}" ||
@@ -125,6 +127,18 @@ need_vulkan() {
     done
     apt_install libvulkan-volk-dev
 }
+
+# For the engine example.
+allocator_prefix=$cache/vma-3
+
+need_memory_allocator() {
+    local sdk=${VULKAN_SDK:-/usr}
+    [[ -e $sdk/include/vma/vk_mem_alloc.h ]] ||
+        set_up need_conda_prefix "$allocator_prefix" --no-deps 'vulkan-memory-allocator>=3.3,<4'
+}
+
+# For CMAKE_PREFIX_PATH. Empty if the machine has its own.
+tools_prefix() { machine_has_build_tools || echo "$conda_prefix"; }
 
 need_validation_layer() {
     machine_layer >/dev/null || need_conda "a recent Vulkan validation layer"

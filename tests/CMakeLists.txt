@@ -132,8 +132,10 @@ if(OMNIATTN_CLI AND CMAKE_SYSTEM_NAME STREQUAL Linux)
 endif()
 
 # Text gets codes of its own, a few bytes the fixed codes, and what is compressed already is stored.
-file(ARCHIVE_CREATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/dense.gz
-  PATHS ${CMAKE_CURRENT_SOURCE_DIR}/inflate_test.c FORMAT raw COMPRESSION GZip)
+if(NOT EXISTS ${CMAKE_CURRENT_BINARY_DIR}/dense.gz)
+  file(ARCHIVE_CREATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/dense.gz
+    PATHS ${CMAKE_CURRENT_SOURCE_DIR}/inflate_test.c FORMAT raw COMPRESSION GZip)
+endif()
 file(CONFIGURE OUTPUT short.txt CONTENT "ababababababababab")
 set(samples inflate_test.c ${CMAKE_CURRENT_BINARY_DIR}/short.txt ${CMAKE_CURRENT_BINARY_DIR}/dense.gz)
 add_executable(inflate_test inflate_test.c)

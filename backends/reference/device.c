@@ -56,7 +56,8 @@ static void close_device(oa_device *device) { (void)device; }
 
 static oa_status allocate(oa_buffer *buffer, oa_error *error) {
     const uint64_t bytes = buffer->memory.bytes;
-    const size_t slack = _Alignof(max_align_t) < BUFFER_ALIGNMENT ? BUFFER_ALIGNMENT - 1 : 0;
+    const size_t malloc_alignment = 2 * sizeof(void *); /* MSVC's C has no name for it */
+    const size_t slack = malloc_alignment < BUFFER_ALIGNMENT ? BUFFER_ALIGNMENT - 1 : 0;
     buffer->native =
         bytes <= PTRDIFF_MAX - slack
             ? oa_allocate_unzeroed(&buffer->device->desc.allocator, (size_t)bytes + slack)

@@ -22,7 +22,7 @@ add_test(NAME readme_example
 
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   add_test(NAME exported_symbols
-    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DNM=${CMAKE_NM}
+    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DNM=${CMAKE_NM} "-DHEADERS=${omniattn_headers}"
             -DSHARED=$<TARGET_FILE:omniattn_shared> -DSTATIC=$<TARGET_FILE:omniattn_static>
             -P ${CMAKE_CURRENT_SOURCE_DIR}/Symbols.cmake)
 endif()

@@ -1,4 +1,5 @@
-# The shared library exports only what the headers declare, and the static one keeps to the prefix.
+# The shared library exports exactly what HEADERS declare, and the static one keeps to the prefix.
+# For a DLL, give OBJDUMP too.
 cmake_minimum_required(VERSION 3.22)
 
 function(global_symbols result)
@@ -13,16 +14,41 @@ function(global_symbols result)
   set(${result} ${names} PARENT_SCOPE)
 endfunction()
 
-file(GLOB headers ${ROOT}/include/omniattn/*.h)
-foreach(header IN LISTS headers)
-  file(READ ${header} text)
-  string(APPEND declarations "${text}")
+function(dll_exports result)
+  execute_process(COMMAND ${OBJDUMP} --private-headers ${SHARED}
+    OUTPUT_VARIABLE listing COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCHALL "DLL Name: [^\n]+" imports "${listing}")
+  list(FILTER imports EXCLUDE REGEX ": (KERNEL32|msvcrt|api-ms-win-crt-.*)\\.dll$")
+  if(imports)
+    message(SEND_ERROR "${SHARED} needs more than Windows has: ${imports}")
+  endif()
+  string(REGEX MATCH "Name Pointer\\] Table[^\n]*(\n\t[^\n]+)*" table "${listing}")
+  string(REGEX MATCHALL "[^ \n]+\n" names "${table}\n")
+  list(POP_FRONT names) # the heading
+  list(TRANSFORM names STRIP)
+  set(${result} ${names} PARENT_SCOPE)
+endfunction()
+
+foreach(header IN LISTS HEADERS)
+  file(READ ${ROOT}/${header} text)
+  string(REGEX MATCHALL "OA_API [^;(#]*[ *\n]oa_[a-z0-9_]+\\(" names "${text}")
+  list(TRANSFORM names REPLACE "^.*[ *\n](oa_[a-z0-9_]+)\\($" "\\1")
+  list(APPEND declared ${names})
 endforeach()
 
-global_symbols(exported --dynamic ${SHARED})
+if(OBJDUMP)
+  dll_exports(exported)
+else()
+  global_symbols(exported --dynamic ${SHARED})
+endif()
 foreach(name IN LISTS exported)
-  if(NOT name MATCHES "^oa_" OR NOT declarations MATCHES "OA_API [^;(]*[ *\n]${name}\\(")
+  if(NOT name IN_LIST declared)
     message(SEND_ERROR "${SHARED} exports ${name}, which no public header declares")
+  endif()
+endforeach()
+foreach(name IN LISTS declared)
+  if(NOT name IN_LIST exported)
+    message(SEND_ERROR "${SHARED} does not export ${name}")
   endif()
 endforeach()
 
