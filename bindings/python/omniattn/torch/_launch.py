@@ -1,0 +1,299 @@
+"""Runs forward and backward on PyTorch's tensors.
+
+Everything that follows from shapes, strides and options is worked out once. A later call like it
+only allocates its results and changes addresses.
+"""
+
+import warnings
+import weakref
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import _prepare
+from .._attention import _latest
+from .._call import Call
+from .._errors import InvalidArgumentError, UnsupportedError
+from .._mask_view import MaskConversion, MaskView
+from ._devices import cpu_device, current_stream, describe, device_for
+from ._errors import TraceError
+from ._translate import Captured, Expression, Program, translate_score
+
+# A call's inputs are these, any of the last four None, and then what its score_mod captures.
+Inputs = Sequence[Any]
+NAMES = ("query", "key", "value", "attn_mask", "attn_mask", "sinks", "seed")
+VISIBLE, BIAS, SINKS, SEED, CAPTURED = 3, 4, 5, 6, 7
+
+_FIELDS = ("q", "k", "v", None, "bias", "sinks", "device_seed")
+_FORWARD_RESULTS = ("out", "lse", "row_max")
+_BACKWARD_INPUTS = ("out", "lse", "dout", "dlse")
+_KEPT = 1024
+
+
+class Options(NamedTuple):
+    scale: float | None = None
+    causal: bool = False
+    q_offset: int = 0  # the first row's position, so 0 is top-left
+    softcap: float | None = None
+    dropout: float = 0.0
+    score: Program | None = None
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+
+
+def _rows_like(rows: Tensor, dim: int) -> Layout:
+    """Tokens go outside heads if they do in `rows`, so that a model's transpose copies nothing."""
+    batch, heads, tokens, _ = rows.shape
+    if rows.stride(1) < rows.stride(2):
+        strides = (tokens * heads * dim, dim, heads * dim, 1)
+    else:
+        strides = (heads * tokens * dim, tokens * dim, dim, 1)
+    return Layout((batch, heads, tokens, dim), strides, rows.dtype)
+
+
+def _sums(shape: Sequence[int]) -> Layout:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return Layout(tuple(shape), tuple(strides), torch.float32)
+
+
+def forward_layouts(query: Tensor, value: Tensor) -> list[Layout]:
+    """Of the output, the LSE and the row maximum."""
+    return [_rows_like(query, value.shape[3]), *[_sums(query.shape[:3])] * 2]
+
+
+def gradient_layout(at: int, tensor: Tensor) -> Layout:
+    return _rows_like(tensor, tensor.shape[3]) if at < VISIBLE else _sums(tensor.shape)
+
+
+def allocate(layouts: Sequence[Layout], device: torch.device) -> list[Tensor]:
+    return [
+        torch.empty_strided(shape, strides, dtype=dtype, device=device)
+        for shape, strides, dtype in layouts
+    ]
+
+
+class _Limit:
+    """Checks that a captured tensor's integers are as small as its expression assumes."""
+
+    def __init__(self, at: int, limit: int) -> None:
+        self.at, self.limit = at, limit
+        self.checked: tuple[weakref.ref[Tensor], int] | None = None
+
+    def check(self, inputs: Inputs) -> None:
+        tensor: Tensor = inputs[self.at]
+        version = None if tensor.is_inference() else tensor._version
+        if self.checked and self.checked[1] == version and self.checked[0]() is tensor:
+            return
+        wide = tensor.long()
+        fits = (wide.clamp(-self.limit, self.limit) == wide).all()
+        message = (
+            f"a tensor of shape {tuple(tensor.shape)} that score_mod captures has an integer "
+            f"beyond {self.limit} in magnitude, so its arithmetic may not fit 32 bits"
+        )
+        if tensor.is_cuda:
+            torch._assert_async(fits, message)
+            self.checked = None if version is None else (weakref.ref(tensor), version)
+        elif not fits:
+            raise TraceError(message)
+
+
+class _Prepared:
+    """A call for tensors that are laid out like those it was made with."""
+
+    def __init__(
+        self, options: Options, mask: MaskView | None, inputs: Inputs, wanted: int | Sequence[bool]
+    ) -> None:
+        query, key = inputs[:2]
+        self.place: torch.device = query.device
+        self.index = self.place.index if query.is_cuda else None
+        self.device = device_for(self.place)
+        self.is_backward = not isinstance(wanted, int)
+        self.count = len(inputs) - self.is_backward * len(_BACKWARD_INPUTS)
+        for at, tensor in enumerate(inputs):
+            if tensor is not None and tensor.device != self.place:
+                name = NAMES[at] if at < CAPTURED else "a captured tensor or a gradient"
+                raise InvalidArgumentError(
+                    f"{name} is on {tensor.device}, but query on {self.place}"
+                )
+
+        # The library's name for each input, then for the mask, then for each result.
+        self.slots: list[str | None] = [*_FIELDS, *[None] * (self.count - CAPTURED)]
+        self.fields: dict[str, Any] = {
+            "scale": options.scale,
+            "causal": options.causal,
+            "softcap": options.softcap,
+            "dropout": options.dropout or None,
+            "q_offset": options.q_offset,
+        }
+        self.limits: list[_Limit] = []
+        if options.score is not None:
+            captured = tuple(
+                Captured(x.dtype, tuple(x.shape)) for x in inputs[CAPTURED : self.count]
+            )
+            sizes = (*query.shape[:3], key.shape[2])
+            self._add_score(translate_score(options.score, captured, sizes))
+        self.slots += [*_BACKWARD_INPUTS[: len(inputs) - self.count], "mask"]
+
+        self.conversion = None
+        if inputs[VISIBLE] is not None:
+            source = describe("attn_mask", inputs[VISIBLE])
+            lengths = (query.shape[2], key.shape[2])
+            self.conversion = MaskConversion(
+                self.device, source, *lengths, columns=self.is_backward
+            )
+
+        self.sums_in_any_order = False
+        if isinstance(wanted, int):
+            self.layouts = forward_layouts(query, inputs[2])[:wanted]
+            self.slots += _FORWARD_RESULTS[:wanted]
+        else:
+            self._add_gradients(inputs, wanted)
+        self.call: Call | None = None
+        self.order: list[int] = []
+
+    def _add_score(self, score: Expression) -> None:
+        self.fields |= {
+            "score": score.definitions + score.result,
+            "score_inputs": {**score.scalars},
+        }
+        for at in score.tensors:
+            self.slots[CAPTURED + at] = f"score_inputs.t{at}"
+        self.limits = [_Limit(CAPTURED + at, limit) for at, limit in score.limits]
+
+    def _add_gradients(self, inputs: Inputs, wanted: Sequence[bool]) -> None:
+        places = {at for at, needed in enumerate(wanted) if needed and self.slots[at]}
+        if places - {1, 2}:
+            places.add(0)  # the kernel for dQ sums the others too
+        if places & {1, 2}:
+            places |= {1, 2}
+        self.gradients = sorted(places)
+        self.layouts = [gradient_layout(at, inputs[at]) for at in self.gradients]
+        for at in self.gradients:
+            name = f"d{_FIELDS[at]}" if at < CAPTURED else f"score_gradients.t{at - CAPTURED}"
+            self.slots.append(name)
+        scores = (*inputs[0].shape[:3], inputs[1].shape[2])
+        self.sums_in_any_order = any(
+            at >= CAPTURED or (at == BIAS and inputs[at].shape != scores) for at in places
+        )
+
+    def _make_call(self, values: Sequence[Any]) -> Call:
+        fields = dict(self.fields)
+        for slot, value in zip(self.slots, values, strict=True):
+            if slot is not None and value is not None:
+                group, _, name = slot.rpartition(".")
+                described = describe(slot, value) if isinstance(value, Tensor) else value
+                (fields.setdefault(group, {}) if group else fields)[name] = described
+        call = (_prepare.backward if self.is_backward else _prepare.forward)(self.device, **fields)
+        self.order = [self.slots.index(name) for name in call.names]
+        self.info, self.call = call.info, call
+        return call
+
+    def run(self, mask: MaskView | None, inputs: Inputs, addresses: list[int]) -> list[Tensor]:
+        for limit in self.limits:
+            limit.check(inputs)
+        stream = None if self.index is None else current_stream(self.index)
+        if self.conversion is not None:
+            memory = torch.empty(self.conversion.size, dtype=torch.uint8, device=self.place)
+            if stream is None:
+                mask = self.conversion.run(addresses[VISIBLE], memory.data_ptr())
+            else:
+                mask = self.conversion.launch(addresses[VISIBLE], memory.data_ptr(), stream)
+        results = allocate(self.layouts, self.place)
+        addresses.append(mask.address if mask else 0)
+        addresses += [result.data_ptr() for result in results]
+        call = self.call or self._make_call([*inputs, mask, *results])
+        ordered = [addresses[at] for at in self.order]
+        if stream is None:
+            call.run(ordered)
+        else:
+            # PyTorch's allocator gives this memory only to later work on the same stream.
+            workspace = torch.empty(call.workspace_bytes, dtype=torch.uint8, device=self.place)
+            call.launch(ordered, stream, workspace.data_ptr())
+        _latest.info = self.info
+        return results
+
+
+_prepared: dict[Hashable, _Prepared] = {}
+
+
+def _find(
+    options: Options, mask: MaskView | None, inputs: Inputs, wanted: int | tuple[bool, ...]
+) -> tuple[_Prepared, list[int]]:
+    addresses = []
+    traits: list[Hashable] = [options, wanted, mask and mask.layout, cpu_device()]
+    for tensor in inputs:
+        if tensor is None:
+            addresses.append(0)
+            traits.append(None)
+        else:
+            address = tensor.data_ptr()
+            addresses.append(address)
+            traits += (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, address & 15)
+    key = tuple(traits)
+    prepared = _prepared.get(key)
+    if prepared is None:
+        if len(_prepared) >= _KEPT:
+            _prepared.clear()
+        prepared = _prepared[key] = _Prepared(options, mask, inputs, wanted)
+    return prepared, addresses
+
+
+def _dense_rows(tensor: Tensor) -> Tensor:
+    if tensor.stride(3) == 1:
+        return tensor
+    return allocate([_rows_like(tensor, tensor.shape[3])], tensor.device)[0].copy_(tensor)
+
+
+def _with_dense_rows(inputs: Inputs) -> Inputs:
+    query, key, value = inputs[:3]
+    if query.stride(3) == key.stride(3) == value.stride(3) == 1:
+        return inputs
+    return (*map(_dense_rows, inputs[:3]), *inputs[3:])
+
+
+def forward(options: Options, mask: MaskView | None, inputs: Inputs, results: int) -> list[Tensor]:
+    """The first `results` of the output, the base-2 LSE and the base-2 row maximum."""
+    inputs = _with_dense_rows(inputs)
+    prepared, addresses = _find(options, mask, inputs, results)
+    return prepared.run(mask, inputs, addresses)
+
+
+def _refuse_any_order() -> None:
+    message = (
+        "the gradient of a broadcast attn_mask or of a captured tensor is summed in any order, "
+        "but torch.use_deterministic_algorithms is on"
+    )
+    if not torch.is_deterministic_algorithms_warn_only_enabled():
+        raise UnsupportedError(message)
+    warnings.warn(message, stacklevel=1)
+
+
+def backward(
+    options: Options,
+    mask: MaskView | None,
+    inputs: Inputs,
+    wanted: tuple[bool, ...],
+    out: Tensor,
+    lse: Tensor,
+    dout: Tensor,
+    dlse: Tensor | None,
+) -> list[Tensor | None]:
+    """The gradient of each input that is `wanted`, in f32 for all but the first three."""
+    operands = (*_with_dense_rows(inputs), out, lse, _dense_rows(dout), dlse)
+    prepared, addresses = _find(options, mask, operands, wanted)
+    if prepared.sums_in_any_order and torch.are_deterministic_algorithms_enabled():
+        _refuse_any_order()
+    results = prepared.run(mask, operands, addresses) if prepared.gradients else []
+    found = dict(zip(prepared.gradients, results, strict=True))
+    for at in range(CAPTURED, len(inputs)):
+        if wanted[at] and at not in found:  # the score does not depend on it
+            found[at] = allocate([gradient_layout(at, inputs[at])], out.device)[0].zero_()
+    return [found[at] if needed else None for at, needed in enumerate(wanted)]

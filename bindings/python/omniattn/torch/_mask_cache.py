@@ -1,0 +1,153 @@
+"""Finds the mask that a BlockMask stands for now, and builds it only if that has changed.
+
+A BlockMask's lists and the tensors that its mask_mod captures may change between calls. On a GPU,
+version counters show that without waiting for the device. Wherever they cannot be trusted, the
+contents are compared.
+"""
+
+import threading
+import weakref
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._errors import UnsupportedError
+from .._mask import Mask
+from .._mask_view import DEFAULT_BLOCK, MaskView, pack
+from . import _mask_build
+from ._devices import current_stream
+from ._translate import Program
+
+_KEPT = 8  # masks that are found by their contents, and variants of one BlockMask
+_KEPT_BYTES = 1 << 28
+
+
+class Blocks(NamedTuple):
+    """A BlockMask with its mask_mod traced."""
+
+    program: Program
+    lists: Sequence[Tensor]  # kv_num_blocks and kv_indices, and then the full ones if it has them
+    captured: Sequence[Tensor]
+    block: tuple[int, int]
+
+
+class DeviceMask:
+    def __init__(self, mask: Mask, device: torch.device) -> None:
+        data, layout = pack(mask._handle, DEFAULT_BLOCK, columns=True)
+        self.memory = torch.empty(len(data), dtype=torch.uint8, device=device)
+        self.memory.copy_(torch.frombuffer(bytearray(data), dtype=torch.uint8))
+        self._view = MaskView(self.memory.data_ptr(), len(data), layout)
+        self._index = self.memory.device.index if self.memory.is_cuda else None
+        self._streams: set[int] = set()
+
+    def use(self) -> MaskView:
+        """Keeps the memory from reuse while the current stream, or a CUDA graph, may read it."""
+        if self._index is not None:
+            if (stream := current_stream(self._index)) not in self._streams:
+                self.memory.record_stream(torch.cuda.current_stream(self._index))
+                self._streams.add(stream)
+            if stream and torch.cuda.is_current_stream_capturing():
+                _in_cuda_graphs.add(self)
+        return self._view
+
+
+class _Stamped(NamedTuple):
+    stamp: list[int]
+    others: Sequence[Tensor]  # so that their ids are not reused
+    mask: DeviceMask
+
+
+class _Copied(NamedTuple):
+    key: Hashable
+    copies: list[Tensor]
+    mask: DeviceMask
+
+
+_by_version: dict[int, dict[Hashable, _Stamped]] = {}  # for as long as each kv_num_blocks lives
+_by_contents: list[_Copied] = []  # the latest last
+_in_cuda_graphs: set[DeviceMask] = set()
+_lock = threading.Lock()
+
+
+def host_copies(tensors: Sequence[Tensor]) -> list[Tensor]:
+    if any(tensor.is_cuda for tensor in tensors) and torch.cuda.is_current_stream_capturing():
+        raise UnsupportedError(
+            "a block mask is built on the host, so not while a CUDA graph is captured; "
+            "make one call with it beforehand, outside torch.inference_mode"
+        )
+    return [tensor.detach().to("cpu", copy=True) for tensor in tensors]
+
+
+def _counts_changes(tensor: Tensor) -> bool:
+    """NumPy can write to a CPU tensor, and an inference tensor has no counter."""
+    return tensor.is_cuda and not tensor.is_inference()
+
+
+def _stamp(tensors: Sequence[Tensor]) -> list[int]:
+    stamp: list[int] = []
+    for tensor in tensors:
+        stamp += (id(tensor), tensor.data_ptr(), tensor._version)
+    return stamp
+
+
+def _key(blocks: Blocks, sizes: Sequence[int], device: torch.device) -> Hashable:
+    return blocks.program, blocks.block, _mask_build.distinct_sizes(blocks.program, sizes), device
+
+
+def _remember_versions(key: Hashable, tensors: Sequence[Tensor], mask: DeviceMask) -> None:
+    if not all(map(_counts_changes, tensors)):
+        return
+    owner = tensors[0]
+    with _lock:
+        if id(owner) not in _by_version:
+            weakref.finalize(owner, _by_version.pop, id(owner), None)
+        variants = _by_version.setdefault(id(owner), {})
+        variants[key] = _Stamped(_stamp(tensors), [x for x in tensors if x is not owner], mask)
+        if len(variants) > _KEPT:
+            del variants[next(iter(variants))]
+
+
+def _remember_contents(latest: _Copied) -> None:
+    with _lock:
+        kept = [each for each in _by_contents if each is not latest][1 - _KEPT :]
+        while sum(copy.nbytes for each in kept for copy in each.copies) > _KEPT_BYTES:
+            del kept[0]
+        _by_contents[:] = [*kept, latest]
+
+
+def _equal(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
+    return len(first) == len(second) and all(
+        a.dtype == b.dtype and torch.equal(a, b) for a, b in zip(first, second, strict=True)
+    )
+
+
+def remember(blocks: Blocks, sizes: Sequence[int], copies: list[Tensor], mask: Mask) -> None:
+    """Takes the mask from which `blocks` was made, with host copies of its tensors."""
+    device = blocks.lists[0].device
+    entry = _Copied(_key(blocks, sizes, device), copies, DeviceMask(mask, device))
+    _remember_contents(entry)
+    _remember_versions(entry.key, (*blocks.lists, *blocks.captured), entry.mask)
+
+
+def find(blocks: Blocks, query: Tensor, key: Tensor, *, eager: bool) -> DeviceMask:
+    """Compiled code writes to its own buffers without counting, so only `eager` calls stamp."""
+    sizes, tensors = (*query.shape[:3], key.shape[2]), (*blocks.lists, *blocks.captured)
+    name = _key(blocks, sizes, query.device)
+    variants = _by_version.get(id(tensors[0]))
+    known = variants and variants.get(name)
+    if known and not any(map(Tensor.is_inference, tensors)) and known.stamp == _stamp(tensors):
+        return known.mask
+    copies = host_copies(tensors)
+    same = (each for each in _by_contents[::-1] if each.key == name and _equal(each.copies, copies))
+    entry = next(same, None)
+    if entry is None:
+        distinct = _mask_build.distinct_sizes(blocks.program, sizes)
+        lists, captured = copies[: len(blocks.lists)], copies[len(blocks.lists) :]
+        mask = _mask_build.from_lists(blocks.program, lists, captured, distinct, blocks.block)
+        entry = _Copied(name, copies, DeviceMask(mask, query.device))
+    _remember_contents(entry)
+    if eager:
+        _remember_versions(name, tensors, entry.mask)
+    return entry.mask
