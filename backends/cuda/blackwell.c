@@ -150,6 +150,7 @@ static oa_status map_tensors(const oa_cu_driver *driver, const oa_dispatch *disp
 const oa_cuda_kernel oa_cuda_blackwell = {
     .base = {.name = "blackwell",
              .own_settings = own_settings,
+             .tuned_settings = "stages=2|3|4",
              .has_matrix_units = true,
              .opt_in_reason = "it has run only under a model of the chip, so a plan must name it",
              .available = available,
