@@ -123,13 +123,20 @@ static void add_shape(oa_vk_matrix_shape *shapes, uint32_t *count, oa_vk_matrix_
     }
 }
 
-/* A driver that fails this query or the next has no shapes, and so no matrix kernel. */
+/* A driver that fails a query has no shapes, and so no matrix kernel, unless memory ran out. */
+static oa_status check_shape_query(VkResult result, oa_error *error) {
+    const bool may_pass =
+        result == VK_ERROR_OUT_OF_HOST_MEMORY || result == VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    return may_pass ? oa_vk_check(result, "listing the matrix shapes", error) : OA_OK;
+}
+
 static oa_status read_shapes(oa_vk_device *vk, const oa_vk_need_set *enabled, oa_error *error) {
     PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR query =
         vk->call.GetPhysicalDeviceCooperativeMatrixPropertiesKHR;
     uint32_t count = 0;
-    if (query == NULL || query(vk->physical, &count, NULL) < 0) {
-        return OA_OK;
+    VkResult result = query != NULL ? query(vk->physical, &count, NULL) : VK_ERROR_UNKNOWN;
+    if (result < VK_SUCCESS) {
+        return check_shape_query(result, error);
     }
     VkCooperativeMatrixPropertiesKHR *list = oa_allocate(vk->allocator, count + 1, sizeof *list);
     if (list == NULL) {
@@ -138,7 +145,8 @@ static oa_status read_shapes(oa_vk_device *vk, const oa_vk_need_set *enabled, oa
     for (uint32_t i = 0; i < count; i++) {
         list[i].sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR;
     }
-    if (query(vk->physical, &count, list) < 0) {
+    result = query(vk->physical, &count, list);
+    if (result < VK_SUCCESS) {
         count = 0;
     }
     for (const VkCooperativeMatrixPropertiesKHR *entry = list; entry < list + count; entry++) {
@@ -149,7 +157,7 @@ static oa_status read_shapes(oa_vk_device *vk, const oa_vk_need_set *enabled, oa
                                        entry->NSize, entry->KSize});
     }
     oa_release(list);
-    return OA_OK;
+    return check_shape_query(result, error);
 }
 
 static oa_status read_flexible_shapes(oa_vk_device *vk, const oa_vk_need_set *enabled,
@@ -157,8 +165,9 @@ static oa_status read_flexible_shapes(oa_vk_device *vk, const oa_vk_need_set *en
     PFN_vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV query =
         vk->call.GetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV;
     uint32_t count = 0;
-    if (query == NULL || query(vk->physical, &count, NULL) < 0) {
-        return OA_OK;
+    VkResult result = query != NULL ? query(vk->physical, &count, NULL) : VK_ERROR_UNKNOWN;
+    if (result < VK_SUCCESS) {
+        return check_shape_query(result, error);
     }
     VkCooperativeMatrixFlexibleDimensionsPropertiesNV *list =
         oa_allocate(vk->allocator, count + 1, sizeof *list);
@@ -168,7 +177,8 @@ static oa_status read_flexible_shapes(oa_vk_device *vk, const oa_vk_need_set *en
     for (uint32_t i = 0; i < count; i++) {
         list[i].sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_FLEXIBLE_DIMENSIONS_PROPERTIES_NV;
     }
-    if (query(vk->physical, &count, list) < 0) {
+    result = query(vk->physical, &count, list);
+    if (result < VK_SUCCESS) {
         count = 0;
     }
     for (uint32_t i = 0; i < count; i++) {
@@ -181,7 +191,7 @@ static oa_status read_flexible_shapes(oa_vk_device *vk, const oa_vk_need_set *en
                                  entry->NGranularity, entry->KGranularity});
     }
     oa_release(list);
-    return OA_OK;
+    return check_shape_query(result, error);
 }
 
 static void describe_device(oa_device *device, const device_properties *has) {

@@ -85,7 +85,7 @@ typedef struct oa_vulkan_queue {
     VkQueue handle;
     uint32_t family; /* which has compute */
     /* Both or neither: called round each use of the handle, for a queue that other threads use.
-     * They must not call the library, and no thread may call it while it holds that lock. */
+     * They must not call the library, and a thread that holds that lock may only record. */
     void (*lock)(void *user);
     void (*unlock)(void *user);
     void *user;
