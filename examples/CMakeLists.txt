@@ -34,4 +34,5 @@ const size_t top_k_code_bytes = sizeof top_k_code;
     omniattn::shared omniattn_vulkan_headers $<$<BOOL:${UNIX}>:m>)
   set_target_properties(example_top_k PROPERTIES OMNIATTN_BACKEND vulkan) # for its test
   add_dependencies(omniattn_examples example_top_k)
+  add_subdirectory(engine)
 endif()

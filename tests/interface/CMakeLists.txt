@@ -41,3 +41,13 @@ if(OMNIATTN_CLI)
     set_tests_properties(${example} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: no GPU")
   endforeach()
 endif()
+if(OMNIATTN_CLI AND OMNIATTN_VULKAN)
+  set(engine "")
+  if(TARGET example_engine)
+    set(engine $<TARGET_FILE:example_engine>)
+  endif()
+  add_test(NAME example_engine
+    COMMAND ${CMAKE_COMMAND} -DEXAMPLE=${engine} -DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/engine
+            -P ${CMAKE_CURRENT_SOURCE_DIR}/Engine.cmake)
+  set_tests_properties(example_engine PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: ")
+endif()
