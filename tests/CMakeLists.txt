@@ -10,6 +10,7 @@ set(support_sources
   support/call.cpp
   support/describe.cpp
   support/devices.cpp
+  support/faults.cpp
   support/fixture.cpp
   support/formula.cpp
   support/gradients.cpp
@@ -20,7 +21,8 @@ set(support_sources
   support/rations.cpp
   support/refusal.cpp
   support/replay.cpp
-  support/results.cpp)
+  support/results.cpp
+  support/scenarios.cpp)
 add_library(omniattn_suite OBJECT
   ${support_sources}
   append_test.cpp
@@ -41,7 +43,9 @@ add_library(omniattn_suite OBJECT
   expr_property_test.cpp
   expr_random.cpp
   far_apart_test.cpp
+  flat_memory_test.cpp
   forward_errors_test.cpp
+  host_faults_test.cpp
   invariance_test.cpp
   layouts_test.cpp
   many_items_test.cpp
@@ -74,7 +78,9 @@ add_library(omniattn_suite OBJECT
   tune_test.cpp)
 if(OMNIATTN_VULKAN)
   target_sources(omniattn_suite PRIVATE
-    vulkan_backward_test.cpp vulkan_portable_test.cpp vulkan_target_test.cpp)
+    support/application.cpp support/shim.cpp vulkan_backward_test.cpp vulkan_borrow_test.cpp
+    vulkan_faults_test.cpp vulkan_portable_test.cpp vulkan_requirements_test.cpp
+    vulkan_target_test.cpp)
   target_link_libraries(omniattn_suite PRIVATE omniattn_vulkan_headers)
 endif()
 
@@ -110,7 +116,8 @@ else()
 endif()
 add_executable(omniattn_tests ${suite_objects})
 set_target_properties(omniattn_tests PROPERTIES LINKER_LANGUAGE CXX)
-target_link_libraries(omniattn_tests PRIVATE omniattn::static GTest::gtest_main Threads::Threads)
+target_link_libraries(omniattn_tests PRIVATE omniattn::static GTest::gtest_main Threads::Threads
+  ${CMAKE_DL_LIBS})
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   set_source_files_properties(support/allocations.cpp PROPERTIES COMPILE_DEFINITIONS WRAPS_MALLOC)
   target_link_options(omniattn_tests PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
@@ -163,6 +170,9 @@ endif()
 
 if(OMNIATTN_VULKAN)
   include(matrix.cmake)
+  if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+    include(threads.cmake)
+  endif()
 endif()
 
 include(shipped_blob.cmake)

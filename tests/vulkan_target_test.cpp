@@ -1,79 +1,12 @@
 // Calls recorded into an application's command buffer, through omniattn/vulkan.h.
-#include <omniattn/vulkan.h>
-
 #include "mask_conversion.hpp"
-#include "support/fixture.hpp"
+#include "support/application.hpp"
 #include "support/masks.hpp"
 #include "support/refusal.hpp"
 #include "support/replay.hpp"
 
 namespace oa_test {
 namespace {
-
-#define VK(name) reinterpret_cast<PFN_vk##name>(vk.get_instance_proc_addr(vk.instance, "vk" #name))
-
-std::vector<Kernel> vulkan_kernels() {
-    std::vector<Kernel> kernels = all_kernels();
-    std::erase_if(kernels, [](const Kernel &k) { return k.device.backend != OA_BACKEND_VULKAN; });
-    return kernels;
-}
-
-void must(VkResult result) {
-    if (result != VK_SUCCESS) {
-        throw std::runtime_error("VkResult " + std::to_string(result));
-    }
-}
-
-// The application's side: a command buffer that is recording until it first runs.
-class Commands {
-public:
-    explicit Commands(oa_device *device) {
-        MUST(oa_vulkan_get_handles(device, &vk, &error));
-        const VkCommandPoolCreateInfo pool_info{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
-                                                .queueFamilyIndex = vk.queue_family};
-        must(VK(CreateCommandPool)(vk.device, &pool_info, nullptr, &pool_));
-        const VkCommandBufferAllocateInfo info{
-            .sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-            .commandPool = pool_,
-            .commandBufferCount = 1};
-        must(VK(AllocateCommandBuffers)(vk.device, &info, &handle_));
-        const VkCommandBufferBeginInfo begin{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
-        must(VK(BeginCommandBuffer)(handle_, &begin));
-        target = oa_vulkan_target(handle_);
-    }
-    Commands(const Commands &) = delete;
-    Commands &operator=(const Commands &) = delete;
-    ~Commands() { VK(DestroyCommandPool)(vk.device, pool_, nullptr); }
-
-    void fill(const oa_buffer *buffer, uint32_t word) const {
-        VK(CmdFillBuffer)(handle_, oa_vulkan_buffer(buffer), 0, VK_WHOLE_SIZE, word);
-    }
-
-    void copy(const oa_buffer *from, const oa_buffer *to) const {
-        const VkBufferCopy region{.size = oa_buffer_range(from).bytes};
-        VK(CmdCopyBuffer)(handle_, oa_vulkan_buffer(from), oa_vulkan_buffer(to), 1, &region);
-    }
-
-    void run() {
-        if (recording_) {
-            must(VK(EndCommandBuffer)(handle_));
-            recording_ = false;
-        }
-        const VkSubmitInfo info{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
-                                .commandBufferCount = 1,
-                                .pCommandBuffers = &handle_};
-        must(VK(QueueSubmit)(vk.queue, 1, &info, VK_NULL_HANDLE));
-        must(VK(QueueWaitIdle)(vk.queue));
-    }
-
-    oa_target target{};
-
-private:
-    oa_vulkan_handles vk = OA_VULKAN_HANDLES();
-    VkCommandPool pool_ = VK_NULL_HANDLE;
-    VkCommandBuffer handle_ = VK_NULL_HANDLE;
-    bool recording_ = true;
-};
 
 // The end of a buffer, so that the offset matters.
 oa_workspace tail_of(const oa_buffer *buffer, uint64_t bytes) {
@@ -206,12 +139,6 @@ TEST_P(VulkanTarget, ARefusedCallRecordsNothing) {
     EXPECT_INVALID(send(&error), "native_buffer");
     commands.run();
     call.expect_nothing_written();
-}
-
-std::vector<Kernel> vulkan_devices() {
-    std::vector<Kernel> kernels = one_per_device();
-    std::erase_if(kernels, [](const Kernel &k) { return k.device.backend != OA_BACKEND_VULKAN; });
-    return kernels;
 }
 
 class VulkanReplay : public ReplayTest {
