@@ -170,8 +170,11 @@ endif()
 
 if(OMNIATTN_VULKAN)
   include(matrix.cmake)
-  if(CMAKE_SYSTEM_NAME STREQUAL Linux)
-    include(threads.cmake)
+  if(CMAKE_SYSTEM_NAME STREQUAL Linux) # for the preset "threads"
+    add_executable(threads_test EXCLUDE_FROM_ALL threads_test.c)
+    target_compile_definitions(threads_test PRIVATE _POSIX_C_SOURCE=200809L)
+    target_link_libraries(threads_test PRIVATE
+      omniattn::static omniattn_vulkan_headers Threads::Threads m)
   endif()
 endif()
 
