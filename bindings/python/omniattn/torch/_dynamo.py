@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dynamo.utils import _disable_side_effect_safety_checks_for_current_subtracer
 from torch.overrides import TorchFunctionMode
 
 from ._trace import Recorder, Symbol, Traced, trace
@@ -67,6 +68,11 @@ class _Indexing(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
+def _enter_and_leave(mode: _Indexing) -> None:
+    with mode:
+        pass
+
+
 def _finish(anchor: Any, result: Any) -> Traced | None:
     if anchor is None:
         return None
@@ -103,7 +109,10 @@ def tracing(consume: Callable[..., Any]) -> Callable[..., Any]:
                 continue
             _announce_dynamo()
             arguments = _arguments(device)
-            with _Indexing(arguments[1]):
+            mode = _Indexing(arguments[1])
+            # Dynamo takes the first use of a mode for a side effect, which a checkpoint forbids.
+            _disable_side_effect_safety_checks_for_current_subtracer(_enter_and_leave, mode)
+            with mode:
                 recorded.append((arguments[1], function(*arguments[first:])))
         return omniattn_call(recorded, *args)
 

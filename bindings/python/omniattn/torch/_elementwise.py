@@ -152,6 +152,7 @@ ELEMENTWISE: dict[str, Callable[..., Term]] = {
     **{name: functools.partial(cast, dtype=dtype) for name, dtype in _CASTS.items()},
     "add": lambda input, other, alpha=None: input + _scaled(other, alpha),
     "sub": lambda input, other, alpha=None: input - _scaled(other, alpha),
+    "rsub": lambda input, other: other - input,
     "mul": lambda input, other: input * other,
     "div": _divide,
     "floor_divide": floor_divide,

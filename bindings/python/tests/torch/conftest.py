@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 import torch
 
@@ -14,6 +16,7 @@ def place(request):
         request.getfixturevalue("vulkan")
     torch.manual_seed(0)
     previous = omniattn.torch.set_cpu_device("reference" if backend == "cuda" else backend)
-    with torch.device("cuda" if backend == "cuda" else "cpu") as device:
+    device = torch.device("cuda" if backend == "cuda" else "cpu")
+    with device if backend == "cuda" else contextlib.nullcontext():
         yield device
     omniattn.torch.set_cpu_device(previous)

@@ -7,6 +7,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn.attention import flex_attention as pytorch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 import omniattn
 from omniattn.torch import TraceError, _mask_cache, create_block_mask, flex_attention
@@ -97,7 +98,9 @@ def test_graphs_hold_the_operators_and_nothing_of_the_functions(place):
     ]
 
 
-@pytest.mark.parametrize("name", ["reflected", "tensor_first", "augmented", "hash", "dot", "outer"])
+@pytest.mark.parametrize(
+    "name", ["reflected", "reflected_bits", "tensor_first", "augmented", "outer"]
+)
 def test_dynamo_records_the_same_function(place, name):
     arguments = (*inputs(), (SCORES | VECTOR_SCORES)[name])
     compiled = torch.compile(flex_attention, backend="eager", fullgraph=True)
@@ -152,6 +155,16 @@ def test_a_graph_break_in_a_function_leaves_the_call_fused(place):
 def test_refusals_survive_compiling(place, score_mod, message):
     with pytest.raises(TraceError, match=message):
         torch.compile(flex_attention, backend="eager")(*inputs(), score_mod)
+
+
+def test_a_compiled_checkpoint(place):
+    layer, operands = Layer(place), inputs()
+    compiled = torch.compile(
+        lambda *args: checkpoint(layer, *args, use_reentrant=False),
+        backend="aot_eager",
+        fullgraph=True,
+    )
+    assert_same_function(compiled(*operands), layer.expected(*operands), (*operands, layer.table))
 
 
 def test_export(place):

@@ -50,6 +50,7 @@ SCORES = {
     "tan": lambda s, *_: (s / 9).tan(),
     "gelu_tanh": lambda s, *_: functional.gelu(s, approximate="tanh") + torch.special.expit(s),
     "reflected": lambda s, b, h, q, kv: 2 / (3 + s * s) - (1 - s) + 2**s / 9,
+    "reflected_bits": lambda s, b, h, q, kv: s + (9 // (h + 1) ^ 7 % (kv + 1) | 1 << h & 9 >> b),
     "numpy": lambda s, b, h, q, kv: np.float32(2) * s + kv % np.int64(3),
     "tensor_first": lambda s, b, h, q, kv: (
         TABLE[0, 1] * s + (TABLE[0, 2] > s) - SMALL[3] // (kv + 1)
