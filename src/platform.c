@@ -102,8 +102,8 @@ static const char *own_file(void) {
     }
     /* For the program itself, dladdr gives only argv[0]. */
     Dl_info program;
-    if (dladdr((const void *)getauxval(AT_PHDR), &program) != 0 &&
-        program.dli_fbase == own.dli_fbase) {
+    const void *headers = (const void *)getauxval(AT_PHDR); /* NOLINT(performance-no-int-to-ptr) */
+    if (dladdr(headers, &program) != 0 && program.dli_fbase == own.dli_fbase) {
         return "/proc/self/exe";
     }
 #endif

@@ -28,7 +28,6 @@ static void end_line(check_report *report) {
         putchar('\n');
     }
     report->column = 0;
-    report->line_case = NULL;
 }
 
 static void print_note(check_report *report, const char *label, const char *text) {
@@ -104,7 +103,7 @@ static void end_json_run(check_report *report, const check_run *run) {
 
 /* Goes on with the line of this case and pass, or starts one. */
 static void name_run(check_report *report, const check_run *run) {
-    if (report->line_case != run->test || report->line_pass != run->pass) {
+    if (report->column == 0 || report->line_case != run->test || report->line_pass != run->pass) {
         end_line(report);
         report->column = printf("%-20s %-8s", run->test->name, pass_name(run->pass));
         report->line_case = run->test;
@@ -129,7 +128,7 @@ void check_report_outcome(check_report *report, const check_run *run, bool expla
         end_json_run(report, run);
         return;
     }
-    if (!report->line_case) { /* the log has broken the line */
+    if (report->column == 0) { /* the log has broken the line */
         name_run(report, run);
     }
     printf(" %s", words[run->outcome]);

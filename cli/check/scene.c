@@ -389,7 +389,7 @@ static bool awaits_append(const check_scene *scene, const check_element *at) {
 }
 
 static void fill(const check_scene *scene, check_role role) {
-    double values[CHECK_MAX_COLUMNS];
+    double values[CHECK_MAX_COLUMNS] = {0};
     uint64_t index = 0;
     for (check_row row = {{role}}; check_next_row(scene, &row);) {
         check_element at = row.at;

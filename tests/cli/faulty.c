@@ -60,7 +60,7 @@ static void damage(const oa_forward_args *args) {
     }
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
+/* NOLINTBEGIN(bugprone-reserved-identifier,misc-use-internal-linkage): the linker's names */
 #define WRAPPED(name, ...)                \
     oa_status __real_##name(__VA_ARGS__); \
     oa_status __wrap_##name(__VA_ARGS__); \
@@ -106,4 +106,4 @@ WRAPPED(oa_kv_append, const oa_plan *plan, const oa_kv_append_args *args, const 
     }
     return status;
 }
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(bugprone-reserved-identifier,misc-use-internal-linkage) */
