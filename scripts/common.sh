@@ -87,8 +87,7 @@ conda_install() {
 # need_conda_prefix PREFIX PACKAGE..., for set_up.
 need_conda_prefix() {
     [[ -e $1/complete ]] && return
-    conda_install "$@"
-    touch "$1/complete"
+    conda_install "$@" && touch "$1/complete"
 }
 
 # Prints the bin folder of the environment for scripts/requirements-NAME.txt.

@@ -144,9 +144,10 @@ def test_the_archive(prefix, tmp_path):
 def url(tmp_path_factory):
     """A repository of the working tree, so that uncommitted changes are tested."""
     folder = tmp_path_factory.mktemp("repository")
-    git = ("git", "--git-dir", folder, "--work-tree", ROOT)
+    git = ("git", "-C", ROOT, "--git-dir", folder, "--work-tree", ROOT)
+    names = run("git", "-C", ROOT, "ls-files", "--cached", "--others", "--exclude-standard")
     run("git", "init", "--bare", "--initial-branch=main", folder)
-    run(*git, "add", "--all", "--", ROOT)
+    run(*git, "update-index", "--add", "--remove", "--", *names.splitlines())
     run(*git, "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Test")
     return folder.as_uri()
 
