@@ -82,6 +82,7 @@ if(OMNIATTN_VULKAN)
     vulkan_faults_test.cpp vulkan_portable_test.cpp vulkan_requirements_test.cpp
     vulkan_target_test.cpp)
   target_link_libraries(omniattn_suite PRIVATE omniattn_vulkan_headers)
+  set_source_files_properties(support/shim.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 
 target_compile_features(omniattn_suite PRIVATE cxx_std_20)

@@ -267,16 +267,22 @@ TEST_P(Borrowed, UsesThePipelineCacheAndLabelsOnlyWhenGivenThem) {
     const oa_device_desc desc = OA_DEVICE_DESC(.no_matrix_units = true);
     oa_vulkan_borrow_desc handles = Shim::through(application->with_queue());
     handles.pipeline_cache = cache;
-    record_training(trial, borrow(handles, &desc).get(), {}, false);
-    run_inference(trial, borrow(handles, &desc).get());
+    // The labelled submit fails, which saves compiling what it would run.
+    shim.before_call = [&](const std::string &) {
+        shim.always_failing = shim.labels.empty() ? "" : "vkQueueSubmit";
+    };
+    EXPECT_THROW(record_training(trial, borrow(handles, &desc).get(), {}, true),
+                 std::runtime_error);
     EXPECT_TRUE(shim.pipeline_caches == std::set{cache});
-    EXPECT_EQ(shim.labels, (std::vector<std::string>{"oa_forward", "end", "oa_forward", "end",
-                                                     "oa_forward", "end"}));
+    EXPECT_EQ(shim.labels, (std::vector<std::string>{"oa_forward", "end", "oa_mask_convert", "end",
+                                                     "oa_backward", "end", "oa_merge", "end",
+                                                     "oa_kv_append", "end"}));
     for (const char *name : {"omniattn portable", "omniattn buffer", "omniattn staging"}) {
         EXPECT_GT(std::count(shim.names.begin(), shim.names.end(), name), 0) << name;
     }
 
     shim.calls.clear();
+    shim.labels.clear();
     handles.debug_utils = false;
     run_inference(trial, borrow(handles, &desc).get());
     for (const auto &[name, count] : shim.calls) {

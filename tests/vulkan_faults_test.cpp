@@ -205,6 +205,7 @@ TEST_P(VulkanFaults, ALostDeviceRefusesEverything) {
     EXPECT_LOST(oa_recording_run(recording.get(), nullptr, &error));
     EXPECT_LOST(oa_vulkan_set_up(device, nullptr, &error));
 #undef EXPECT_LOST
+    EXPECT_FALSE(export_cache(trial, device).empty());
     EXPECT_TRUE(shim->calls.empty()) << shim->calls.begin()->first << " reached the driver";
 }
 
