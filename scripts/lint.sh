@@ -87,7 +87,7 @@ lint() {
         set_up need_conda_prefix "$ggml_prefix" --no-deps llama.cpp
         set_up locked "$build_root/lint.lock" configure_for_tidy
         check '\.c$' tidy_c
-        check '\.cpp$' tidy_cpp
+        check '^tests/.*\.cpp$' tidy_cpp # the engine example's only includes libraries
         check '\.cu$' tidy_kernels
     fi
     ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}"

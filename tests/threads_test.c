@@ -25,10 +25,12 @@ enum { ZEROS, VALUES, OUT, TENSOR_COUNT };
 #define MUST_VK(call) REQUIRE((call) == VK_SUCCESS, "it failed")
 
 /* The sanitizer cannot see the locks of libraries that were built without it. */
-const char *__tsan_default_options(void);  /* NOLINT(bugprone-reserved-identifier) */
-const char *__tsan_default_options(void) { /* NOLINT(bugprone-reserved-identifier) */
+/* NOLINTBEGIN(bugprone-reserved-identifier,misc-use-internal-linkage) */
+const char *__tsan_default_options(void);
+const char *__tsan_default_options(void) {
     return "halt_on_error=1:ignore_noninstrumented_modules=1";
 }
+/* NOLINTEND(bugprone-reserved-identifier,misc-use-internal-linkage) */
 
 typedef struct team {
     oa_device *device;

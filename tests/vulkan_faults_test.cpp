@@ -36,8 +36,8 @@ protected:
         shim->reuses_pipelines = true;
     }
 
-    OwnedDevice borrowed(Trial &trial, const oa_vulkan_borrow_desc &handles,
-                         const oa_device_desc &desc) const {
+    static OwnedDevice borrowed(Trial &trial, const oa_vulkan_borrow_desc &handles,
+                                const oa_device_desc &desc) {
         const oa_vulkan_borrow_desc shimmed = Shim::through(handles);
         OwnedDevice result;
         CREATE(result, oa_vulkan_borrow(&shimmed, &desc, &made, &error));
