@@ -212,7 +212,40 @@ void add_value_step(int step, int tile) {
     }
 }
 
+#if TRANSPOSED
+QueryOperand tile_weights[QUERY_TILES][KEY_STEPS];
+
+void add_values_apart(int tile) {
+    Product parts[QUERY_TILES];
+    UNROLL for (int q = 0; q < QUERY_TILES; q++) { parts[q] = Product(0.0); }
+    UNROLL for (int step = 0; step < KEY_STEPS; step++) {
+        KeyOperand values = value_operand(step, tile);
+        UNROLL for (int q = 0; q < QUERY_TILES; q++) {
+            parts[q] = MULTIPLY_ADD(tile_weights[q][step], values, parts[q]);
+        }
+    }
+    UNROLL for (int q = 0; q < QUERY_TILES; q++) {
+        outputs[q][tile] = added_apart(outputs[q][tile], parts[q]);
+    }
+}
+
+void multiply_values_apart() {
+    UNROLL for (int step = 0; step < KEY_STEPS; step++) {
+        UNROLL for (int q = 0; q < QUERY_TILES; q++) {
+            tile_weights[q][step] = weights_operand(q, step);
+        }
+    }
+    ALONG_HEAD(tile, OUTPUT_TILES, add_values_apart(tile));
+}
+#endif
+
 void multiply_values() {
+#if TRANSPOSED
+    if (LAZY == 2) {
+        multiply_values_apart();
+        return;
+    }
+#endif
     UNROLL for (int step = 0; step < KEY_STEPS; step++) {
         UNROLL for (int q = 0; q < QUERY_TILES; q++) { weights[q] = weights_operand(q, step); }
         ALONG_HEAD(tile, OUTPUT_TILES, add_value_step(step, tile));

@@ -171,7 +171,19 @@ void join_splits() {
     }
 }
 
+#if TRANSPOSED
+#include "matrix_backward_shares.glsl"
+#endif
+
 // ---- The walk ----
+
+// A long loop that may have a single turn. Mesa keeps even that one if it is told not to unroll,
+// and with it a copy of the sums. NVIDIA's compiler, whose scores are direct, must be told.
+#if TRANSPOSED
+#define LONG_LOOP
+#else
+#define LONG_LOOP ROLLED
+#endif
 
 // Takes STEP lines of `tile`, and replaces them in the ring by those of `next`. Only one word
 // depends on the branch, so NVIDIA's compiler copies no array and interleaves all that follows.
@@ -190,21 +202,34 @@ void take_step(Scoring scoring, KeyTile tile, KeyTile next, int first_line, bool
     if (PREFETCH == 2) {
         fetch(VO, next, first_line);
     }
-    multiply_lines(ring_line);
+#if TRANSPOSED
+    if (WEIGHS_IN_SHARES) {
+        publish_products(QK, ring_line);
+        publish_products(VO, ring_line);
+    } else
+#endif
+        multiply_lines(ring_line);
     if (STASHES_EARLY) {
         stash(QK, next_line);
     }
     if (PREFETCH == 1) {
         fetch(VO, next, first_line);
     }
-    if (SPLITS > 1) {
-        join_splits();
+#if TRANSPOSED
+    if (WEIGHS_IN_SHARES) {
+        add_in_shares(scoring, tile, corner, visible, ring_line);
+    } else
+#endif
+    {
+        if (SPLITS > 1) {
+            join_splits();
+        }
+        weigh_cells(scoring, tile, corner, visible, gl_SubgroupID % SPLITS == 0);
+        if (WALKS_ROWS) {
+            add_weighted_lines(VO, ring_line);
+        }
+        add_weighted_lines(QK, ring_line);
     }
-    weigh_cells(scoring, tile, corner, visible, gl_SubgroupID % SPLITS == 0);
-    if (WALKS_ROWS) {
-        add_weighted_lines(VO, ring_line);
-    }
-    add_weighted_lines(QK, ring_line);
     if (PREFETCH == 0) {
         fetch(QK, next, first_line);
         fetch(VO, next, first_line);
@@ -236,7 +261,7 @@ void walk_head(Scoring scoring) {
         bool sees_all = is_whole(tile, first_own_line(), first_own_line() + SUBGROUP_ROWS - 1);
         barrier();
         int line = 0;
-        ROLLED do {
+        LONG_LOOP do {
             take_step(scoring, tile, next, line, sees_all);
             line += STEP;
         } while (STEP < WALKED_TILE && line < WALKED_TILE);
@@ -257,7 +282,7 @@ void main() {
     clear_sums();
     start_held_sums();
     uint head = 0;
-    ROLLED do {
+    LONG_LOOP do {
         walk_head(scoring);
     } while (enter_next_head(head));
     finish_held_sums();

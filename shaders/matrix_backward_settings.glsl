@@ -11,6 +11,9 @@ layout(constant_id = 43) const int BUFFERS = 2;
 layout(constant_id = 44) const int PREFETCH = 1;
 layout(constant_id = 45) const int COMPACT = 0;
 layout(constant_id = 46) const int NATIVE_NARROWING = 0;
+#if TRANSPOSED
+layout(constant_id = 47) const int ADDS_APART = 0;
+#endif
 
 // oa_backward_geometry, in its order, after LANES. Starts and pitches count vectors of 16 bytes.
 layout(local_size_x_id = 49) in;

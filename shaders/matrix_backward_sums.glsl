@@ -32,6 +32,12 @@ void add_tile(int side, int ring_line, int tile) {
         coopMatLoad(lines, vectors, first + tile * KEYS / 8, pitch_of(side), BY_INNER);
         UNROLL for (int q = 0; q < QUERY_TILES; q++) {
             int sum = sum_of(side, tile);
+#if TRANSPOSED
+            if (ADDS_APART != 0) {
+                Product part = MULTIPLY_ADD(weights[q], lines, Product(0.0));
+                sums[q][sum] = added_apart(sums[q][sum], part);
+            } else
+#endif
             sums[q][sum] = MULTIPLY_ADD(weights[q], lines, sums[q][sum]);
         }
     }

@@ -55,6 +55,12 @@ float scores[QUERY_TILES][KEY_TILES * ELEMENTS];
 // oa_bit_map_apply, for indices below 64. With a constant index it folds to a constant.
 #define MOVED_BIT(bit) ((index >> bit & 1u) << (map >> 4 * bit & 15u))
 int apply(uint map, uint index) {
+#if TRANSPOSED
+    // Mesa would move a lane's bits one by one to where they are, in every turn of the walk.
+    if (map == 0x321u || map == 0x4321u) {
+        return int(index & (map == 0x321u ? 7u : 15u));
+    }
+#endif
     uint moved = MOVED_BIT(0) | MOVED_BIT(1) | MOVED_BIT(2);
     moved |= MOVED_BIT(3) | MOVED_BIT(4) | MOVED_BIT(5);
     return int(moved >> 1);
@@ -191,6 +197,18 @@ QueryOperand weights_operand(int query_tile, int step) {
     coopMatLoad(operand, vectors, scratch_row(0), SCRATCH_PITCH, BY_QUERY);
     return operand;
 }
+
+#if TRANSPOSED
+// Intel's compiler gives a product other registers than the sum that it starts from, and copies it
+// back only when a loop's turn ends. A product from zero needs its own just until it is added.
+Product added_apart(Product sum, Product product) {
+    Product total = Product(0.0);
+    UNROLL for (int element = 0; element < ELEMENTS; element++) {
+        total[element] = sum[element] + product[element];
+    }
+    return total;
+}
+#endif
 
 // ---- The shared route: a matrix that repeats a value for each query along its other side ----
 

@@ -2,7 +2,7 @@
 // Backward attention on plain f32 arithmetic, with no subgroup operations. One body computes dQ, or
 // dK and dV: see backward_item.glsl.
 //
-// The invocations form a grid of groups by COLUMNS. A group has four own lines. Each of its columns
+// The invocations form a grid of groups by COLUMNS. A group has LANE_OWN own lines. Each of its columns
 // scores them against a run of the walked lines, and sums every COLUMNS-th octet of their
 // gradients. The operands of the dot products pass through shared memory in slices, so its size
 // limits no head size.
@@ -20,9 +20,9 @@ layout(constant_id = 34) const int COLUMNS = 16;
 layout(constant_id = 35) const int SLICE_DIM = 32;
 layout(constant_id = 36) const int UNROLLED_TERMS = 4;
 layout(constant_id = 37) const int COMPACT = 0;
+layout(constant_id = 38) const int LANE_OWN = 4;
 layout(local_size_x_id = 48) in;
 
-const int LANE_OWN = 4;
 const int LANE_WALKED = WALKED_TILE / COLUMNS;
 const int THREADS = OWN_TILE / LANE_OWN * COLUMNS;
 const int SLICE_OCTETS = SLICE_DIM / 8;
@@ -172,9 +172,9 @@ void add_weighted_octets(int side, KeyTile tile, int octet) {
 void publish_weights(int side) {
     barrier();
     UNROLL for (int j = 0; j < LANE_WALKED; j++) {
-        quads[group * WALKED_PITCH + column * LANE_WALKED + j] =
-            vec4(cells[side][cell_of(0, j)], cells[side][cell_of(1, j)], cells[side][cell_of(2, j)],
-                 cells[side][cell_of(3, j)]);
+        vec4 weights = vec4(0);
+        UNROLL for (int i = 0; i < LANE_OWN; i++) { weights[i] = cells[side][cell_of(i, j)]; }
+        quads[group * WALKED_PITCH + column * LANE_WALKED + j] = weights;
     }
     barrier();
 }

@@ -1,6 +1,6 @@
 /* What the layout probe answers on known drivers, for tests and tools that lack the device.
  * NVIDIA's A and product were read on an H100 with driver 580, and its B is taken to mirror A. The
- * others restate Mesa's *_nir_lower_cooperative_matrix.c. */
+ * others restate *_nir_lower_cooperative_matrix.c of Mesa 26.1. */
 #ifndef OA_TESTS_MATRIX_DRIVERS_H
 #define OA_TESTS_MATRIX_DRIVERS_H
 

@@ -1,8 +1,9 @@
 // Drivers that misreport, imitated by changing what a fresh device believes about itself.
-#include "support/fixture.hpp"
+#include "support/backward.hpp"
 
 extern "C" {
 #include "device.h"
+#include "known_chips.h"
 #include "matrix.h"
 #include "matrix_settings.h"
 }
@@ -52,6 +53,25 @@ protected:
                call.info.passed_over;
     }
 
+    // Likewise for the backward pass.
+    std::string run_backward() {
+        Problem both = problem;
+        both.backward = Backward{};
+        const Plan plan = make_plan(fresh, plan_desc_of(both, nullptr));
+        const Results forward = reference(both);
+        BackwardCall call(fresh, plan.get(), both, forward);
+        EXPECT_TRUE(within_bounds(both, forward, call.run(), reference_gradients(both, forward)));
+        return std::string(call.info.kernel) + " with " + call.info.kernel_settings + '\n' +
+               call.info.passed_over;
+    }
+
+    // The shaders then see another subgroup size than they were told, and write nothing.
+    bool misreport_subgroup_size() {
+        capabilities().subgroup_size_control = false;
+        capabilities().subgroup_size *= 2;
+        return oa_matrix_best_shape(&capabilities(), OA_F16, &shape, nullptr) == OA_OK;
+    }
+
     std::string refusal(const char *settings) {
         oa_plan_desc desc = plan_desc_of(problem, "matrix");
         desc.kernel_settings = settings;
@@ -94,6 +114,7 @@ TEST_P(MatrixFallback, AWrongLayoutFailsTheKnownAnswer) {
     assume(probe);
     EXPECT_PRED2(contains, run(), "shared_route=1");
     EXPECT_PRED2(contains, warnings, "the known-answer test gave");
+    EXPECT_PRED2(contains, run_backward(), "dkv.shared_route=1");
     EXPECT_PRED2(contains, refusal("shared_route=0,transposed=0"), "the known-answer test gave");
     EXPECT_PRED2(contains, refusal("shared_route=0,transposed=1"), "the known-answer test gave");
 }
@@ -113,9 +134,7 @@ TEST_P(MatrixFallback, NoControlOfSubgroupSizeTakesTheSharedRoute) {
 }
 
 TEST_P(MatrixFallback, AWrongSubgroupSizeTakesThePortableKernel) {
-    capabilities().subgroup_size_control = false;
-    capabilities().subgroup_size *= 2;
-    if (oa_matrix_best_shape(&capabilities(), OA_F16, &shape, nullptr) != OA_OK) {
+    if (!misreport_subgroup_size()) {
         GTEST_SKIP() << "the kernel declines such wide subgroups before it runs";
     }
     const std::string outcome = run();
@@ -126,6 +145,22 @@ TEST_P(MatrixFallback, AWrongSubgroupSizeTakesThePortableKernel) {
     warnings.clear();
     EXPECT_PRED2(contains, refusal(nullptr), "the known-answer test gave");
     EXPECT_EQ(warnings, "") << "the verdict is remembered";
+}
+
+TEST_P(MatrixFallback, BackwardGivesWayWhenItIsTheFirstPlan) {
+    if (!misreport_subgroup_size()) {
+        GTEST_SKIP() << "the kernel declines such wide subgroups before it runs";
+    }
+    const std::string outcome = run_backward();
+    EXPECT_TRUE(outcome.starts_with("portable")) << outcome;
+    EXPECT_PRED2(contains, outcome, "matrix: the shared route fails");
+    EXPECT_PRED2(contains, warnings, "the known-answer test gave");
+    EXPECT_PRED2(contains, warnings, "the kernel is off");
+}
+
+TEST_P(MatrixFallback, EmulatedMatricesArePassedOver) {
+    capabilities().architecture = oa_vk_architecture_of(&known_chip_named("navi21")->identity);
+    EXPECT_PRED2(contains, refusal(nullptr), "RDNA2 has no matrix units");
 }
 
 }  // namespace

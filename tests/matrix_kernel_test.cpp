@@ -123,7 +123,7 @@ TEST_P(MatrixKernel, DequantisesNativelyOnTheWayToSharedMemory) {
 }
 
 TEST_P(MatrixKernel, ValuesByDimension) {
-    check_accepted(varied("tile_kv=16,v_by_dim=1,transposed=1,compact=0"));
+    check_accepted(varied("tile_kv=16,v_by_dim=1,transposed=1,compact=0,lazy=2"));
     check_accepted(varied("tile_q=16,tile_kv=32,v_splits=2,v_by_dim=1,transposed=0,compact=1"));
 }
 
@@ -166,6 +166,7 @@ TEST_P(MatrixKernel, DeclinesByName) {
     expect_refusal(varied("matrix_m=0"), "0x");
     expect_refusal(varied("prefetch=4"), "prefetch is 4; it must be 0, 1 or 2");
     expect_refusal(varied("prefetch=2,transposed=1"), "prefetch is 2, which needs");
+    expect_refusal(varied("lazy=2,transposed=0"), "lazy is 2, which needs");
     expect_refusal(varied("tile_kv=16,key_splits=4"), "key_splits is 4");
     expect_refusal(varied("v_splits=0"), "v_splits is 0");
     expect_refusal({.shape = {1, 1, 1, 1, 1, 256}, .settings = "tile_kv=256"}, "shared memory");

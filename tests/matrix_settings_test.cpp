@@ -2,40 +2,31 @@
 #include "support/common.hpp"
 
 extern "C" {
+#include "known_chips.h"
 #include "matrix_backward_settings.h"
-#include "matrix_drivers.h"
 }
 
 namespace oa_test {
 namespace {
 
-struct Chip {
-    const char *driver;
-    uint32_t vendor;
-    uint32_t shared_bytes;
-    uint32_t max_lanes;
-    oa_matrix_orientation orientation;
-};
+const known_chip &h100 = *known_chip_named("h100");
 
-constexpr Chip chips[] = {
-    {"nvidia", OA_VK_VENDOR_NVIDIA, 48 << 10, 32, OA_MATRIX_DIRECT},
-    {"rdna3", OA_VK_VENDOR_AMD, 64 << 10, 64, OA_MATRIX_TRANSPOSED},
-    {"xe-hpg", OA_VK_VENDOR_INTEL, 48 << 10, 32, OA_MATRIX_TRANSPOSED},
-    {"xe2", OA_VK_VENDOR_INTEL, 48 << 10, 32, OA_MATRIX_TRANSPOSED},
-};
+std::vector<known_chip> chips_with_matrices() {
+    std::vector<known_chip> chips;
+    for (const char *name : {"h100", "navi31", "gfx1201", "dg2", "bmg"}) {
+        chips.push_back(*known_chip_named(name));
+    }
+    return chips;
+}
 
-oa_vk_capabilities capabilities_of(const Chip &chip) {
-    const matrix_driver &driver = *matrix_driver_named(chip.driver);
-    oa_vk_capabilities capabilities{};
-    capabilities.vendor_id = chip.vendor;
-    capabilities.max_invocations = 1024;
-    capabilities.subgroup_size = capabilities.max_subgroup_size = chip.max_lanes;
-    capabilities.min_subgroup_size = driver.lanes;
-    capabilities.max_subgroups = 32;
-    capabilities.subgroup_size_control = true;
-    capabilities.matrix_shape_count = 2;
-    capabilities.matrix_shapes[0] = {OA_F16, 64, 64, 16};  // a side that the kernel cannot use
-    capabilities.matrix_shapes[1] = {OA_F16, driver.shape.m, driver.shape.n, driver.shape.k};
+oa_matrix_orientation orientation_of(const known_chip &chip) {
+    return chip.identity.vendor_id == OA_VK_VENDOR_NVIDIA ? OA_MATRIX_DIRECT : OA_MATRIX_TRANSPOSED;
+}
+
+oa_vk_capabilities capabilities_of(const known_chip &chip) {
+    oa_vk_capabilities capabilities = known_chip_capabilities(&chip);
+    // A side that the kernel cannot use.
+    capabilities.matrix_shapes[capabilities.matrix_shape_count++] = {OA_F16, 64, 64, 16};
     return capabilities;
 }
 
@@ -58,10 +49,10 @@ oa_problem decode(int32_t dim, int32_t mask_block, int32_t heads) {
 }
 
 // The refusal, or nothing.
-std::string check_defaults(const Chip &chip, const oa_problem &problem, bool shared_route) {
+std::string check_defaults(const known_chip &chip, const oa_problem &problem, bool shared_route) {
     const oa_vk_capabilities capabilities = capabilities_of(chip);
     const int32_t mask_block = problem.structure.mask_block_q;
-    oa_matrix_method method{{}, shared_route, chip.orientation, true};
+    oa_matrix_method method{{}, shared_route, orientation_of(chip), true};
     MUST(oa_matrix_best_shape(&capabilities, OA_F16, &method.shape, &error));
     oa_settings settings;
     std::fill(std::begin(settings.value), std::end(settings.value), OA_UNSET);
@@ -71,47 +62,47 @@ std::string check_defaults(const Chip &chip, const oa_problem &problem, bool sha
         return reason.message;
     }
     const auto geometry = oa_matrix_geometry_of(&capabilities, &problem.structure, &settings);
-    EXPECT_EQ(geometry.lanes, static_cast<int32_t>(matrix_driver_named(chip.driver)->lanes));
+    EXPECT_EQ(geometry.lanes, static_cast<int32_t>(matrix_driver_named(chip.layout)->lanes));
     EXPECT_LE(oa_matrix_footprint(&capabilities, &problem.structure, &settings).shared_bytes,
               chip.shared_bytes);
-    EXPECT_LE(geometry.threads, 32 * geometry.lanes);
+    EXPECT_LE(static_cast<uint32_t>(geometry.threads / geometry.lanes), chip.max_subgroups);
     EXPECT_EQ(mask_block % settings.value[OA_TILE_Q], 0);
     EXPECT_EQ(mask_block % settings.value[OA_TILE_KV], 0);
     return "";
 }
 
 TEST(MatrixSettings, EveryHeadSizeAndMaskBlockFitsEveryChip) {
-    for (const Chip &chip : chips) {
+    for (const known_chip &chip : chips_with_matrices()) {
         for (int32_t dim = 1; dim <= OA_MAX_HEAD_DIM; dim++) {
             for (const int32_t block : {0, 16, 64, 1024}) {
                 for (const oa_problem &problem :
                      {prefill(dim, block), decode(dim, block, 4), decode(dim, block, 24),
                       decode(dim, block, 128)}) {
-                    ASSERT_EQ(check_defaults(chip, problem, false), "") << chip.driver;
-                    ASSERT_EQ(check_defaults(chip, problem, true), "") << chip.driver;
+                    ASSERT_EQ(check_defaults(chip, problem, false), "") << chip.name;
+                    ASSERT_EQ(check_defaults(chip, problem, true), "") << chip.name;
                 }
             }
         }
     }
 }
 
-void expect_backward_defaults(const Chip &chip, const oa_problem &problem) {
+void expect_backward_defaults(const known_chip &chip, const oa_problem &problem) {
     const oa_vk_capabilities capabilities = capabilities_of(chip);
-    const oa_matrix_method method{matrix_driver_named(chip.driver)->shape, false, chip.orientation,
-                                  false};
+    const oa_matrix_method method{matrix_driver_named(chip.layout)->shape, false,
+                                  orientation_of(chip), false};
     oa_settings settings;
     std::ranges::fill(settings.value, OA_UNSET);
     MUST(oa_matrix_backward_configure(&capabilities, chip.shared_bytes, &problem, method, &settings,
                                       &error));
     const auto geometry = oa_backward_geometry_of(&capabilities, &problem.structure, &settings);
     EXPECT_LE(static_cast<uint32_t>(geometry.shared_vectors) * 16, chip.shared_bytes);
-    EXPECT_LE(geometry.threads, 32 * geometry.lanes);
+    EXPECT_LE(static_cast<uint32_t>(geometry.threads / geometry.lanes), chip.max_subgroups);
     EXPECT_EQ(problem.structure.mask_block_q % settings.value[OA_TILE_Q], 0);
     EXPECT_EQ(problem.structure.mask_block_kv % settings.value[OA_TILE_KV], 0);
 }
 
 TEST(MatrixSettings, BackwardFitsEveryChipToo) {
-    for (const Chip &chip : chips) {
+    for (const known_chip &chip : chips_with_matrices()) {
         for (int32_t dim = 1; dim <= OA_MAX_HEAD_DIM; dim++) {
             for (const int32_t block : {0, 16, 64, 1024}) {
                 oa_problem problem = prefill(dim, block);
@@ -125,10 +116,10 @@ TEST(MatrixSettings, BackwardFitsEveryChipToo) {
 }
 
 oa_settings defaults_on_nvidia(const oa_problem &problem, bool may_stream) {
-    const oa_vk_capabilities capabilities = capabilities_of(chips[0]);
+    const oa_vk_capabilities capabilities = capabilities_of(h100);
     oa_settings settings;
     std::ranges::fill(settings.value, OA_UNSET);
-    MUST(oa_matrix_configure(&capabilities, chips[0].shared_bytes, &problem,
+    MUST(oa_matrix_configure(&capabilities, h100.shared_bytes, &problem,
                              {{16, 16, 16}, false, OA_MATRIX_DIRECT, may_stream}, &settings,
                              &error));
     return settings;
@@ -147,20 +138,31 @@ TEST(MatrixSettings, DecodeStreamsFewRowsOnceTheDeviceHasConfirmedIt) {
 }
 
 TEST(MatrixSettings, AnH100RunsTwoStreamingWorkgroupsOnEachProcessor) {
-    oa_vk_capabilities h100 = capabilities_of(chips[0]);
-    h100.processors = {132, 64 << 10, 48 << 10};
+    oa_vk_capabilities whole = capabilities_of(h100);
+    whole.processors.count = 132;
     for (const oa_dtype dtype : {OA_F16, OA_F8_E4M3, OA_Q8_0, OA_Q4_0}) {
         oa_problem problem = decode(128, 0, 4);
         problem.structure.k_dtype = problem.structure.v_dtype = dtype;
         const oa_settings settings = defaults_on_nvidia(problem, true);
         EXPECT_EQ(
-            oa_vk_busy_groups(&h100, oa_matrix_footprint(&h100, &problem.structure, &settings)),
+            oa_vk_busy_groups(&whole, oa_matrix_footprint(&whole, &problem.structure, &settings)),
             264U);
     }
 }
 
+TEST(MatrixSettings, Rdna3DoesWithoutBf16Matrices) {
+    for (const auto &[name, status] :
+         {std::pair{"navi31", OA_ERROR_UNSUPPORTED}, std::pair{"gfx1201", OA_OK}}) {
+        oa_vk_capabilities capabilities = capabilities_of(*known_chip_named(name));
+        capabilities.matrix_shapes[0].dtype = OA_BF16;
+        capabilities.int16 = true;
+        oa_matrix_shape shape{};
+        EXPECT_EQ(oa_matrix_best_shape(&capabilities, OA_BF16, &shape, nullptr), status) << name;
+    }
+}
+
 TEST(MatrixSettings, LittleSharedMemoryShrinksTilesAndThenDeclines) {
-    Chip small = chips[0];
+    known_chip small = h100;
     small.shared_bytes = 16 << 10;
     EXPECT_EQ(check_defaults(small, prefill(128, 0), false), "");
     const std::string reason = check_defaults(small, prefill(256, 0), false);

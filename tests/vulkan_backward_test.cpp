@@ -56,6 +56,17 @@ TEST_P(BackwardMatrix, TakesTheSharedRouteWithSharedOperands) {
     check_backward(varied("shared_route=1,transposed=0,shared_operands=1,step=16,prefetch=2"));
 }
 
+// Each subgroup then sees only a part of a lane's cells, and must still find their rows and keys.
+TEST_P(BackwardMatrix, WeighsInSharesWithModifiers) {
+    Problem problem = varied("transposed=1,splits=4,tile_q=16,tile_kv=16,step=16,adds_apart=1");
+    problem.softcap = 3.0F;
+    problem.alibi_slopes = {0.02F, 0.3F};
+    problem.dropout = Dropout{0.25F};
+    problem.bias = Bias{standard_normal(5)};
+    problem.backward = Backward{.dbias = true};
+    check_backward(problem);
+}
+
 TEST_P(BackwardMatrix, TakesTheOtherSettings) {
     if (!on_gpu()) {
         GTEST_SKIP() << "each would cost three compiles";
@@ -66,6 +77,7 @@ TEST_P(BackwardMatrix, TakesTheOtherSettings) {
 
 TEST_P(BackwardMatrix, RefusesBadSettingsByName) {
     expect_refusal("tile_q=256", "tile_q is 256");  // larger than the mask's blocks
+    expect_refusal("transposed=0,adds_apart=1", "adds_apart is 1");
     expect_refusal("step=64", "step is 64");
     expect_refusal("splits=3", "splits is 3");
     expect_refusal("shared_operands=3", "shared_operands is 3");
@@ -89,6 +101,7 @@ TEST_P(BackwardPortable, KeepsTheF32BoundOverManyEqualTerms) {
 }
 
 TEST_P(BackwardPortable, RefusesBadSettingsByName) {
+    expect_refusal("lines=1", "lines is 1");
     expect_refusal("columns=4", "columns is 4");
     expect_refusal("columns=8,tile_kv=128", "tile_kv is 128");
     expect_refusal("tile_q=128,tile_kv=128,columns=16,slice_dim=64", "shared memory");

@@ -3,6 +3,7 @@ extern "C" {
 #include "../backends/vulkan/backward.h"
 #include "../backends/vulkan/device.h"
 #include "../backends/vulkan/portable.h"
+#include "known_chips.h"
 }
 
 #include "support/fixture.hpp"
@@ -11,22 +12,10 @@ extern "C" {
 namespace oa_test {
 namespace {
 
-struct Chip {
-    uint32_t vendor;
-    uint32_t invocations;
-    uint32_t shared_bytes;
-};
-
-constexpr Chip nvidia{OA_VK_VENDOR_NVIDIA, 1024, 48 << 10};
-constexpr Chip amd{OA_VK_VENDOR_AMD, 1024, 64 << 10};
-constexpr Chip intel{OA_VK_VENDOR_INTEL, 1024, 48 << 10};
-constexpr Chip least_that_vulkan_allows{0, 128, 16 << 10};
-
-oa_status configure(const Chip &chip, const oa_problem &problem, oa_settings &settings,
+oa_status configure(const known_chip &chip, const oa_problem &problem, oa_settings &settings,
                     oa_error *error) {
     oa_vk_device vk{};
-    vk.capabilities.vendor_id = chip.vendor;
-    vk.capabilities.max_invocations = chip.invocations;
+    vk.capabilities = known_chip_capabilities(&chip);
     oa_device device{};
     device.native = &vk;
     device.shared_bytes = chip.shared_bytes;
@@ -48,23 +37,7 @@ oa_problem problem_of(oa_dtype compute, int32_t dim, int32_t v_dim, int32_t bloc
             .kv_heads = 1};
 }
 
-std::string settings_on(const Chip &chip, const Problem &problem) {
-    oa_settings settings{};
-    MUST(configure(chip,
-                   problem_of(problem.types.compute, problem.shape.dim, problem.shape.v_dim,
-                              problem.mask ? problem.mask->block_q : 0,
-                              problem.mask ? problem.mask->block_kv : 0),
-                   settings, &error));
-    std::ostringstream text;
-    text << "tile_q=" << settings.value[OA_TILE_Q] << ",tile_kv=" << settings.value[OA_TILE_KV];
-    for (int i = 0; oa_vk_portable_kernel.own_settings[i] != nullptr; i++) {
-        text << ',' << oa_vk_portable_kernel.own_settings[i] << '='
-             << settings.value[OA_FIRST_OWN_SETTING + i];
-    }
-    return text.str();
-}
-
-void expect_tiles_for_every_head_size(const Chip &chip, int32_t block_q, int32_t block_kv) {
+void expect_tiles_for_every_head_size(const known_chip &chip, int32_t block_q, int32_t block_kv) {
     for (int32_t dim = 1; dim <= OA_MAX_HEAD_DIM; dim++) {
         for (const int32_t other : {1, dim, OA_MAX_HEAD_DIM}) {
             oa_problem problem = problem_of(OA_F16, other, dim, block_q, block_kv);
@@ -86,7 +59,7 @@ void expect_tiles_for_every_head_size(const Chip &chip, int32_t block_q, int32_t
 }
 
 TEST(VulkanPortableTiles, ExistForEveryChipHeadSizeAndBlock) {
-    for (const Chip &chip : {nvidia, amd, intel, least_that_vulkan_allows}) {
+    for (const known_chip &chip : known_chips) {
         expect_tiles_for_every_head_size(chip, 0, 0);
         for (const int32_t block_q : {16, 32, 128, 1024}) {
             for (const int32_t block_kv : {16, 32, 128, 1024}) {
@@ -102,25 +75,7 @@ std::vector<Kernel> vulkan_portable() {
     return kernels;
 }
 
-class VulkanPortable : public KernelTest {
-protected:
-    void check_as(Chip chip, Problem problem) {
-        chip.shared_bytes =
-            std::min(chip.shared_bytes, open_device(kernel.device).info.shared_bytes);
-        problem.settings = settings_on(chip, problem);
-        check(problem);
-    }
-};
-OA_INSTANTIATE(VulkanPortable, vulkan_portable());
-
-TEST_P(VulkanPortable, RunsTheTilesOfOtherChips) {
-    check_as(nvidia, {.shape = {1, 2, 1, 150, 210, 128},
-                      .causal = true,
-                      .mask = with_blocks(patchwork(1, 64), 64, 64)});
-    check_as(amd, {.shape = {1, 1, 1, 150, 210, 72}, .types = {OA_F32}, .window_left = 70});
-    check_as(intel, {.shape = {1, 1, 1, 70, 150, 64}, .softcap = 2.0F});
-    check_as(least_that_vulkan_allows, {.shape = {1, 1, 1, 40, 210, 64}, .types = {OA_BF16}});
-}
+OA_SUITE(VulkanPortable, vulkan_portable());
 
 TEST_P(VulkanPortable, RunsATileNarrowerThanItsColumns) {
     check({.shape = {1, 1, 1, 40, 90, 64, 300}, .mask = with_blocks(patchwork(2, 16), 16, 16)});

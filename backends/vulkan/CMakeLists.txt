@@ -17,6 +17,7 @@ omniattn_prepare_volk(${CMAKE_CURRENT_BINARY_DIR}/volk)
 
 target_sources(omniattn_objects PRIVATE
   allocation.c
+  architectures.c
   backend.c
   borrow.c
   capabilities.c

@@ -2,12 +2,16 @@
 
 #include "device.h"
 
+/* VK_COMPONENT_TYPE_FLOAT8_E4M3_EXT, which the oldest headers that will do name otherwise. */
+#define E4M3_COMPONENTS ((VkComponentTypeKHR)1000491002)
+
 typedef struct device_properties {
     VkPhysicalDeviceProperties2 core;
     VkPhysicalDeviceVulkan11Properties v11;
     VkPhysicalDeviceVulkan12Properties v12;
     VkPhysicalDeviceMaintenance4Properties maintenance4;
     VkPhysicalDeviceSubgroupSizeControlProperties subgroups;
+    VkPhysicalDeviceShaderIntegerDotProductProperties dot_products;
     VkPhysicalDeviceCooperativeMatrixPropertiesKHR matrices;
     VkPhysicalDeviceShaderSMBuiltinsPropertiesNV multiprocessors;
     VkPhysicalDeviceShaderCorePropertiesAMD compute_units;
@@ -22,7 +26,13 @@ static void query_properties(const oa_vk_device *vk, const oa_vk_need_set *enabl
         oa_vk_chain(&has->core, &has->maintenance4,
                     VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES);
     }
-    if (enabled->has[OA_VK_SUBGROUP_SIZES]) {
+    /* These two tell a chip's generation, even where their features are off. */
+    const bool has_1_3 = enabled->api_version >= VK_API_VERSION_1_3;
+    if (has_1_3) {
+        oa_vk_chain(&has->core, &has->dot_products,
+                    VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES);
+    }
+    if (has_1_3 || enabled->has[OA_VK_SUBGROUP_SIZES]) {
         oa_vk_chain(&has->core, &has->subgroups,
                     VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES);
     }
@@ -58,29 +68,41 @@ static void read_limits(const device_properties *has, oa_vk_capabilities *to) {
     to->seconds_per_tick = 1e-9 * (double)limits->timestampPeriod;
 }
 
-static oa_vk_processors processors_of(const device_properties *has) {
+static oa_vk_identity identity_of(const device_properties *has) {
+    const uint32_t narrowest = has->subgroups.minSubgroupSize;
+    return (oa_vk_identity){
+        .vendor_id = has->core.properties.vendorID,
+        .type = has->core.properties.deviceType,
+        .driver_id = has->v12.driverID,
+        .driver_version = has->core.properties.driverVersion,
+        .narrowest_subgroup = narrowest != 0 ? narrowest : has->v11.subgroupSize,
+        .has_mixed_sign_dot_products =
+            has->dot_products.integerDotProduct4x8BitPackedMixedSignednessAccelerated};
+}
+
+static oa_vk_processors processors_of(const device_properties *has,
+                                      const oa_vk_architecture *architecture) {
     const VkPhysicalDeviceShaderSMBuiltinsPropertiesNV *nvidia = &has->multiprocessors;
     const VkPhysicalDeviceShaderCorePropertiesAMD *amd = &has->compute_units;
-    const bool is_discrete =
-        has->core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
-    oa_vk_processors processors = {
-        .count = is_discrete ? 32 : 8, .registers = 64 << 10, .shared_bytes = 64 << 10};
+    oa_vk_processors processors = architecture->processors;
     if (nvidia->shaderSMCount != 0) {
         processors.count = nvidia->shaderSMCount;
-        processors.shared_bytes = 48 << 10; /* all that the driver sets aside, even on an H100 */
     } else if (amd->shaderEngineCount != 0) {
         processors.count = amd->shaderEngineCount * amd->shaderArraysPerEngineCount *
                            amd->computeUnitsPerShaderArray;
         processors.registers = amd->simdPerComputeUnit * amd->vgprsPerSimd * amd->wavefrontSize;
+    } else if (processors.count == 0) {
+        processors.count =
+            has->core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 32 : 8;
     }
     return processors;
 }
 
 /* Where the driver counts no processors, a discrete GPU passes for ten, and any other for one. */
-static uint64_t safe_submit_flops_of(const device_properties *has) {
+static uint64_t safe_submit_flops_of(const device_properties *has, uint32_t processors) {
     const uint64_t least = OA_SAFE_FLOPS_OF_A_PROCESSOR;
     if (has->multiprocessors.shaderSMCount != 0 || has->compute_units.shaderEngineCount != 0) {
-        return least * processors_of(has).count;
+        return least * processors;
     }
     const VkPhysicalDeviceType type = has->core.properties.deviceType;
     if (type == VK_PHYSICAL_DEVICE_TYPE_CPU) {
@@ -100,7 +122,7 @@ static void read_subgroups(const device_properties *has, const oa_vk_need_set *e
         to->subgroup_operations = has->v11.subgroupSupportedOperations;
     }
     to->subgroup_size_control =
-        (has->subgroups.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0;
+        has_range && (has->subgroups.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0;
     to->full_subgroups = enabled->has[OA_VK_FULL_SUBGROUPS];
 }
 
@@ -155,6 +177,8 @@ static oa_status read_shapes(oa_vk_device *vk, const oa_vk_need_set *enabled, oa
         add_shape(vk->capabilities.matrix_shapes, &vk->capabilities.matrix_shape_count,
                   (oa_vk_matrix_shape){operand_dtype(enabled, entry->scope, types), entry->MSize,
                                        entry->NSize, entry->KSize});
+        vk->capabilities.identity.lists_matrices = true;
+        vk->capabilities.identity.lists_8_bit_float_matrices |= entry->AType == E4M3_COMPONENTS;
     }
     oa_release(list);
     return check_shape_query(result, error);
@@ -200,7 +224,7 @@ static void describe_device(oa_device *device, const device_properties *has) {
     (void)snprintf(device->driver, sizeof device->driver, "%.100s %.150s", has->v12.driverName,
                    has->v12.driverInfo);
     device->shared_bytes = vk->capabilities.shared_bytes;
-    device->is_software = vk->capabilities.is_software;
+    device->is_software = vk->capabilities.identity.type == VK_PHYSICAL_DEVICE_TYPE_CPU;
     for (uint32_t i = 0; i < vk->memory.memoryHeapCount; i++) {
         const VkMemoryHeap *heap = &vk->memory.memoryHeaps[i];
         if ((heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) && heap->size > device->memory_bytes) {
@@ -215,32 +239,31 @@ oa_status oa_vk_read_capabilities(oa_device *device, const oa_vk_need_set *enabl
     device_properties has;
     query_properties(vk, enabled, &has);
     vk->call.GetPhysicalDeviceMemoryProperties(vk->physical, &vk->memory);
-    vk->capabilities = (oa_vk_capabilities){
-        .api_version = enabled->api_version,
-        .vendor_id = has.core.properties.vendorID,
-        .device_id = has.core.properties.deviceID,
-        .driver_id = has.v12.driverID,
-        .driver_version = has.core.properties.driverVersion,
-        .is_software = has.core.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU,
-        .processors = processors_of(&has),
-        .preserves_infinities = has.v12.shaderSignedZeroInfNanPreserveFloat32,
-        .float16 = enabled->has[OA_VK_FLOAT16],
-        .int16 = enabled->has[OA_VK_INT16],
-        .int64 = enabled->has[OA_VK_INT64],
-        .memory_model = enabled->has[OA_VK_MEMORY_MODEL],
-        .pipeline_statistics = enabled->has[OA_VK_STATISTICS]};
+    vk->capabilities =
+        (oa_vk_capabilities){.api_version = enabled->api_version,
+                             .identity = identity_of(&has),
+                             .preserves_infinities = has.v12.shaderSignedZeroInfNanPreserveFloat32,
+                             .float16 = enabled->has[OA_VK_FLOAT16],
+                             .int16 = enabled->has[OA_VK_INT16],
+                             .int64 = enabled->has[OA_VK_INT64],
+                             .memory_model = enabled->has[OA_VK_MEMORY_MODEL],
+                             .pipeline_statistics = enabled->has[OA_VK_STATISTICS]};
     read_limits(&has, &vk->capabilities);
     read_subgroups(&has, enabled, &vk->capabilities);
     describe_device(device, &has);
     device->driver_version = has.core.properties.driverVersion;
-    device->safe_submit_flops = safe_submit_flops_of(&has);
 
-    if (!(has.matrices.cooperativeMatrixSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) ||
-        !vk->capabilities.float16 || !vk->capabilities.memory_model) {
-        return OA_OK;
+    if ((has.matrices.cooperativeMatrixSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) &&
+        vk->capabilities.float16 && vk->capabilities.memory_model) {
+        if (enabled->has[OA_VK_FLEXIBLE_MATRICES]) {
+            OA_TRY(read_flexible_shapes(vk, enabled, error));
+        }
+        OA_TRY(read_shapes(vk, enabled, error));
     }
-    if (enabled->has[OA_VK_FLEXIBLE_MATRICES]) {
-        OA_TRY(read_flexible_shapes(vk, enabled, error));
-    }
-    return read_shapes(vk, enabled, error);
+    vk->capabilities.architecture = oa_vk_architecture_of(&vk->capabilities.identity);
+    vk->capabilities.processors = processors_of(&has, vk->capabilities.architecture);
+    device->safe_submit_flops = safe_submit_flops_of(&has, vk->capabilities.processors.count);
+    oa_log(device, OA_LOG_INFO, "%s takes the tiles of the architecture \"%s\"", device->name,
+           vk->capabilities.architecture->name);
+    return OA_OK;
 }

@@ -2,16 +2,9 @@
 #ifndef OA_VULKAN_CAPABILITIES_H
 #define OA_VULKAN_CAPABILITIES_H
 
-#include <vulkan/vulkan_core.h>
+#include "architectures.h"
 
-#include "omniattn/omniattn.h"
-
-enum {
-    OA_VK_VENDOR_AMD = 0x1002,
-    OA_VK_VENDOR_NVIDIA = 0x10de,
-    OA_VK_VENDOR_INTEL = 0x8086,
-    OA_VK_MAX_MATRIX_SHAPES = 32
-};
+enum { OA_VK_MAX_MATRIX_SHAPES = 32 };
 
 /* A subgroup's product of an m x k and a k x n matrix of `dtype`, accumulated in f32. */
 typedef struct oa_vk_matrix_shape {
@@ -21,20 +14,10 @@ typedef struct oa_vk_matrix_shape {
     uint32_t k;
 } oa_vk_matrix_shape;
 
-/* NVIDIA's multiprocessors or AMD's compute units, and what each one has. Elsewhere a guess. */
-typedef struct oa_vk_processors {
-    uint32_t count;
-    uint32_t registers; /* of 32 bits */
-    uint32_t shared_bytes;
-} oa_vk_processors;
-
 typedef struct oa_vk_capabilities {
     uint32_t api_version; /* in use: 1.2 or 1.3 */
-    uint32_t vendor_id;
-    uint32_t device_id;
-    VkDriverId driver_id;
-    uint32_t driver_version;
-    bool is_software;
+    oa_vk_identity identity;
+    const oa_vk_architecture *architecture;
 
     uint32_t max_invocations; /* of a workgroup that has one axis */
     uint32_t shared_bytes;    /* the device's own limit; kernels obey oa_device's */
@@ -66,5 +49,17 @@ typedef struct oa_vk_capabilities {
     uint32_t flexible_shape_count;
     oa_vk_matrix_shape flexible_shapes[OA_VK_MAX_MATRIX_SHAPES];
 } oa_vk_capabilities;
+
+static inline bool oa_vk_has_quirk(const oa_vk_capabilities *capabilities, oa_vk_quirk quirk) {
+    return (capabilities->architecture->quirks & (uint32_t)quirk) != 0;
+}
+
+/* The size nearest to `wanted` that a pipeline can require. */
+static inline uint32_t oa_vk_nearest_lanes(const oa_vk_capabilities *capabilities,
+                                           uint32_t wanted) {
+    const uint32_t least = capabilities->min_subgroup_size;
+    const uint32_t most = capabilities->max_subgroup_size;
+    return wanted < least ? least : wanted > most ? most : wanted;
+}
 
 #endif

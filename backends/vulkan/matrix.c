@@ -137,7 +137,7 @@ static oa_status small_program(const oa_device *device, oa_dtype dtype, oa_matri
     }
     if (method.may_stream) {
         program->settings.value[OA_MATRIX_PREFETCH] = OA_MATRIX_STREAMED;
-    } else if (!device->is_software) {
+    } else if (!oa_vk_has_quirk(oa_vk_capabilities_of(device), OA_VK_COMPILES_SLOWLY)) {
         /* Two matrices of keys show every part of a layout, and a wider tile compiles slower. */
         program->settings.value[OA_TILE_KV] = 32;
     }
@@ -360,6 +360,10 @@ static oa_status available(const oa_device *device, oa_error *reason) {
     OA_TRY(oa_vk_check_enabled(device, needs, reason));
     if (capabilities->matrix_shape_count == 0) {
         return OA_UNSUPPORTED(reason, "the device has no cooperative matrices of f16 or bf16");
+    }
+    if (capabilities->architecture->matrix == NULL) {
+        return OA_UNSUPPORTED(reason, "%s has no matrix units, so the driver only emulates them",
+                              capabilities->architecture->name);
     }
     if (!capabilities->full_subgroups) {
         return OA_UNSUPPORTED(reason, "the device lacks computeFullSubgroups");

@@ -11,15 +11,15 @@ enum {
     BUFFERS,
     PREFETCH,
     COMPACT,
-    NATIVE_NARROWING
+    NATIVE_NARROWING,
+    ADDS_APART
 };
 
 const char *const oa_matrix_backward_setting_names[] = {
-    "matrix_m",         "matrix_n",   "matrix_k",
-    "shared_route",     "transposed", "subgroup_lines",
-    "splits",           "step",       "shared_operands",
-    "buffers",          "prefetch",   "compact",
-    "native_narrowing", NULL};
+    "matrix_m",         "matrix_n",       "matrix_k", "shared_route",
+    "transposed",       "subgroup_lines", "splits",   "step",
+    "shared_operands",  "buffers",        "prefetch", "compact",
+    "native_narrowing", "adds_apart",     NULL};
 
 enum {
     VECTOR_BYTES = 16,
@@ -27,49 +27,8 @@ enum {
     DIM_STEP = 16, /* a subgroup's share of a head is padded to a multiple */
     MAX_TILE = 256,
     MAX_SPLITS = 16,
-    WORD_BITS =
-        32, /* one word tells which lines of a step, and which cells of a lane, are visible */
-    ANY_VENDOR = 0,
-    SOFTWARE = 1
-};
-
-typedef struct tiling {
-    int32_t own_tile;
-    int32_t walked_tile;
-    int32_t subgroup_lines; /* 0 for one tile of scores */
-    int32_t splits;
-    int32_t step;
-    int32_t shared_operands;
-    int32_t buffers;
-    int32_t prefetch;
-} tiling;
-
-/* The first row that matches gives the defaults. */
-typedef struct tuning {
-    uint32_t vendor;
-    int32_t max_dim; /* of K and V */
-    tiling dq;
-    tiling dkv;
-} tuning;
-
-/* NVIDIA's rows were timed on an H100. The last ones compile without spills for RDNA3 and RDNA4,
- * and Intel's give a subgroup as little to hold as forward's do. */
-static const tuning tunings[] = {
-    {SOFTWARE, OA_MAX_HEAD_DIM, {32, 8, 0, 1, 8, 0, 1, 0}, {32, 8, 0, 1, 8, 0, 1, 0}},
-    {OA_VK_VENDOR_NVIDIA, 64, {128, 32, 32, 1, 32, 0, 2, 1}, {128, 64, 0, 1, 32, 0, 2, 2}},
-    {OA_VK_VENDOR_NVIDIA, 128, {128, 32, 0, 1, 32, 0, 2, 2}, {128, 16, 0, 1, 16, 1, 1, 2}},
-    {OA_VK_VENDOR_NVIDIA, 256, {64, 16, 0, 2, 16, 0, 1, 2}, {64, 16, 0, 2, 16, 0, 1, 1}},
-    {OA_VK_VENDOR_NVIDIA,
-     OA_MAX_HEAD_DIM,
-     {16, 16, 0, 4, 16, 0, 1, 0},
-     {16, 16, 0, 4, 16, 0, 1, 0}},
-    {OA_VK_VENDOR_INTEL, 64, {32, 16, 0, 2, 16, 2, 1, 0}, {32, 16, 0, 4, 16, 2, 1, 0}},
-    {OA_VK_VENDOR_INTEL, 128, {32, 16, 0, 4, 16, 2, 1, 0}, {16, 16, 0, 8, 16, 2, 1, 0}},
-    {OA_VK_VENDOR_INTEL, OA_MAX_HEAD_DIM, {16, 16, 0, 8, 16, 2, 1, 0}, {8, 16, 0, 16, 16, 2, 1, 0}},
-    {ANY_VENDOR, 64, {128, 32, 0, 1, 16, 0, 2, 2}, {128, 32, 0, 1, 16, 0, 2, 2}},
-    {ANY_VENDOR, 128, {64, 16, 0, 2, 16, 0, 2, 2}, {64, 16, 0, 2, 16, 0, 2, 2}},
-    {ANY_VENDOR, 256, {32, 16, 0, 4, 16, 0, 2, 1}, {32, 16, 0, 4, 16, 0, 2, 1}},
-    {ANY_VENDOR, OA_MAX_HEAD_DIM, {16, 16, 0, 8, 16, 0, 1, 0}, {16, 16, 0, 8, 16, 0, 1, 0}},
+    /* One word tells which lines of a step, and which cells of a lane, are visible. */
+    WORD_BITS = 32
 };
 
 static int32_t smaller(int32_t a, int32_t b) { return a < b ? a : b; }
@@ -130,11 +89,10 @@ static uint32_t bytes_of(const oa_structure *structure, const int32_t *value,
     return (uint32_t)(geometry->shared_vectors * VECTOR_BYTES + terms * TERM_BYTES);
 }
 
-static tiling find_tiling(const oa_vk_capabilities *capabilities, const oa_structure *structure) {
-    const uint32_t vendor = capabilities->is_software ? SOFTWARE : capabilities->vendor_id;
-    const tuning *row = tunings;
-    while ((row->vendor != vendor && row->vendor != ANY_VENDOR) ||
-           row->max_dim < larger(structure->qk_dim, structure->v_dim)) {
+static oa_backward_tiling find_tiling(const oa_vk_capabilities *capabilities,
+                                      const oa_structure *structure) {
+    const oa_backward_tuning *row = capabilities->architecture->matrix->backward;
+    while (row->max_dim < larger(structure->qk_dim, structure->v_dim)) {
         row++;
     }
     return structure->backward == OA_KEY_GRADIENTS ? row->dkv : row->dq;
@@ -148,8 +106,9 @@ static oa_status settle(oa_settings *settings, int index, int32_t wanted, int32_
                                reason);
 }
 
-static oa_status settle_all(const oa_vk_capabilities *capabilities, const oa_structure *structure,
-                            const tiling *tuned, oa_settings *settings, oa_error *reason) {
+static oa_status settle_tiling(const oa_vk_capabilities *capabilities,
+                               const oa_structure *structure, const oa_backward_tiling *tuned,
+                               oa_settings *settings, oa_error *reason) {
     const int32_t *value = settings->value;
     const oa_matrix_method method = oa_matrix_method_of(settings);
     const int32_t side = (int32_t)oa_matrix_queries(method.shape, method.orientation);
@@ -157,7 +116,6 @@ static oa_status settle_all(const oa_vk_capabilities *capabilities, const oa_str
     const int32_t lanes = (int32_t)oa_matrix_lanes(capabilities, method.shape);
     const int own = oa_vk_own_tile(structure);
     const int walked = oa_vk_walked_tile(structure);
-    const bool rounds_to_even = capabilities->vendor_id == OA_VK_VENDOR_NVIDIA;
 
     OA_TRY(settle(settings, own, larger(tuned->own_tile, value[SUBGROUP_LINES]), side,
                   oa_vk_largest_tile(structure, own, MAX_TILE), reason));
@@ -170,9 +128,18 @@ static oa_status settle_all(const oa_vk_capabilities *capabilities, const oa_str
     OA_TRY(settle(settings, STEP, tuned->step, depth, smaller(most_step, value[walked]), reason));
     OA_TRY(settle(settings, SHARED_OPERANDS, tuned->shared_operands, 0, 2, reason));
     OA_TRY(settle(settings, BUFFERS, tuned->buffers, 1, 2, reason));
-    OA_TRY(settle(settings, PREFETCH, tuned->prefetch, 0, 2, reason));
-    OA_TRY(settle(settings, COMPACT, capabilities->is_software, 0, 1, reason));
-    return settle(settings, NATIVE_NARROWING, rounds_to_even, 0, 1, reason);
+    return settle(settings, PREFETCH, tuned->prefetch, 0, 2, reason);
+}
+
+static oa_status settle_quirks(const oa_vk_capabilities *capabilities, oa_settings *settings,
+                               oa_error *reason) {
+    const bool is_slow = oa_vk_has_quirk(capabilities, OA_VK_COMPILES_SLOWLY);
+    const bool rounds_to_even = oa_vk_has_quirk(capabilities, OA_VK_ROUNDS_TO_EVEN);
+    const bool copies = oa_vk_has_quirk(capabilities, OA_VK_COPIES_ACCUMULATORS);
+    const bool can_add_apart = oa_matrix_can_add_apart(oa_matrix_method_of(settings));
+    OA_TRY(settle(settings, COMPACT, is_slow, 0, 1, reason));
+    OA_TRY(settle(settings, NATIVE_NARROWING, rounds_to_even, 0, 1, reason));
+    return settle(settings, ADDS_APART, copies, 0, can_add_apart, reason);
 }
 
 /* Gives up one step of whatever the caller has not fixed. False if nothing is left. */
@@ -205,10 +172,11 @@ oa_status oa_matrix_backward_configure(const oa_vk_capabilities *capabilities,
     const oa_structure *structure = &problem->structure;
     const int32_t *value = settings->value;
     const oa_settings given = *settings;
-    const tiling tuned = find_tiling(capabilities, structure);
+    const oa_backward_tiling tuned = find_tiling(capabilities, structure);
     OA_TRY(
         oa_matrix_settle_method(capabilities, structure->compute_dtype, method, settings, reason));
-    OA_TRY(settle_all(capabilities, structure, &tuned, settings, reason));
+    OA_TRY(settle_tiling(capabilities, structure, &tuned, settings, reason));
+    OA_TRY(settle_quirks(capabilities, settings, reason));
     for (;;) {
         const oa_backward_geometry geometry =
             oa_backward_geometry_of(capabilities, structure, settings);

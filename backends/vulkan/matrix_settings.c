@@ -43,8 +43,8 @@ uint32_t oa_matrix_lanes(const oa_vk_capabilities *capabilities, oa_matrix_shape
     if (!capabilities->subgroup_size_control) {
         return capabilities->subgroup_size;
     }
-    const int32_t lanes = larger((int32_t)shape.n, (int32_t)capabilities->min_subgroup_size);
-    return (uint32_t)smaller(lanes, (int32_t)capabilities->max_subgroup_size);
+    const uint32_t tuned = capabilities->architecture->matrix_lanes;
+    return oa_vk_nearest_lanes(capabilities, tuned != 0 ? tuned : shape.n);
 }
 
 static bool is_usable(const oa_vk_capabilities *capabilities, oa_matrix_shape shape) {
@@ -59,6 +59,10 @@ oa_status oa_matrix_best_shape(const oa_vk_capabilities *capabilities, oa_dtype 
     }
     if (compute_dtype == OA_BF16 && !capabilities->int16) {
         return OA_UNSUPPORTED(reason, "compute_dtype is bf16, which needs shaderInt16");
+    }
+    if (compute_dtype == OA_BF16 && oa_vk_has_quirk(capabilities, OA_VK_IMPRECISE_BF16)) {
+        return OA_UNSUPPORTED(reason, "compute_dtype is bf16, in which %s's matrices are imprecise",
+                              capabilities->architecture->name);
     }
     *shape = (oa_matrix_shape){0};
     for (uint32_t i = 0; i < capabilities->matrix_shape_count; i++) {
@@ -248,15 +252,39 @@ static oa_status settle_tiles(const oa_matrix_tuning *tuned, const oa_problem *p
     return check_setting(settings, OA_MATRIX_V_SPLITS, 1, MAX_V_SPLITS, reason);
 }
 
-/* A tuning's switches are in the order of their settings. */
-static oa_status settle_switches(const oa_matrix_tuning *tuned, oa_settings *settings,
-                                 oa_error *reason) {
-    for (int index = OA_MATRIX_SHARED_Q; index <= OA_MATRIX_NATIVE_NARROWING; index++) {
-        oa_setting_default(settings, index, tuned->switches >> (index - OA_MATRIX_SHARED_Q) & 1);
-        const int32_t most = index == OA_MATRIX_PREFETCH ? OA_MATRIX_STREAMED : 1;
-        OA_TRY(check_setting(settings, index, 0, most, reason));
+static int32_t default_laziness(const oa_vk_capabilities *capabilities,
+                                const oa_matrix_tuning *tuned, oa_matrix_method method) {
+    if (oa_vk_has_quirk(capabilities, OA_VK_COPIES_ACCUMULATORS) &&
+        oa_matrix_can_add_apart(method)) {
+        return OA_MATRIX_ADDED_APART;
     }
+    return (tuned->switches & OA_MATRIX_IS_LAZY) != 0;
+}
+
+static oa_status settle_switches(const oa_vk_capabilities *capabilities,
+                                 const oa_matrix_tuning *tuned, oa_settings *settings,
+                                 oa_error *reason) {
     const oa_matrix_method method = oa_matrix_method_of(settings);
+    const struct {
+        int index;
+        int32_t usual;
+        int32_t most;
+    } switches[] = {
+        {OA_MATRIX_SHARED_Q, (tuned->switches & OA_MATRIX_SHARES_Q) != 0, 1},
+        {OA_MATRIX_PREFETCH, (tuned->switches & OA_MATRIX_PREFETCHES) != 0, OA_MATRIX_STREAMED},
+        {OA_MATRIX_LAZY, default_laziness(capabilities, tuned, method), OA_MATRIX_ADDED_APART},
+        {OA_MATRIX_COMPACT, oa_vk_has_quirk(capabilities, OA_VK_COMPILES_SLOWLY), 1},
+        {OA_MATRIX_V_BY_DIM, (tuned->switches & OA_MATRIX_TRANSPOSES_V) != 0, 1},
+        {OA_MATRIX_NATIVE_NARROWING, oa_vk_has_quirk(capabilities, OA_VK_ROUNDS_TO_EVEN), 1},
+    };
+    for (size_t i = 0; i < sizeof switches / sizeof *switches; i++) {
+        oa_setting_default(settings, switches[i].index, switches[i].usual);
+        OA_TRY(check_setting(settings, switches[i].index, 0, switches[i].most, reason));
+    }
+    if (settings->value[OA_MATRIX_LAZY] == OA_MATRIX_ADDED_APART &&
+        !oa_matrix_can_add_apart(method)) {
+        return OA_UNSUPPORTED(reason, "lazy is 2, which needs shared_route 0 and transposed 1");
+    }
     if (streams(settings) && (method.shared_route || method.orientation != OA_MATRIX_DIRECT)) {
         return OA_UNSUPPORTED(reason,
                               "prefetch is 2, which needs shared_route and transposed to be 0");
@@ -320,7 +348,7 @@ oa_status oa_matrix_configure(const oa_vk_capabilities *capabilities, uint32_t s
         capabilities, problem, (int32_t)oa_matrix_queries(settled.shape, settled.orientation),
         streams(settings));
     OA_TRY(settle_tiles(&tuned, problem, settings, reason));
-    OA_TRY(settle_switches(&tuned, settings, reason));
+    OA_TRY(settle_switches(capabilities, &tuned, settings, reason));
     for (;;) {
         const oa_matrix_geometry geometry =
             oa_matrix_geometry_of(capabilities, structure, settings);

@@ -37,7 +37,15 @@ typedef struct oa_matrix_method {
 /* The value of OA_MATRIX_PREFETCH with which K and V never leave the registers. */
 enum { OA_MATRIX_STREAMED = 2 };
 
+/* The value of OA_MATRIX_LAZY with which a tile's products also start from zero. */
+enum { OA_MATRIX_ADDED_APART = 2 };
+
 oa_matrix_method oa_matrix_method_of(const oa_settings *settings);
+
+/* Whether products can start from zero and be added element by element. */
+static inline bool oa_matrix_can_add_apart(oa_matrix_method method) {
+    return !method.shared_route && method.orientation == OA_MATRIX_TRANSPOSED;
+}
 
 /* The subgroup size that the kernel and its probe run at. */
 uint32_t oa_matrix_lanes(const oa_vk_capabilities *capabilities, oa_matrix_shape shape);

@@ -8,17 +8,6 @@
 /* Head sizes are padded to a multiple. */
 enum { OA_MATRIX_DIM_STEP = 16 };
 
-typedef struct oa_matrix_tuning {
-    uint32_t vendor;
-    int32_t max_dim; /* of K and V */
-    int32_t tile_q;
-    int32_t tile_kv;
-    int32_t subgroup_rows; /* 0 for one tile of scores */
-    int32_t key_splits;
-    int32_t v_splits;
-    int32_t switches; /* a bit for each setting from OA_MATRIX_SHARED_Q */
-} oa_matrix_tuning;
-
 /* `queries` is the rows of a tile of scores. */
 oa_matrix_tuning oa_matrix_tuning_for(const oa_vk_capabilities *capabilities,
                                       const oa_problem *problem, int32_t queries, bool streams);

@@ -5,8 +5,7 @@ enum {
     OTHER_REGISTERS = 64, /* addresses, counters and the values of the moment */
     MAX_REGISTERS = 256,
     /* More add nothing to the loads in flight that memory needs, and each adds a part to merge. */
-    MAX_GROUPS_PER_PROCESSOR = 8,
-    SOFTWARE_GROUPS = 32
+    MAX_GROUPS_PER_PROCESSOR = 8
 };
 
 static uint32_t smaller(uint32_t a, uint32_t b) { return a < b ? a : b; }
@@ -38,9 +37,6 @@ uint32_t oa_vk_octet_registers(const oa_structure *structure) {
 }
 
 uint32_t oa_vk_busy_groups(const oa_vk_capabilities *capabilities, oa_vk_footprint group) {
-    if (capabilities->is_software) {
-        return SOFTWARE_GROUPS;
-    }
     const oa_vk_processors *processors = &capabilities->processors;
     const uint32_t registers = smaller(group.array_registers + OTHER_REGISTERS, MAX_REGISTERS);
     uint32_t groups = processors->registers / (registers * group.invocations);

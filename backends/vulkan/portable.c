@@ -23,26 +23,6 @@ enum {
     DECODE_SLICE_VALUES = 1024
 };
 
-/* How much of a device to use. Settings follow from a profile and the problem. */
-typedef struct profile {
-    int32_t invocations;
-    int32_t rows;
-    int32_t keys;    /* that one invocation scores */
-    int32_t outputs; /* of a row in one invocation, unless V is too wide for that */
-    int32_t slice_dim;
-    int32_t slice_values; /* elements of V in shared memory at a time */
-    int32_t unroll;
-} profile;
-
-/* A device starts at its own row, and goes down until the tiles fit its shared memory. */
-enum { MANY_REGISTERS, ANY_GPU, LITTLE_SHARED, FEW_REGISTERS, SOFTWARE, SMALLEST, PROFILE_COUNT };
-static const profile profiles[PROFILE_COUNT] = {
-    [MANY_REGISTERS] = {128, 8, 8, 8, 32, 2048, 8}, [ANY_GPU] = {256, 4, 4, 8, 32, 2048, 4},
-    [LITTLE_SHARED] = {128, 4, 4, 8, 16, 1024, 4},  [FEW_REGISTERS] = {256, 4, 4, 4, 16, 1024, 2},
-    [SOFTWARE] = {64, 4, 2, 8, 16, 512, 1}, /* little code, since compiling it takes the time */
-    [SMALLEST] = {32, 4, 1, 8, 8, 128, 1},
-};
-
 static int32_t smaller(int32_t a, int32_t b) { return a < b ? a : b; }
 
 static int32_t larger(int32_t a, int32_t b) { return a > b ? a : b; }
@@ -77,25 +57,12 @@ static int64_t shared_bytes(const oa_structure *structure, const int32_t *value)
            oa_vk_row_table_bytes(structure, tile_kv);
 }
 
-static int first_profile(const oa_vk_capabilities *capabilities, const oa_structure *structure) {
-    if (capabilities->is_software) {
-        return SOFTWARE;
-    }
-    if (capabilities->vendor_id == OA_VK_VENDOR_INTEL) {
-        return FEW_REGISTERS;
-    }
-    /* f32 keeps a residue beside each output, and a wide V has more outputs. */
-    const bool needs_few_registers = structure->compute_dtype != OA_F32 && structure->v_dim <= 256;
-    return capabilities->vendor_id == OA_VK_VENDOR_NVIDIA && needs_few_registers ? MANY_REGISTERS
-                                                                                 : ANY_GPU;
-}
-
-static int32_t default_columns(const profile *from, const oa_structure *structure) {
+static int32_t default_columns(const oa_portable_profile *from, const oa_structure *structure) {
     return power_of_two_for(divide_up(4 * value_quads(structure), from->outputs), 8, MAX_COLUMNS);
 }
 
-static int32_t default_tile_q(const profile *from, const oa_problem *problem, int32_t limit,
-                              const int32_t *value) {
+static int32_t default_tile_q(const oa_portable_profile *from, const oa_problem *problem,
+                              int32_t limit, const int32_t *value) {
     const int32_t least = 2 * value[ROWS];
     const int32_t groups = smaller(from->invocations, limit) / value[COLUMNS];
     int32_t tile = power_of_two_for(groups / 2 + 1, 2, groups) * value[ROWS];
@@ -109,8 +76,8 @@ static int32_t default_tile_q(const profile *from, const oa_problem *problem, in
 
 /* The smallest tile that holds the rows. Every invocation helps to load K and V, so few rows get
  * more columns. Tiles of keys are small, so that several workgroups share a processor. */
-static void fill_decode_defaults(const profile *from, const oa_problem *problem, int32_t limit,
-                                 oa_settings *settings) {
+static void fill_decode_defaults(const oa_portable_profile *from, const oa_problem *problem,
+                                 int32_t limit, oa_settings *settings) {
     const int32_t *value = settings->value;
     const int32_t wanted = smaller(smaller(from->invocations, limit), DECODE_INVOCATIONS);
     const int32_t block = problem->structure.mask_block_q;
@@ -127,8 +94,8 @@ static void fill_decode_defaults(const profile *from, const oa_problem *problem,
     oa_setting_default(settings, OA_TILE_KV, block_kv != 0 ? smaller(keys, block_kv) : keys);
 }
 
-static void fill_defaults(const profile *from, const oa_problem *problem, int32_t max_invocations,
-                          oa_settings *settings) {
+static void fill_defaults(const oa_portable_profile *from, const oa_problem *problem,
+                          int32_t max_invocations, oa_settings *settings) {
     const oa_structure *structure = &problem->structure;
     const int32_t *value = settings->value;
     const int32_t quads = value_quads(structure);
@@ -211,13 +178,16 @@ static oa_status configure(const oa_device *device, const oa_problem *problem,
         capabilities->max_invocations < 1024 ? (int32_t)capabilities->max_invocations : 1024;
     const oa_settings given = *settings;
     OA_TRY(check_ranges(&given, reason));
+    const oa_portable_tiles *tiles = &capabilities->architecture->portable;
+    const bool is_wide =
+        problem->structure.compute_dtype == OA_F32 || problem->structure.v_dim > 256;
     oa_status status = OA_ERROR_UNSUPPORTED;
-    for (int i = first_profile(capabilities, &problem->structure);
-         i < PROFILE_COUNT && status != OA_OK; i++) {
+    for (const oa_portable_profile *profile = is_wide ? tiles->wide : tiles->usual;
+         profile->invocations != 0 && status != OA_OK; profile++) {
         *settings = given;
-        fill_defaults(&profiles[i], problem, max_invocations, settings);
+        fill_defaults(profile, problem, max_invocations, settings);
         status = check_fit(device, &problem->structure, settings->value,
-                           i + 1 == PROFILE_COUNT ? reason : NULL);
+                           profile[1].invocations == 0 ? reason : NULL);
     }
     return status;
 }
@@ -238,13 +208,34 @@ static oa_vk_footprint footprint(const oa_structure *structure, const int32_t *v
     };
 }
 
-static oa_status compile(oa_device *device, oa_program *program, oa_error *error) {
-    const int32_t workgroup_size = invocations(program->settings.value);
+/* The shaders are right at any size, so one that does not suit the workgroup is not required. */
+static uint32_t lanes_for(const oa_vk_capabilities *capabilities, uint32_t workgroup_size) {
+    const uint32_t tuned = capabilities->architecture->portable_lanes;
+    if (tuned == 0 || !capabilities->subgroup_size_control) {
+        return 0;
+    }
+    const uint32_t lanes = oa_vk_nearest_lanes(capabilities, tuned);
+    return workgroup_size >= lanes && workgroup_size / lanes <= capabilities->max_subgroups ? lanes
+                                                                                            : 0;
+}
+
+oa_status oa_vk_portable_compile(oa_device *device, const char *shader, int32_t workgroup_size,
+                                 oa_program *program, oa_error *error) {
     const oa_vk_pipeline_desc desc = {
-        .shader = "portable", .program = program, .derived = &workgroup_size, .derived_count = 1};
+        .shader = shader,
+        .program = program,
+        .derived = &workgroup_size,
+        .derived_count = 1,
+        .subgroup_size = lanes_for(oa_vk_capabilities_of(device), (uint32_t)workgroup_size)};
     oa_vk_pipeline *pipeline = NULL;
     OA_TRY(oa_vk_pipeline_create(device, &desc, &pipeline, error));
     program->native = pipeline;
+    return OA_OK;
+}
+
+static oa_status compile(oa_device *device, oa_program *program, oa_error *error) {
+    OA_TRY(oa_vk_portable_compile(device, "portable", invocations(program->settings.value), program,
+                                  error));
     program->busy_groups = oa_vk_busy_groups(
         oa_vk_capabilities_of(device), footprint(&program->structure, program->settings.value));
     return OA_OK;
@@ -254,7 +245,7 @@ const oa_kernel oa_vk_portable_kernel = {
     .name = "portable",
     .tuned_settings =
         "tile_q=8|16|32|64|128,tile_kv=32|64|128,rows=4|8,"
-        "columns=8|16|32,slice_dim=16|32|64,unroll=2|4|8",
+        "columns=8|16|32,slice_dim=16|32|64,unroll=1|2|4|8",
     .own_settings = setting_names,
     .decodes = true,
     .configure = configure,

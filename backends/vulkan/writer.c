@@ -16,9 +16,8 @@ typedef struct packet {
 
 _Static_assert(sizeof(packet) == OA_VK_WRITER_PUSH_BYTES, "a packet fills the push constants");
 
-/* Software devices too, so that it is tested without a GPU. */
 bool oa_vk_uses_writer(const oa_vk_capabilities *capabilities) {
-    return (capabilities->vendor_id == OA_VK_VENDOR_NVIDIA || capabilities->is_software) &&
+    return oa_vk_has_quirk(capabilities, OA_VK_SLOW_BUFFER_UPDATES) &&
            capabilities->push_bytes >= OA_VK_WRITER_PUSH_BYTES;
 }
 
