@@ -11,7 +11,10 @@ from torch import Tensor
 from torch.nn.attention import flex_attention as pytorch
 from torch.nn.functional import scaled_dot_product_attention
 
+import omniattn
 import omniattn.torch as ours
+from omniattn import _prepare
+from omniattn.torch._devices import describe
 
 DOCUMENTS = (3000, 517, 4099, 1200, 77, 2500, 3991, 1000)
 HEADS, DIM = 16, 128
@@ -116,7 +119,18 @@ def host_time() -> None:
             compare(f"host time of {title}, {mode} autograd", contenders, 100, until_done=False)
 
 
+def bare_launch() -> None:
+    """The C call under those above, through ctypes, with its results allocated beforehand."""
+    tensors = dict(zip(("q", "k", "v", "out"), rows(256, 4, False), strict=True))
+    fields = {name: describe(name, tensor) for name, tensor in tensors.items()}
+    call = _prepare.forward(omniattn.get_device("cuda"), causal=True, **fields)
+    workspace = torch.empty(call.workspace_bytes, dtype=torch.uint8, device="cuda")
+    launch = functools.partial(call.launch, call.addresses, 0, workspace.data_ptr())
+    compare("host time of the library's own call", {"omniattn": launch}, 100, until_done=False)
+
+
 if __name__ == "__main__":
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     training_step()
     host_time()
+    bare_launch()

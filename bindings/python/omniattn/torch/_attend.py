@@ -11,41 +11,45 @@ from torch.nn.attention.flex_attention import BlockMask
 from .._errors import InvalidArgumentError, UnsupportedError
 from . import _launch, _mask_cache, _operators
 from ._dynamo import Function, tracing
-from ._launch import Inputs, Options
+from ._launch import COMPUTE_DTYPES, Inputs, Options
 from ._mask_cache import Blocks, DeviceMask
 from ._trace import Traced
 
-_COMPUTE_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter, type(None)))
 _NO_LIMIT = 1 << 30  # PyTorch's block size for a mask that fits any lengths
+
+_Call = tuple[Options, DeviceMask | None, int]
 
 
 class _Attention(torch.autograd.Function):
     """The operators without the dispatcher, which would take longer than all the rest of a call."""
 
     @staticmethod
-    def forward(
-        ctx: Any, options: Options, mask: DeviceMask | None, results: int, *inputs: Any
-    ) -> tuple[Tensor, ...]:
-        outputs = _launch.forward(options, mask.use() if mask else None, inputs, results)
-        ctx.call = options, mask
-        ctx.save_for_backward(*outputs[:2], *inputs)
-        ctx.mark_non_differentiable(*outputs[2:])
+    def forward(ctx: Any, call: _Call, *inputs: Any) -> tuple[Tensor, ...]:
+        options, mask, results = ctx.call = call
+        view = mask.use() if mask else None
+        out, lse, *maxima = _launch.forward(options, view, inputs, max(results, 2))
+        ctx.save_for_backward(out, lse, *inputs)
+        if results == 1:
+            return (out,)
+        ctx.mark_non_differentiable(*maxima)
         ctx.set_materialize_grads(False)
-        return tuple(outputs)
+        return out, lse, *maxima
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(
+        ctx: Any, dout: Tensor | None, dlse: Tensor | None = None, _dmaxima: None = None
+    ) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
-            raise UnsupportedError(
-                "attention has no second derivative, which create_graph asks for"
-            )
-        options, mask = ctx.call
+            raise UnsupportedError("create_graph asks for a second derivative, which is missing")
+        options, mask, _ = ctx.call
         out, lse, *inputs = ctx.saved_tensors
-        dout = torch.zeros_like(out) if gradients[0] is None else gradients[0]
-        view, wanted = mask.use() if mask else None, ctx.needs_input_grad[3:]
-        found = _launch.backward(options, view, inputs, wanted, out, lse, dout, gradients[1])
-        return None, None, None, *found
+        view, wanted = mask.use() if mask else None, ctx.needs_input_grad[1:]
+        return None, *_launch.backward(options, view, inputs, wanted, out, lse, dout, dlse)
+
+
+# Function.apply only adds what torch.func needs, and those calls take the operators.
+_apply = super(torch.autograd.Function, _Attention).apply
 
 
 def is_observed() -> bool:
@@ -63,22 +67,12 @@ def _run(options: Options, blocks: Blocks | None, inputs: Inputs, results: int) 
         x is not None and forward_ad.unpack_dual(x).tangent is not None for x in inputs
     ):
         raise UnsupportedError("attention has no forward-mode derivative")
-    direct, differentiable = not is_observed() and not inputs[0].is_meta, False
-    for tensor in inputs:
-        if tensor is not None:
-            direct = direct and type(tensor) in _PLAIN_TYPES
-            differentiable = differentiable or tensor.requires_grad
-    with_lse = max(results, 2)  # backward needs it
-    if not direct:
+    if is_observed() or inputs[0].is_meta or not _PLAIN_TYPES.issuperset(map(type, inputs)):
         operator = _operators.attention if blocks is None else _operators.block_attention
-        outputs: Sequence[Tensor] = operator(
-            *_operators.arguments(options, blocks, inputs), with_lse
-        )
-        return outputs
-    mask = blocks and _mask_cache.find(blocks, inputs[0], inputs[1], eager=True)
-    if differentiable and torch.is_grad_enabled():
-        outputs = _Attention.apply(options, mask, with_lse, *inputs)
-        return outputs
+        return operator(*_operators.arguments(options, blocks, inputs), max(results, 2))
+    mask = None if blocks is None else _mask_cache.find(blocks, inputs[0], inputs[1], eager=True)
+    if torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs):
+        return _apply((options, mask, results), *inputs)
     return _launch.forward(options, mask.use() if mask else None, inputs, results)
 
 
@@ -95,27 +89,21 @@ def _run_traced(
     if score is not None:
         device = inputs[0].device
         # As elsewhere in PyTorch, a tensor of rank 0 may be on the CPU.
-        inputs = (*inputs, *[x if x.dim() else x.to(device) for x in score.tensors])
-    options = Options._make((*settings, score and score.program))
-    blocks = mask and Blocks(mask.program, lists, mask.tensors, block)
+        inputs = (*inputs, *[x if x.dim() else x.to(device) for x in score[1]])
+    options = Options._make((*settings, None if score is None else score[0]))
+    blocks = None if mask is None else Blocks(mask[0], lists, mask[1], block)
     return _run(options, blocks, inputs, results)
 
 
-def _in_compute_dtype(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    device_type = "cuda" if query.is_cuda else "cpu"
-    if torch.is_autocast_enabled(device_type):
-        dtype = torch.get_autocast_dtype(device_type)
-        query, key, value = (
-            x.to(dtype) if x.dtype in _COMPUTE_DTYPES else x for x in (query, key, value)
-        )
-    dtype = query.dtype
-    if key.dtype != dtype or value.dtype != dtype:
-        raise InvalidArgumentError(
-            f"query, key and value are {dtype}, {key.dtype} and {value.dtype}, not of one dtype"
-        )
-    if dtype not in _COMPUTE_DTYPES:
-        raise UnsupportedError(f"query is {dtype}, but must be float32, float16 or bfloat16")
-    return query, key, value
+def _autocast(tensor: Tensor) -> Tensor:
+    kind = tensor.device.type
+    if (
+        kind in ("cpu", "cuda")
+        and torch.is_autocast_enabled(kind)
+        and tensor.dtype in COMPUTE_DTYPES
+    ):
+        return tensor.to(torch.get_autocast_dtype(kind))
+    return tensor
 
 
 def _lists(block_mask: BlockMask, query: Tensor, key: Tensor) -> tuple[Tensor, ...]:
@@ -123,7 +111,8 @@ def _lists(block_mask: BlockMask, query: Tensor, key: Tensor) -> tuple[Tensor, .
         raise TypeError(f"block_mask must be a BlockMask, but is a {type(block_mask).__name__}")
     counts, indices = block_mask.kv_num_blocks, block_mask.kv_indices
     batch, heads, q_len, _ = query.shape
-    own_batch, own_heads = (1, 1, *counts.shape)[-3:-1]
+    own = counts.shape
+    own_batch, own_heads, _ = own if len(own) == 3 else (1, 1, *own)[-3:]
     own_q_len, own_kv_len = block_mask.seq_lengths
     if (
         (own_batch != 1 and own_batch != batch)
@@ -161,7 +150,8 @@ def attend(
     results: int = 1,
 ) -> Sequence[Tensor]:
     """At least `results` of the output, the base-2 LSE and the base-2 row maximum."""
-    query, key, value = _in_compute_dtype(query, key, value)
+    if torch._C._is_any_autocast_enabled():
+        query, key, value = _autocast(query), _autocast(key), _autocast(value)
     # Drawn on the device, so that it follows checkpointing's saved state and a CUDA graph's replay.
     seed = torch.randint(2**63 - 1, (1,), device=query.device) if dropout else None
     settings = (None if scale is None else float(scale), causal, q_offset, softcap, dropout)

@@ -21,7 +21,7 @@ _LARGEST_BLOCK = 1024
 def _build(
     program: Program, copies: Sequence[Tensor], sizes: Sequence[int], block: Sequence[int]
 ) -> tuple[Mask, Tensor]:
-    distinct = _mask_build.distinct_sizes(program, sizes)
+    distinct = _mask_build.distinct_sizes(program[0], tuple(sizes))
     mask = _mask_build.from_function(program, copies, distinct, (block[0], block[1]))
     return mask, torch.from_numpy(_mask_build.states_of(mask))
 
@@ -38,7 +38,7 @@ def _block_states(
     block: Sequence[int],
     device: torch.device,
 ) -> Tensor:
-    program = Program(mask, tuple(integers), tuple(floats))
+    program = (mask, tuple(integers), tuple(floats))
     states = _build(program, _mask_cache.host_copies(tensors), sizes, block)[1]
     return _empty_states(sizes, block, device).copy_(states)
 
@@ -65,7 +65,7 @@ def _make_lists(
         on_host = [x.expand(*sizes[:2], *x.shape[2:]) for x in _mask_build.lists_of(states)]
         lists = [torch.empty(x.shape, dtype=x.dtype, device=device).copy_(x) for x in on_host]
     blocks = _mask_cache.Blocks(program, lists[:4], captured, block)
-    _mask_cache.remember(blocks, sizes, on_host[:4] + copies, mask)
+    _mask_cache.remember(blocks, tuple(sizes), on_host[:4] + copies, mask)
     return lists
 
 

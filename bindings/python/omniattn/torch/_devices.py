@@ -1,5 +1,7 @@
 """Where PyTorch's tensors run, and how the core package describes them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -44,6 +46,8 @@ def describe(name: str, tensor: Tensor) -> _tensor.Tensor:
     return _tensor.Tensor.strided(tensor.data_ptr(), dtype, tensor.shape, tensor.stride())
 
 
-def current_stream(index: int) -> int:
-    """torch.cuda.current_stream makes an object, and takes longer than the launch itself."""
-    return torch._C._cuda_getCurrentRawStream(index)
+# What Inductor's own code calls. The public forms each take a microsecond or more longer.
+current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+current_device: Any = getattr(torch._C, "_cuda_getDevice", None)
+empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu
+empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda

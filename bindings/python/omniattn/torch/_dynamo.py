@@ -15,8 +15,8 @@ from torch import Tensor
 from torch._dynamo.utils import _disable_side_effect_safety_checks_for_current_subtracer
 from torch.overrides import TorchFunctionMode
 
-from ._trace import Recorder, Symbol, Traced, trace
-from ._translate import Program
+from ._recall import recall
+from ._trace import Recorder, Symbol, Traced
 
 Function = Callable[..., Any] | None
 
@@ -78,7 +78,7 @@ def _finish(anchor: Any, result: Any) -> Traced | None:
         return None
     if isinstance(anchor, Symbol):
         return anchor.recorder.finish(result)
-    return Traced(Program("t0", (), ()), [result] if isinstance(result, Tensor) else [])
+    return ("t0", (), ()), [result] if isinstance(result, Tensor) else []
 
 
 def tracing(consume: Callable[..., Any]) -> Callable[..., Any]:
@@ -87,12 +87,14 @@ def tracing(consume: Callable[..., Any]) -> Callable[..., Any]:
     `args` and the result are tensors and constants, in plain tuples and lists.
     """
 
-    def eagerly(score_mod: Function, mask_mod: Function, device: torch.device, *args: Any) -> Any:
-        score = None if score_mod is None else trace(score_mod, device, score=True)
-        mask = None if mask_mod is None else trace(mask_mod, device, score=False)
+    def call(score_mod: Function, mask_mod: Function, device: torch.device, *args: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return in_graph(score_mod, mask_mod, device, *args)
+        score = None if score_mod is None else recall(score_mod, device, score=True)
+        mask = None if mask_mod is None else recall(mask_mod, device, score=False)
         return consume(score, mask, *args)
 
-    outside_dynamo = torch.compiler.disable(eagerly)
+    outside_dynamo = torch.compiler.disable(call)
 
     @torch.compiler.allow_in_graph
     def omniattn_call(recorded: Sequence[tuple[Any, Any]], *args: Any) -> Any:
@@ -115,8 +117,5 @@ def tracing(consume: Callable[..., Any]) -> Callable[..., Any]:
             with mode:
                 recorded.append((arguments[1], function(*arguments[first:])))
         return omniattn_call(recorded, *args)
-
-    def call(*args: Any) -> Any:
-        return in_graph(*args) if torch.compiler.is_dynamo_compiling() else eagerly(*args)
 
     return call

@@ -11,6 +11,7 @@ from torch.nn.attention.flex_attention import AuxOutput, AuxRequest, BlockMask
 
 from .._errors import InvalidArgumentError, UnsupportedError
 from ._attend import attend
+from ._launch import COMPUTE_DTYPES
 
 
 def _shapes(query: Tensor, key: Tensor, value: Tensor) -> str:
@@ -40,8 +41,8 @@ def _regular(
 ) -> tuple[Tensor, Tensor, Tensor, list[int]]:
     """The three as the library takes them, and the leading axes of the result."""
     operands = (query, key, value)
-    if min([x.dim() for x in operands]) < 2 or any(x.is_nested for x in operands):
-        raise InvalidArgumentError("query, key and value need two axes or more, and none nested")
+    if min([x.dim() for x in operands]) < 2:
+        raise InvalidArgumentError(f"{_shapes(*operands)}, but need two axes or more")
     heads, k_heads, v_heads = (x.shape[-3] if x.dim() > 2 else 1 for x in operands)
     batch = _broadcast(
         lambda: f"{_shapes(*operands)}, whose leading axes do not broadcast",
@@ -65,11 +66,11 @@ def _regular(
 
 
 def _is_regular(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> bool:
-    if query.is_nested or query.dim() != 4 or key.dim() != 4 or value.dim() != 4:
-        return False
     q, k, v = query.shape, key.shape, value.shape
+    if not len(q) == len(k) == len(v) == 4:
+        return False
     heads_fit = q[1] == k[1] or (enable_gqa and k[1] > 0 and q[1] % k[1] == 0)
-    return q[0] == k[0] and k[0] == v[0] and k[1] == v[1] and heads_fit
+    return q[0] == k[0] == v[0] and k[1] == v[1] and heads_fit
 
 
 def dense_mask(
@@ -89,7 +90,7 @@ def dense_mask(
         mask = _with_four_axes(mask, mask.shape[:-3] if shared else leading[:-1], mask.shape[-3])
     if mask.dtype == torch.bool:
         return mask, None
-    if mask.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+    if mask.dtype not in COMPUTE_DTYPES:
         raise UnsupportedError(
             f"attn_mask is {mask.dtype}, but must be bool, float32, float16 or bfloat16"
         )

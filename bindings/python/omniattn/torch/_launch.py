@@ -4,6 +4,7 @@ Everything that follows from shapes, strides and options is worked out once. A l
 only allocates its results and changes addresses.
 """
 
+import operator
 import warnings
 import weakref
 from collections.abc import Hashable, Sequence
@@ -17,14 +18,24 @@ from .._attention import _latest
 from .._call import Call
 from .._errors import InvalidArgumentError, UnsupportedError
 from .._mask_view import MaskConversion, MaskView
-from ._devices import cpu_device, current_stream, describe, device_for
+from ._devices import (
+    cpu_device,
+    current_device,
+    current_stream,
+    describe,
+    device_for,
+    empty_on_cpu,
+    empty_on_current_device,
+)
 from ._errors import TraceError
 from ._translate import Captured, Expression, Program, translate_score
 
 # A call's inputs are these, any of the last four None, and then what its score_mod captures.
 Inputs = Sequence[Any]
-NAMES = ("query", "key", "value", "attn_mask", "attn_mask", "sinks", "seed")
+_NAMES = ("query", "key", "value", "attn_mask", "attn_mask", "sinks", "seed")
 VISIBLE, BIAS, SINKS, SEED, CAPTURED = 3, 4, 5, 6, 7
+
+COMPUTE_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 _FIELDS = ("q", "k", "v", None, "bias", "sinks", "device_seed")
 _FORWARD_RESULTS = ("out", "lse", "row_max")
@@ -105,24 +116,33 @@ class _Limit:
             raise TraceError(message)
 
 
+def _check_types_and_devices(inputs: Inputs) -> None:
+    query, key, value = inputs[:3]
+    if not query.dtype == key.dtype == value.dtype:
+        raise InvalidArgumentError(
+            f"query, key and value are {query.dtype}, {key.dtype} and {value.dtype}, "
+            "not of one dtype"
+        )
+    if query.dtype not in COMPUTE_DTYPES:
+        raise UnsupportedError(f"query is {query.dtype}, but must be float32, float16 or bfloat16")
+    for at, tensor in enumerate(inputs):
+        if tensor is not None and tensor.device != query.device:
+            name = _NAMES[at] if at < CAPTURED else "a captured tensor or a gradient"
+            raise InvalidArgumentError(f"{name} is on {tensor.device}, but query on {query.device}")
+
+
 class _Prepared:
     """A call for tensors that are laid out like those it was made with."""
 
     def __init__(
         self, options: Options, mask: MaskView | None, inputs: Inputs, wanted: int | Sequence[bool]
     ) -> None:
+        _check_types_and_devices(inputs)
         query, key = inputs[:2]
-        self.place: torch.device = query.device
-        self.index = self.place.index if query.is_cuda else None
-        self.device = device_for(self.place)
+        self.index = query.device.index if query.is_cuda else None
+        self.device = device_for(query.device)
         self.is_backward = not isinstance(wanted, int)
         self.count = len(inputs) - self.is_backward * len(_BACKWARD_INPUTS)
-        for at, tensor in enumerate(inputs):
-            if tensor is not None and tensor.device != self.place:
-                name = NAMES[at] if at < CAPTURED else "a captured tensor or a gradient"
-                raise InvalidArgumentError(
-                    f"{name} is on {tensor.device}, but query on {self.place}"
-                )
 
         # The library's name for each input, then for the mask, then for each result.
         self.slots: list[str | None] = [*_FIELDS, *[None] * (self.count - CAPTURED)]
@@ -157,7 +177,6 @@ class _Prepared:
         else:
             self._add_gradients(inputs, wanted)
         self.call: Call | None = None
-        self.order: list[int] = []
 
     def _add_score(self, score: Expression) -> None:
         self.fields |= {
@@ -192,31 +211,39 @@ class _Prepared:
                 described = describe(slot, value) if isinstance(value, Tensor) else value
                 (fields.setdefault(group, {}) if group else fields)[name] = described
         call = (_prepare.backward if self.is_backward else _prepare.forward)(self.device, **fields)
-        self.order = [self.slots.index(name) for name in call.names]
+        self.in_order = operator.itemgetter(*map(self.slots.index, call.names))
         self.info, self.call = call.info, call
         return call
 
     def run(self, mask: MaskView | None, inputs: Inputs, addresses: list[int]) -> list[Tensor]:
+        index = self.index
+        if index is None:
+            stream, empty = None, empty_on_cpu
+        elif index == current_device():
+            stream, empty = current_stream(index), empty_on_current_device
+        else:
+            with torch.cuda.device(index):
+                return self.run(mask, inputs, addresses)
         for limit in self.limits:
             limit.check(inputs)
-        stream = None if self.index is None else current_stream(self.index)
+        # PyTorch's allocator gives scratch memory only to later work on the same stream.
         if self.conversion is not None:
-            memory = torch.empty(self.conversion.size, dtype=torch.uint8, device=self.place)
+            memory = empty((self.conversion.size,), (1,), torch.uint8)
             if stream is None:
                 mask = self.conversion.run(addresses[VISIBLE], memory.data_ptr())
             else:
                 mask = self.conversion.launch(addresses[VISIBLE], memory.data_ptr(), stream)
-        results = allocate(self.layouts, self.place)
         addresses.append(mask.address if mask else 0)
-        addresses += [result.data_ptr() for result in results]
+        results = []
+        for layout in self.layouts:
+            results.append(result := empty(*layout))
+            addresses.append(result.data_ptr())
         call = self.call or self._make_call([*inputs, mask, *results])
-        ordered = [addresses[at] for at in self.order]
         if stream is None:
-            call.run(ordered)
+            call.run(self.in_order(addresses))
         else:
-            # PyTorch's allocator gives this memory only to later work on the same stream.
-            workspace = torch.empty(call.workspace_bytes, dtype=torch.uint8, device=self.place)
-            call.launch(ordered, stream, workspace.data_ptr())
+            workspace = empty((call.workspace_bytes,), (1,), torch.uint8)
+            call.launch(self.in_order(addresses), stream, workspace.data_ptr())
         _latest.info = self.info
         return results
 
@@ -226,7 +253,8 @@ _prepared: dict[Hashable, _Prepared] = {}
 
 def _find(
     options: Options, mask: MaskView | None, inputs: Inputs, wanted: int | tuple[bool, ...]
-) -> tuple[_Prepared, list[int]]:
+) -> tuple[_Prepared, Inputs, list[int]]:
+    """The call, the inputs as it takes them, and their addresses."""
     addresses = []
     traits: list[Hashable] = [options, wanted, mask and mask.layout, cpu_device()]
     for tensor in inputs:
@@ -240,10 +268,12 @@ def _find(
     key = tuple(traits)
     prepared = _prepared.get(key)
     if prepared is None:
+        if any(rows.stride(3) != 1 for rows in inputs[:3]):
+            return _find(options, mask, (*map(_dense_rows, inputs[:3]), *inputs[3:]), wanted)
         if len(_prepared) >= _KEPT:
             _prepared.clear()
         prepared = _prepared[key] = _Prepared(options, mask, inputs, wanted)
-    return prepared, addresses
+    return prepared, inputs, addresses
 
 
 def _dense_rows(tensor: Tensor) -> Tensor:
@@ -252,17 +282,9 @@ def _dense_rows(tensor: Tensor) -> Tensor:
     return allocate([_rows_like(tensor, tensor.shape[3])], tensor.device)[0].copy_(tensor)
 
 
-def _with_dense_rows(inputs: Inputs) -> Inputs:
-    query, key, value = inputs[:3]
-    if query.stride(3) == key.stride(3) == value.stride(3) == 1:
-        return inputs
-    return (*map(_dense_rows, inputs[:3]), *inputs[3:])
-
-
 def forward(options: Options, mask: MaskView | None, inputs: Inputs, results: int) -> list[Tensor]:
     """The first `results` of the output, the base-2 LSE and the base-2 row maximum."""
-    inputs = _with_dense_rows(inputs)
-    prepared, addresses = _find(options, mask, inputs, results)
+    prepared, inputs, addresses = _find(options, mask, inputs, results)
     return prepared.run(mask, inputs, addresses)
 
 
@@ -283,12 +305,12 @@ def backward(
     wanted: tuple[bool, ...],
     out: Tensor,
     lse: Tensor,
-    dout: Tensor,
+    dout: Tensor | None,
     dlse: Tensor | None,
 ) -> list[Tensor | None]:
     """The gradient of each input that is `wanted`, in f32 for all but the first three."""
-    operands = (*_with_dense_rows(inputs), out, lse, _dense_rows(dout), dlse)
-    prepared, addresses = _find(options, mask, operands, wanted)
+    dout = torch.zeros_like(out) if dout is None else _dense_rows(dout)
+    prepared, operands, addresses = _find(options, mask, (*inputs, out, lse, dout, dlse), wanted)
     if prepared.sums_in_any_order and torch.are_deterministic_algorithms_enabled():
         _refuse_any_order()
     results = prepared.run(mask, operands, addresses) if prepared.gradients else []

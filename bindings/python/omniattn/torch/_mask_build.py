@@ -3,6 +3,8 @@
 Both ways go through *states*: [batch, heads, block rows, block columns] of ABSENT, PARTIAL or FULL.
 """
 
+import functools
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,17 +14,20 @@ from torch import Tensor
 
 from .._errors import InvalidArgumentError
 from .._mask import Mask
-from ._translate import Captured, Expression, Program, translate_mask, uses_batch_and_head
+from ._translate import Captured, Expression, Program, translate_mask
 
 ABSENT, PARTIAL, FULL = 0, 1, 2
 
 States = NDArray[np.uint8]
+Sizes = tuple[int, ...]  # the batch, heads, rows and keys
 
 
-def distinct_sizes(program: Program, sizes: Sequence[int]) -> tuple[int, ...]:
-    """The batch, heads, rows and keys, with 1 for an axis that the function does not read."""
-    batch, head = uses_batch_and_head(program.lines)
-    return (sizes[0] if batch else 1, sizes[1] if head else 1, sizes[2], sizes[3])
+@functools.lru_cache(1024)
+def distinct_sizes(lines: str, sizes: Sizes) -> Sizes:
+    """With 1 for the batch or the heads, unless the program reads that index."""
+    reads = re.sub(r"new_\w+\(v[12],", "(", lines)  # as in and_masks, for the device alone
+    batch, heads = (sizes[axis] if re.search(rf"\bv{axis + 1}\b", reads) else 1 for axis in (0, 1))
+    return batch, heads, *sizes[2:]
 
 
 def _translate(program: Program, tensors: Sequence[Tensor], sizes: Sequence[int]) -> Expression:

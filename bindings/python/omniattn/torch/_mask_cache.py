@@ -5,6 +5,7 @@ version counters show that without waiting for the device. Wherever they cannot 
 contents are compared.
 """
 
+import operator
 import threading
 import weakref
 from collections.abc import Hashable, Sequence
@@ -18,10 +19,12 @@ from .._mask import Mask
 from .._mask_view import DEFAULT_BLOCK, MaskView, pack
 from . import _mask_build
 from ._devices import current_stream
+from ._mask_build import Sizes, distinct_sizes
 from ._translate import Program
 
 _KEPT = 8  # masks that are found by their contents, and variants of one BlockMask
 _KEPT_BYTES = 1 << 28
+_version = operator.attrgetter("_version")
 
 
 class Blocks(NamedTuple):
@@ -86,14 +89,14 @@ def _counts_changes(tensor: Tensor) -> bool:
 
 
 def _stamp(tensors: Sequence[Tensor]) -> list[int]:
-    stamp: list[int] = []
-    for tensor in tensors:
-        stamp += (id(tensor), tensor.data_ptr(), tensor._version)
-    return stamp
+    try:
+        return [*map(id, tensors), *map(Tensor.data_ptr, tensors), *map(_version, tensors)]
+    except RuntimeError:  # an inference tensor
+        return []
 
 
-def _key(blocks: Blocks, sizes: Sequence[int], device: torch.device) -> Hashable:
-    return blocks.program, blocks.block, _mask_build.distinct_sizes(blocks.program, sizes), device
+def _key(blocks: Blocks, sizes: Sizes, device: torch.device) -> Hashable:
+    return blocks.program, blocks.block, distinct_sizes(blocks.program[0], sizes), device
 
 
 def _remember_versions(key: Hashable, tensors: Sequence[Tensor], mask: DeviceMask) -> None:
@@ -123,7 +126,7 @@ def _equal(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
     )
 
 
-def remember(blocks: Blocks, sizes: Sequence[int], copies: list[Tensor], mask: Mask) -> None:
+def remember(blocks: Blocks, sizes: Sizes, copies: list[Tensor], mask: Mask) -> None:
     """Takes the mask from which `blocks` was made, with host copies of its tensors."""
     device = blocks.lists[0].device
     entry = _Copied(_key(blocks, sizes, device), copies, DeviceMask(mask, device))
@@ -133,17 +136,18 @@ def remember(blocks: Blocks, sizes: Sequence[int], copies: list[Tensor], mask: M
 
 def find(blocks: Blocks, query: Tensor, key: Tensor, *, eager: bool) -> DeviceMask:
     """Compiled code writes to its own buffers without counting, so only `eager` calls stamp."""
-    sizes, tensors = (*query.shape[:3], key.shape[2]), (*blocks.lists, *blocks.captured)
+    batch, heads, q_len, _ = query.shape  # slicing a torch.Size is slow
+    sizes, tensors = (batch, heads, q_len, key.shape[2]), (*blocks.lists, *blocks.captured)
     name = _key(blocks, sizes, query.device)
     variants = _by_version.get(id(tensors[0]))
     known = variants and variants.get(name)
-    if known and not any(map(Tensor.is_inference, tensors)) and known.stamp == _stamp(tensors):
+    if known and known.stamp == _stamp(tensors):
         return known.mask
     copies = host_copies(tensors)
     same = (each for each in _by_contents[::-1] if each.key == name and _equal(each.copies, copies))
     entry = next(same, None)
     if entry is None:
-        distinct = _mask_build.distinct_sizes(blocks.program, sizes)
+        distinct = distinct_sizes(blocks.program[0], sizes)
         lists, captured = copies[: len(blocks.lists)], copies[len(blocks.lists) :]
         mask = _mask_build.from_lists(blocks.program, lists, captured, distinct, blocks.block)
         entry = _Copied(name, copies, DeviceMask(mask, query.device))

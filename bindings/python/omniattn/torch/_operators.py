@@ -25,18 +25,17 @@ _SHARED = (
 _SHARED_COUNT = _SHARED.count(",") + 1
 _FORWARD = f"({_SHARED}, int results) -> Tensor[]"
 _BACKWARD = (
-    f"({_SHARED}, bool[] wanted, Tensor out, Tensor lse, Tensor dout, Tensor? dlse) -> Tensor[]"
+    f"({_SHARED}, bool[] wanted, Tensor out, Tensor lse, Tensor? dout, Tensor? dlse) -> Tensor[]"
 )
 
 
 def _spread(program: Program | None) -> tuple[str, list[int], list[float]]:
-    if program is None:
-        return "", [], []
-    return program.lines, list(program.integers), list(program.floats)
+    lines, integers, floats = program or ("", (), ())
+    return lines, list(integers), list(floats)
 
 
 def _gather(lines: str, integers: Sequence[int], floats: Sequence[float]) -> Program | None:
-    return Program(lines, tuple(integers), tuple(floats)) if lines else None
+    return (lines, tuple(integers), tuple(floats)) if lines else None
 
 
 def arguments(options: Options, blocks: Blocks | None, inputs: Inputs) -> tuple[Any, ...]:
@@ -122,8 +121,7 @@ def _define(name: str, tags: Sequence[torch.Tag]) -> Any:
         lists, captured = others[: ctx.list_count], others[ctx.list_count :]
         blocks = ctx.blocks and ctx.blocks._replace(lists=lists, captured=captured)
         shared = arguments(ctx.options, blocks, inputs)
-        dout = torch.zeros_like(out) if gradients[0] is None else gradients[0]
-        results = iter(backward(*shared, ctx.wanted, out, lse, dout, gradients[1]))
+        results = iter(backward(*shared, ctx.wanted, out, lse, *gradients[:2]))
         found = [next(results) if needed else None for needed in ctx.wanted]
         rest = [[None] * len(x) if _is_tensor_list(x) else None for x in shared[CAPTURED + 1 :]]
         return (*found[:CAPTURED], found[CAPTURED:], *rest, None)

@@ -1,6 +1,6 @@
 """Records what a score_mod or a mask_mod does, by calling it with symbols.
 
-This runs at every call, so that nothing the function captures can go stale. So it only takes
+This may run at every call, so that nothing the function captures can go stale. So it only takes
 notes, and _translate.py gives them a meaning once.
 
 A program is a line for each operation, in Python's syntax, and a last line with the result. `v0`
@@ -11,7 +11,7 @@ integers and floats are `t0`, `i0`, `f0` and so on, so their values are no part 
 import functools
 import numbers
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -20,21 +20,21 @@ from ._errors import TraceError
 from ._translate import Captured, Program, canonical_name, describe_result
 
 _ARGUMENTS = ("v0", "v1", "v2", "v3", "v4")
+_GETITEM = Tensor.__getitem__
 
+Traced = tuple[Program, list[Tensor]]
 _Operator = Callable[["Symbol", Any], "Symbol"]
 
 
-class Traced(NamedTuple):
-    program: Program
-    tensors: list[Tensor]
-
-
 class Recorder:
+    __slots__ = ("device", "floats", "gradients", "integers", "labels", "lines", "tensors")
+
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.gradients = torch.is_grad_enabled()
         self.lines: list[str] = []
         self.tensors: list[Tensor] = []
+        self.labels: dict[int, str] = {}  # of the tensors, by id
         self.integers: list[Any] = []
         self.floats: list[Any] = []
 
@@ -43,19 +43,18 @@ class Recorder:
         return [Symbol(self, label) for label in _ARGUMENTS]
 
     def finish(self, result: Any) -> Traced:
-        last = self.refer(result)
-        lines = "\n".join([*self.lines, last])
-        return Traced(Program(lines, tuple(self.integers), tuple(self.floats)), self.tensors)
+        lines = "\n".join([*self.lines, self.refer(result)])
+        return (lines, tuple(self.integers), tuple(self.floats)), self.tensors
 
     def refer(self, value: Any) -> str:
         if type(value) is Symbol:
             return value.label
         if isinstance(value, Tensor):
-            for index, known in enumerate(self.tensors):
-                if known is value:
-                    return f"t{index}"
-            self.tensors.append(value)
-            return f"t{len(self.tensors) - 1}"
+            label = self.labels.get(id(value))
+            if label is None:
+                label = self.labels[id(value)] = f"t{len(self.tensors)}"
+                self.tensors.append(value)
+            return label
         if value is None or value is ... or isinstance(value, (bool, str)):
             return repr(value)
         if isinstance(value, (int, torch.SymInt)):
@@ -83,8 +82,9 @@ class Recorder:
     def note(self, line: str) -> "Symbol":
         if self.gradients and not torch.is_grad_enabled():  # as in an autograd.Function
             line = f"detach({line})"
-        self.lines.append(line)
-        return Symbol(self, f"v{len(self.lines) + 4}")
+        lines = self.lines
+        lines.append(line)
+        return Symbol(self, f"v{len(lines) + 4}")
 
     def call(self, name: str, args: Any, kwargs: Any = None) -> "Symbol":
         operands = [self.refer(value) for value in args]
@@ -96,7 +96,8 @@ class Recorder:
 def _operator(name: str) -> _Operator:
     def record(self: "Symbol", other: Any) -> "Symbol":
         recorder = self.recorder
-        return recorder.note(f"{name}({self.label},{recorder.refer(other)})")
+        operand = other.label if type(other) is Symbol else recorder.refer(other)
+        return recorder.note(f"{name}({self.label},{operand})")
 
     return record
 
@@ -163,20 +164,12 @@ class Symbol:
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> "Symbol":
+        if function is _GETITEM and type(args[1]) is Symbol:  # most of these calls
+            index = args[1]
+            return index.recorder.note(f"getitem({index.recorder.refer(args[0])},{index.label})")
         recorder = _recorder_among(args) or _recorder_among(list(kwargs.values()))
         assert recorder is not None
         return recorder.call(_name(function), args, kwargs)
-
-    def __getattr__(self, name: str) -> Callable[..., "Symbol"]:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        operation = canonical_name("Tensor." + name.removesuffix("_"))
-
-        def method(*args: Any, **kwargs: Any) -> Symbol:
-            result = self.recorder.call(operation, (self, *args), kwargs)
-            return self._become(result) if name.endswith("_") else result
-
-        return method
 
     def _become(self, result: "Symbol") -> "Symbol":
         self.label = result.label
@@ -207,10 +200,9 @@ class Symbol:
     def _describe(self) -> tuple[torch.dtype, tuple[int, ...]]:
         if self.label in _ARGUMENTS:
             return torch.float32 if self.label == "v0" else torch.int64, ()
-        program, tensors = self.recorder.finish(self)
-        program = program._replace(integers=tuple(map(int, program.integers)))
+        (lines, integers, floats), tensors = self.recorder.finish(self)
         captured = tuple([Captured(x.dtype, tuple(map(int, x.shape))) for x in tensors])
-        return describe_result(program, captured)
+        return describe_result((lines, tuple(map(int, integers)), floats), captured)
 
     __add__, __radd__, __iadd__ = _operators("add")
     __sub__, __rsub__, __isub__ = _operators("sub")
@@ -244,8 +236,26 @@ class Symbol:
     __setitem__ = _refusal("assignment to part of a traced value")
 
 
+def _method(name: str) -> Callable[..., Symbol]:
+    operation, in_place = canonical_name("Tensor." + name.removesuffix("_")), name.endswith("_")
+
+    def method(self: Symbol, *args: Any, **kwargs: Any) -> Symbol:
+        result = self.recorder.call(operation, (self, *args), kwargs)
+        return self._become(result) if in_place else result
+
+    return method
+
+
+# A symbol has all of a tensor's methods, so that the translation can refuse one by name.
+for _each in dir(Tensor):
+    if _each[0] != "_" and callable(getattr(Tensor, _each)) and not hasattr(Symbol, _each):
+        setattr(Symbol, _each, _method(_each))
+
+
 def trace(function: Callable[..., Any], device: torch.device, *, score: bool) -> Traced:
     """Calls a score_mod, or without `score` a mask_mod."""
     recorder = Recorder(device)
-    arguments = recorder.arguments()
-    return recorder.finish(function(*arguments) if score else function(*arguments[1:]))
+    b, h = Symbol(recorder, "v1"), Symbol(recorder, "v2")
+    q, kv = Symbol(recorder, "v3"), Symbol(recorder, "v4")
+    result = function(Symbol(recorder, "v0"), b, h, q, kv) if score else function(b, h, q, kv)
+    return recorder.finish(result)

@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,18 +18,14 @@ _MOST_INPUTS = 32  # OA_MAX_SCORE_INPUTS
 _KEPT = 1024
 
 
+# All of a traced function but its tensors: its lines, its integers and its floats.
+Program = tuple[str, tuple[int, ...], tuple[float, ...]]
+
+
 class Captured(NamedTuple):
     dtype: torch.dtype
     shape: tuple[int, ...]
     bounds: Bounds | None = None  # of integer elements, where they are known
-
-
-class Program(NamedTuple):
-    """All of a traced function but its tensors."""
-
-    lines: str
-    integers: tuple[int, ...]
-    floats: tuple[float, ...]
 
 
 class Expression(NamedTuple):
@@ -41,7 +36,6 @@ class Expression(NamedTuple):
     limits: tuple[tuple[int, int], ...] = ()  # a tensor, and the magnitude that it must not pass
 
 
-@functools.lru_cache(_KEPT)
 def canonical_name(name: str) -> str:
     bare = name.removeprefix("Tensor.").strip("_") if name.endswith("__") else name
     if bare not in ELEMENTWISE:
@@ -64,11 +58,12 @@ class _Interpreter:
     def __init__(
         self, program: Program, tensors: Sequence[Captured], sizes: Sequence[int], limit: int | None
     ) -> None:
+        lines, integers, floats = program
         self.sheet = sheet = Sheet()
         self.names: dict[str, Any] = {"v0": Term(sheet, "score", torch.float32), "Ellipsis": ...}
         for at, (name, size) in enumerate(zip(("b", "h", "q", "kv"), sizes, strict=True)):
             self.names[f"v{at + 1}"] = Term(sheet, name, torch.int64, 0, max(size - 1, 0))
-        for prefix, numbers in (("i", program.integers), ("f", program.floats)):
+        for prefix, numbers in (("i", integers), ("f", floats)):
             self.names |= {f"{prefix}{at}": sheet.number(x) for at, x in enumerate(numbers)}
         self.differentiable = {"score"}
         for at, tensor in enumerate(tensors):
@@ -76,7 +71,7 @@ class _Interpreter:
             self.names[f"t{at}"] = View(sheet, f"t{at}", tensor.dtype, bounds, axes)
             if tensor.dtype.is_floating_point:
                 self.differentiable.add(f"t{at}")
-        for at, statement in enumerate(ast.parse(program.lines).body):
+        for at, statement in enumerate(ast.parse(lines).body):
             assert isinstance(statement, ast.Expr)
             self.result = self.names[f"v{at + 5}"] = self._evaluate(statement.value)
 
@@ -144,12 +139,6 @@ def describe_result(
     if isinstance(result, View):
         return result.dtype, tuple(len(axis) for axis in result.axes if isinstance(axis, range))
     return array(result).flat[0].dtype, array(result).shape
-
-
-@functools.lru_cache(_KEPT)
-def uses_batch_and_head(lines: str) -> tuple[bool, bool]:
-    reads = re.sub(r"new_\w+\(v[12],", "(", lines)  # as in and_masks, for the device alone
-    return bool(re.search(r"\bv1\b", reads)), bool(re.search(r"\bv2\b", reads))
 
 
 def _expression(sheet: Sheet, result: Term, tensor_count: int) -> Expression:

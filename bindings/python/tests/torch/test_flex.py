@@ -1,3 +1,5 @@
+import types
+
 import dense
 import pytest
 import torch
@@ -5,7 +7,7 @@ from dense import assert_close, assert_same_function, broadly, everywhere, input
 from torch.nn.attention import flex_attention as pytorch
 
 import omniattn
-from omniattn.torch import _mask_build, _mask_cache, create_block_mask, flex_attention
+from omniattn.torch import _mask_build, _mask_cache, _recall, create_block_mask, flex_attention
 
 builders = pytest.mark.parametrize("build", [create_block_mask, pytorch.create_block_mask])
 
@@ -156,6 +158,46 @@ def test_a_score_is_never_stale_and_its_numbers_stop_compiling(place, monkeypatc
             assert_close(flex_attention(q, k, v, score_mod), dense.attention(q, k, v, score_mod)[0])
             slopes.neg_()
     assert len(texts) == 2
+
+
+GAIN = 1.0
+
+
+def test_no_way_of_capturing_goes_stale(place, monkeypatch):
+    first, second, counter = torch.randn(37), torch.randn(37), [0]
+    holder = types.SimpleNamespace(gain=1.0)
+
+    def inner(kv, gain=1.0):
+        return first[kv] * gain
+
+    functions = [
+        lambda s, b, h, q, kv: s * GAIN,
+        lambda s, b, h, q, kv: s + inner(kv),
+        lambda s, b, h, q, kv: s + first[kv] - 2 * second[kv],
+        lambda s, b, h, q, kv: s + (first * 2)[kv],
+        lambda s, b, h, q, kv: s * float(first[0]) if first[1] > 0 else s / len(first),
+        lambda s, b, h, q, kv: s * holder.gain,
+        lambda s, b, h, q, kv: s * (counter[0] + 1),
+    ]
+    q, k, v = inputs()
+    for step in range(4):
+        for score_mod in functions * 2:
+            assert_close(flex_attention(q, k, v, score_mod), dense.attention(q, k, v, score_mod)[0])
+        first.neg_()
+        first, second = (first, first) if step == 0 else (torch.randn(37 + step), first)
+        monkeypatch.setitem(globals(), "GAIN", step + 2.0)
+        holder.gain, counter[0], inner.__defaults__ = step + 2.0, step + 1, (step + 2.0,)
+
+
+def test_a_simple_function_is_traced_once(place, monkeypatch):
+    def make(slopes):
+        return lambda s, b, h, q, kv: s + torch.tanh(slopes[h] * (kv - q).to(s.dtype))
+
+    q, k, v = inputs()
+    flex_attention(q, k, v, make(torch.randn(4)))
+    monkeypatch.delattr(_recall, "trace")
+    score_mod = make(torch.randn(4))
+    assert_close(flex_attention(q, k, v, score_mod), dense.attention(q, k, v, score_mod)[0])
 
 
 def test_bad_block_masks(place):
