@@ -98,6 +98,14 @@ target_precompile_headers(omniattn_suite PRIVATE support/common.hpp)
 # scope should differ between files. clang-tidy's build has no header, and needs each file's command.
 if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
   set_target_properties(omniattn_suite PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
+  # CMake groups no file that has its own options, so the harness gets its group here.
+  list(FILTER support_sources EXCLUDE REGEX "/(allocations|devices)\\.cpp") # these have definitions
+  set_source_files_properties(${support_sources} PROPERTIES HEADER_FILE_ONLY ON)
+  list(TRANSFORM support_sources REPLACE "(.+)" "#include \"\\1\"\n" OUTPUT_VARIABLE includes)
+  string(JOIN "" includes ${includes})
+  file(CONFIGURE OUTPUT harness.cpp CONTENT "${includes}")
+  set(support_sources ${CMAKE_CURRENT_BINARY_DIR}/harness.cpp)
+  target_sources(omniattn_suite PRIVATE ${support_sources})
 endif()
 if(NOT MSVC)
   # The harness does the arithmetic, and the rest only has to compile quickly.

@@ -153,6 +153,7 @@ const check_case check_cases[] = {
     {"forward-in-parts", BOTH, {2, 4, 2, 300, 300}, &f16_64, .causal = true,
      .repeat = CHECK_IN_PARTS},
     {"replay", DECODE, {3, 4, 2, 1, 1025}, &f16_64, LENGTHS(1025, 0, 1), .repeat = CHECK_REPLAYED},
+    {"merge", OA_PASS_MERGE, {1, 4, 4, 40, 0}, &f16_64, .value = empty_parts},
 
     {"bf16", PREFILL, {1, 4, 2, 260, 520}, &bf16_128, .causal = true},
     {"bf16-decode", DECODE, {2, 12, 2, 1, 2000}, &bf16_128},
@@ -178,7 +179,6 @@ const check_case check_cases[] = {
     {"expression", PREFILL, {1, 4, 2, 150, 260}, &scored, .causal = true},
     {"packed", PREFILL, {4, 4, 2, 150, 300}, &packed, .causal = true, .q_lens = {150, 0, 1, 84},
      .kv_lens = {150, 9, 300, 0}},
-    {"merge", OA_PASS_MERGE, {1, 4, 4, 40, 0}, &f16_64, .value = empty_parts},
     {"f32", PREFILL, {2, 2, 1, 70, 150}, &f32_256, .causal = true},
     {"device-mask", PREFILL, {1, 2, 2, 300, 400}, &masked, .value = patches},
     {"many-sequences", BOTH, {66000, 1, 1, 1, 3}, &f16_64, .shares_keys = true, .needs_gpu = true},
