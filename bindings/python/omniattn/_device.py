@@ -134,6 +134,7 @@ class Device:
         data = bytes(memoryview(blob))
         info = describe(abi.oa_cache_info)
         check("oa_cache_import", self._handle, data, len(data), info)
+        self._plan.cache_clear()  # only new plans take its tuned settings
         return CacheInfo(info.usable_entries, info.foreign_entries)
 
 

@@ -5,6 +5,7 @@ None means a field's default. A Call's addresses come in the order of the tensor
 """
 
 import ctypes
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -62,6 +63,18 @@ def _lengths(fields: Fields) -> tuple[int, int, int]:
     return batch, fields.get("max_q_len", q.shape[2]), fields.get("max_kv_len", pages * k.shape[2])
 
 
+def _hint(length: int) -> int:
+    """Nearby lengths share a hint, and so a plan.
+
+    It stays within the length's power of two, by which tiles are chosen, and its half octave, by
+    which tuned settings are found.
+    """
+    if length <= 1:
+        return 1
+    half_octave = round(2 * math.log2(length))
+    return min(1 << (length - 1).bit_length(), int(2 ** ((half_octave + 0.5) / 2)))
+
+
 def _structure(fields: Fields) -> Fields:
     """The plan's fields that forward and backward share."""
     q, k, v, out = (_rows(fields, name) for name in ("q", "k", "v", "out"))
@@ -83,8 +96,7 @@ def _structure(fields: Fields) -> Fields:
     # Hints choose tiles, and so they would let the other sequences change a sequence's bits.
     if not fields.get("batch_invariant"):
         names = ("typical_batch", "typical_q_len", "typical_kv_len")
-        for name, length in zip(names, _lengths(fields), strict=True):
-            desc[name] = 1 << max(length - 1, 0).bit_length()  # so that lengths share plans
+        desc |= zip(names, map(_hint, _lengths(fields)), strict=True)
     return desc
 
 

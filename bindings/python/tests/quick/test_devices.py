@@ -55,6 +55,14 @@ def test_values_and_nearby_lengths_share_a_plan():
     assert device._plan.cache_info().currsize == 1
 
 
+def test_hints_keep_their_power_of_two_and_half_octave():
+    lengths = np.arange(1, 5000)
+    hints = np.array([_prepare._hint(length) for length in lengths.tolist()])
+    np.testing.assert_array_equal(np.ceil(np.log2(hints)), np.ceil(np.log2(lengths)))
+    np.testing.assert_array_equal(np.round(2 * np.log2(hints)), np.round(2 * np.log2(lengths)))
+    assert len(set(hints)) <= 3 * 13
+
+
 def test_threads_share_a_device_and_a_mask(device):
     mask = omniattn.Mask.from_dense(SPARSE)
     q, k, v = inputs()
