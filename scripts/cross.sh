@@ -11,7 +11,7 @@ check_symbols() {
 # NO_OLDNAMES hides the POSIX functions that mingw-w64 declares in standard headers.
 cross_windows() {
     local triplet=x86_64-w64-mingw32
-    set_up need_programs "$triplet-g++=g++-mingw-w64-x86-64-win32"
+    set_up need_programs $triplet-g++-posix=g++-mingw-w64-x86-64-posix
     need_memory_allocator
     set_up build_variant windows all -DCMAKE_BUILD_TYPE=None '-DCMAKE_C_FLAGS=-pipe -DNO_OLDNAMES'
     check_symbols windows $triplet bin/omniattn.dll -DOBJDUMP=$triplet-objdump
