@@ -1,5 +1,6 @@
 // The tuner's search, on a reference device whose clock and faults are scripted, and on real ones.
 #include "support/backward_call.hpp"
+#include "support/faults.hpp"
 #include "support/fixture.hpp"
 #include "support/logged_device.hpp"
 #include "support/masks.hpp"
@@ -45,7 +46,7 @@ oa_status scripted_submit(oa_device *device, const oa_dispatch *dispatches, size
 // Puts a kernel with settings to tune, whose default is 32 x 32, in front of the reference's own.
 class ScriptedDevice : public LoggedDevice {
 public:
-    ScriptedDevice() : LoggedDevice({}) {
+    explicit ScriptedDevice(oa_device_desc desc = OA_DEVICE_DESC()) : LoggedDevice({}, desc) {
         static oa_kernel tuned = *oa_reference_backend.kernels[0];
         static const std::array<const oa_kernel *, 3> kernels = {
             &tuned, oa_reference_backend.kernels[0], nullptr};
@@ -220,6 +221,26 @@ TEST_F(Tune, BackwardTunesEachKernelAndLeavesTheGradientsAlone) {
     oa_call_info info = OA_CALL_INFO();
     MUST(oa_backward_query(tuned.get(), &call.args, &info, &error));
     EXPECT_STREQ(info.kernel_settings, "dq.tile_q=8,dq.tile_kv=64,dkv.tile_q=8,dkv.tile_kv=64");
+}
+
+TEST_F(Tune, AnyAllocationMayFail) {
+    problem.shape.q_len = problem.shape.kv_len = 4;
+    desc = plan_desc_of(problem, nullptr);
+    const Plan plan = make_plan(device.get(), desc);
+    const Call call(device.get(), plan.get(), problem);
+    const oa_tune_args args = OA_TUNE_ARGS(.forward = &call.args, .max_seconds = 1e-9);
+    oa_status status = OA_ERROR_OUT_OF_HOST_MEMORY;
+    for (int64_t at = 0; status == OA_ERROR_OUT_OF_HOST_MEMORY; at++) {
+        WatchedAllocator allocator;
+        const ScriptedDevice own(OA_DEVICE_DESC(.allocator = allocator.handle));
+        allocator.fault = {.at = at};
+        status = oa_tune(own.get(), &desc, &args, nullptr, nullptr);
+        if (status == OA_ERROR_OUT_OF_DEVICE_MEMORY) {  // the reference's buffers are on the host
+            status = OA_ERROR_OUT_OF_HOST_MEMORY;
+        }
+        EXPECT_EQ(status, allocator.fault.has_struck() ? OA_ERROR_OUT_OF_HOST_MEMORY : OA_OK) << at;
+    }
+    EXPECT_EQ(script.live_programs, 1);
 }
 
 TEST_F(Tune, RefusesAStandInAndBadArguments) {
