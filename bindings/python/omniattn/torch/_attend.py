@@ -5,18 +5,25 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import (
+    _any_requires_grad,
+    _are_functorch_transforms_active,
+    _is_any_autocast_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 from torch.nn.attention.flex_attention import BlockMask
 
-from .._errors import InvalidArgumentError, UnsupportedError
+from .._errors import UnsupportedError
 from . import _launch, _mask_cache, _operators
 from ._dynamo import Function, tracing
 from ._launch import COMPUTE_DTYPES, Inputs, Options
-from ._mask_cache import Blocks, DeviceMask
+from ._mask_cache import DeviceMask, Geometry
 from ._trace import Traced
 
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter, type(None)))
-_NO_LIMIT = 1 << 30  # PyTorch's block size for a mask that fits any lengths
 
 _Call = tuple[Options, DeviceMask | None, int]
 
@@ -28,13 +35,13 @@ class _Attention(torch.autograd.Function):
     def forward(ctx: Any, call: _Call, *inputs: Any) -> tuple[Tensor, ...]:
         options, mask, results = ctx.call = call
         view = mask.use() if mask else None
-        out, lse, *maxima = _launch.forward(options, view, inputs, max(results, 2))
-        ctx.save_for_backward(out, lse, *inputs)
+        outputs = _launch.forward(options, view, inputs, 3 if results == 3 else 2)
+        ctx.save_for_backward(outputs[0], outputs[1], *inputs)
         if results == 1:
-            return (out,)
-        ctx.mark_non_differentiable(*maxima)
+            return (outputs[0],)
+        ctx.mark_non_differentiable(*outputs[2:])
         ctx.set_materialize_grads(False)
-        return out, lse, *maxima
+        return tuple(outputs)
 
     @staticmethod
     def backward(
@@ -55,44 +62,42 @@ _apply = super(torch.autograd.Function, _Attention).apply
 def is_observed() -> bool:
     """Whether a compiler, a tracer or a dispatch mode needs to see operators."""
     return (
-        torch.compiler.is_dynamo_compiling()
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
+        is_dynamo_compiling()
+        or _len_torch_dispatch_stack() > 0
+        or _are_functorch_transforms_active()
+        or _is_tracing()
     )
 
 
-def _run(options: Options, blocks: Blocks | None, inputs: Inputs, results: int) -> Sequence[Tensor]:
-    if forward_ad._current_level >= 0 and any(
-        x is not None and forward_ad.unpack_dual(x).tangent is not None for x in inputs
-    ):
-        raise UnsupportedError("attention has no forward-mode derivative")
-    if is_observed() or inputs[0].is_meta or not _PLAIN_TYPES.issuperset(map(type, inputs)):
-        operator = _operators.attention if blocks is None else _operators.block_attention
-        return operator(*_operators.arguments(options, blocks, inputs), max(results, 2))
-    mask = None if blocks is None else _mask_cache.find(blocks, inputs[0], inputs[1], eager=True)
-    if torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs):
-        return _apply((options, mask, results), *inputs)
-    return _launch.forward(options, mask.use() if mask else None, inputs, results)
-
-
-@tracing
-def _run_traced(
+def _run(
     score: Traced | None,
     mask: Traced | None,
     settings: tuple[Any, ...],
     inputs: Inputs,
     lists: Sequence[Tensor],
-    block: tuple[int, int],
+    geometry: Geometry,
     results: int,
 ) -> Sequence[Tensor]:
+    query = inputs[0]
+    options: Options = (settings, None if score is None else score[0])
     if score is not None:
-        device = inputs[0].device
         # As elsewhere in PyTorch, a tensor of rank 0 may be on the CPU.
-        inputs = (*inputs, *[x if x.dim() else x.to(device) for x in score[1]])
-    options = Options._make((*settings, None if score is None else score[0]))
-    blocks = None if mask is None else Blocks(mask[0], lists, mask[1], block)
-    return _run(options, blocks, inputs, results)
+        inputs = (*inputs, *[x if x.ndim else x.to(query.device) for x in score[1]])
+    blocks = None if mask is None else (mask[0], lists, mask[1], geometry)
+    if forward_ad._current_level >= 0 and any(
+        x is not None and forward_ad.unpack_dual(x).tangent is not None for x in inputs
+    ):
+        raise UnsupportedError("attention has no forward-mode derivative")
+    if is_observed() or query.is_meta or not _PLAIN_TYPES.issuperset(map(type, inputs)):
+        operator = _operators.attention if blocks is None else _operators.block_attention
+        return operator(*_operators.arguments(options, blocks, inputs), max(results, 2))
+    built = None if blocks is None else _mask_cache.find(blocks, query, inputs[1], eager=True)
+    if torch.is_grad_enabled() and _any_requires_grad(*inputs):
+        return _apply((options, built, results), *inputs)
+    return _launch.forward(options, built.use() if built else None, inputs, results)
+
+
+_trace_and_run = tracing(_run)
 
 
 def _autocast(tensor: Tensor) -> Tensor:
@@ -104,32 +109,6 @@ def _autocast(tensor: Tensor) -> Tensor:
     ):
         return tensor.to(torch.get_autocast_dtype(kind))
     return tensor
-
-
-def _lists(block_mask: BlockMask, query: Tensor, key: Tensor) -> tuple[Tensor, ...]:
-    if not isinstance(block_mask, BlockMask):
-        raise TypeError(f"block_mask must be a BlockMask, but is a {type(block_mask).__name__}")
-    counts, indices = block_mask.kv_num_blocks, block_mask.kv_indices
-    batch, heads, q_len, _ = query.shape
-    own = counts.shape
-    own_batch, own_heads, _ = own if len(own) == 3 else (1, 1, *own)[-3:]
-    own_q_len, own_kv_len = block_mask.seq_lengths
-    if (
-        (own_batch != 1 and own_batch != batch)
-        or (own_heads != 1 and own_heads != heads)
-        or (
-            (own_q_len != q_len or own_kv_len != key.shape[2])
-            and block_mask.BLOCK_SIZE[0] != _NO_LIMIT
-        )
-    ):
-        raise InvalidArgumentError(
-            f"block_mask has the shape {block_mask.shape}, but must have "
-            f"{(batch, heads, q_len, key.shape[2])}, or 1 for either of the first two"
-        )
-    full_counts, full_indices = block_mask.full_kv_num_blocks, block_mask.full_kv_indices
-    if full_counts is None or full_indices is None:
-        return counts, indices
-    return counts, indices, full_counts, full_indices
 
 
 def attend(
@@ -150,19 +129,24 @@ def attend(
     results: int = 1,
 ) -> Sequence[Tensor]:
     """At least `results` of the output, the base-2 LSE and the base-2 row maximum."""
-    if torch._C._is_any_autocast_enabled():
+    if _is_any_autocast_enabled():
         query, key, value = _autocast(query), _autocast(key), _autocast(value)
     # Drawn on the device, so that it follows checkpointing's saved state and a CUDA graph's replay.
     seed = torch.randint(2**63 - 1, (1,), device=query.device) if dropout else None
     settings = (None if scale is None else float(scale), causal, q_offset, softcap, dropout)
-    inputs = (query, key, value, visible, bias, sinks, seed)
-    if score_mod is None and block_mask is None:
-        return _run(Options(*settings), None, inputs, results)
-    mask_mod, lists, block = None, (), (0, 0)
-    if block_mask is not None:
-        lists = _lists(block_mask, query, key)
-        mask_mod, block = block_mask.mask_mod, tuple(block_mask.BLOCK_SIZE)
-    outputs: Sequence[Tensor] = _run_traced(
-        score_mod, mask_mod, query.device, settings, inputs, lists, block, results
+    inputs: Inputs = (query, key, value)
+    if dropout or not (visible is None and bias is None and sinks is None and score_mod is None):
+        inputs = (query, key, value, visible, bias, sinks, seed)
+    if block_mask is None:
+        if score_mod is None:
+            return _run(None, None, settings, inputs, (), (), results)
+        return _trace_and_run(score_mod, None, query.device, settings, inputs, (), (), results)
+    if not isinstance(block_mask, BlockMask):
+        raise TypeError(f"block_mask must be a BlockMask, but is a {type(block_mask).__name__}")
+    lists: tuple[Any, ...] = (block_mask.kv_num_blocks, block_mask.kv_indices)
+    if block_mask.full_kv_indices is not None:
+        lists += (block_mask.full_kv_num_blocks, block_mask.full_kv_indices)
+    geometry = (*block_mask.BLOCK_SIZE, *block_mask.seq_lengths)
+    return _trace_and_run(
+        score_mod, block_mask.mask_mod, query.device, settings, inputs, lists, geometry, results
     )
-    return outputs

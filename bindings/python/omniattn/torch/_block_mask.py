@@ -64,7 +64,7 @@ def _make_lists(
     with torch.inference_mode(False):  # so that the lists count their changes
         on_host = [x.expand(*sizes[:2], *x.shape[2:]) for x in _mask_build.lists_of(states)]
         lists = [torch.empty(x.shape, dtype=x.dtype, device=device).copy_(x) for x in on_host]
-    blocks = _mask_cache.Blocks(program, lists[:4], captured, block)
+    blocks = (program, lists[:4], captured, (*block, *sizes[2:]))
     _mask_cache.remember(blocks, tuple(sizes), on_host[:4] + copies, mask)
     return lists
 

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._dynamo.utils import _disable_side_effect_safety_checks_for_current_subtracer
+from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
 from ._recall import recall
@@ -88,7 +89,7 @@ def tracing(consume: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     def call(score_mod: Function, mask_mod: Function, device: torch.device, *args: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling():
+        if is_dynamo_compiling():
             return in_graph(score_mod, mask_mod, device, *args)
         score = None if score_mod is None else recall(score_mod, device, score=True)
         mask = None if mask_mod is None else recall(mask_mod, device, score=False)
@@ -101,7 +102,7 @@ def tracing(consume: Callable[..., Any]) -> Callable[..., Any]:
         return consume(*(_finish(*each) for each in recorded), *args)
 
     def in_graph(score_mod: Function, mask_mod: Function, device: torch.device, *args: Any) -> Any:
-        if not torch.compiler.is_dynamo_compiling():
+        if not is_dynamo_compiling():
             return outside_dynamo(score_mod, mask_mod, device, *args)
         # At a graph break in a loop Dynamo gives up the whole frame, so no symbol leaves a graph.
         recorded: list[tuple[Any, Any]] = []

@@ -30,10 +30,15 @@ from ._devices import (
 from ._errors import TraceError
 from ._translate import Captured, Expression, Program, translate_score
 
-# A call's inputs are these, any of the last four None, and then what its score_mod captures.
+# A call's inputs are the first three of these. Or else they are all, with None for those that it
+# lacks, and then what its score_mod captures.
 Inputs = Sequence[Any]
 _NAMES = ("query", "key", "value", "attn_mask", "attn_mask", "sinks", "seed")
 VISIBLE, BIAS, SINKS, SEED, CAPTURED = 3, 4, 5, 6, 7
+
+# The values of _SETTINGS, and the score_mod. Named tuples are too slow to make at every call.
+Options = tuple[tuple[Any, ...], Program | None]
+_SETTINGS = ("scale", "causal", "q_offset", "softcap", "dropout")
 
 COMPUTE_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -41,15 +46,6 @@ _FIELDS = ("q", "k", "v", None, "bias", "sinks", "device_seed")
 _FORWARD_RESULTS = ("out", "lse", "row_max")
 _BACKWARD_INPUTS = ("out", "lse", "dout", "dlse")
 _KEPT = 1024
-
-
-class Options(NamedTuple):
-    scale: float | None = None
-    causal: bool = False
-    q_offset: int = 0  # the first row's position, so 0 is top-left
-    softcap: float | None = None
-    dropout: float = 0.0
-    score: Program | None = None
 
 
 class Layout(NamedTuple):
@@ -145,25 +141,21 @@ class _Prepared:
         self.count = len(inputs) - self.is_backward * len(_BACKWARD_INPUTS)
 
         # The library's name for each input, then for the mask, then for each result.
-        self.slots: list[str | None] = [*_FIELDS, *[None] * (self.count - CAPTURED)]
-        self.fields: dict[str, Any] = {
-            "scale": options.scale,
-            "causal": options.causal,
-            "softcap": options.softcap,
-            "dropout": options.dropout or None,
-            "q_offset": options.q_offset,
-        }
+        self.slots: list[str | None] = [*_FIELDS[: self.count], *[None] * (self.count - CAPTURED)]
+        settings, score = options
+        self.fields = dict(zip(_SETTINGS, settings, strict=True))
+        self.fields["dropout"] = self.fields["dropout"] or None
         self.limits: list[_Limit] = []
-        if options.score is not None:
+        if score is not None:
             captured = tuple(
                 Captured(x.dtype, tuple(x.shape)) for x in inputs[CAPTURED : self.count]
             )
             sizes = (*query.shape[:3], key.shape[2])
-            self._add_score(translate_score(options.score, captured, sizes))
+            self._add_score(translate_score(score, captured, sizes))
         self.slots += [*_BACKWARD_INPUTS[: len(inputs) - self.count], "mask"]
 
         self.conversion = None
-        if inputs[VISIBLE] is not None:
+        if self.count > VISIBLE and inputs[VISIBLE] is not None:
             source = describe("attn_mask", inputs[VISIBLE])
             lengths = (query.shape[2], key.shape[2])
             self.conversion = MaskConversion(

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._errors import UnsupportedError
+from .._errors import InvalidArgumentError, UnsupportedError
 from .._mask import Mask
 from .._mask_view import DEFAULT_BLOCK, MaskView, pack
 from . import _mask_build
@@ -24,16 +24,13 @@ from ._translate import Program
 
 _KEPT = 8  # masks that are found by their contents, and variants of one BlockMask
 _KEPT_BYTES = 1 << 28
+_NO_LIMIT = 1 << 30  # PyTorch's block size for a mask that fits any lengths
 _version = operator.attrgetter("_version")
 
 
-class Blocks(NamedTuple):
-    """A BlockMask with its mask_mod traced."""
-
-    program: Program
-    lists: Sequence[Tensor]  # kv_num_blocks and kv_indices, and then the full ones if it has them
-    captured: Sequence[Tensor]
-    block: tuple[int, int]
+Geometry = tuple[int, ...]  # a BlockMask's BLOCK_SIZE, and then its seq_lengths
+# A BlockMask: its mask_mod, its two or four lists by row, and what the function captures.
+Blocks = tuple[Program, Sequence[Tensor], Sequence[Tensor], Geometry]
 
 
 class DeviceMask:
@@ -96,7 +93,8 @@ def _stamp(tensors: Sequence[Tensor]) -> list[int]:
 
 
 def _key(blocks: Blocks, sizes: Sizes, device: torch.device) -> Hashable:
-    return blocks.program, blocks.block, distinct_sizes(blocks.program[0], sizes), device
+    program, _, _, geometry = blocks
+    return program, geometry, distinct_sizes(program[0], sizes), device
 
 
 def _remember_versions(key: Hashable, tensors: Sequence[Tensor], mask: DeviceMask) -> None:
@@ -128,30 +126,54 @@ def _equal(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
 
 def remember(blocks: Blocks, sizes: Sizes, copies: list[Tensor], mask: Mask) -> None:
     """Takes the mask from which `blocks` was made, with host copies of its tensors."""
-    device = blocks.lists[0].device
+    _, lists, captured, _ = blocks
+    device = lists[0].device
     entry = _Copied(_key(blocks, sizes, device), copies, DeviceMask(mask, device))
     _remember_contents(entry)
-    _remember_versions(entry.key, (*blocks.lists, *blocks.captured), entry.mask)
+    _remember_versions(entry.key, (*lists, *captured), entry.mask)
+
+
+def _check_shape(counts: Tensor, geometry: Geometry, sizes: Sizes) -> None:
+    own = (*(1, 1, *counts.shape)[-3:-1], *geometry[2:])
+    lengths_fit = own[2:] == sizes[2:] or geometry[0] == _NO_LIMIT
+    if own[0] not in (1, sizes[0]) or own[1] not in (1, sizes[1]) or not lengths_fit:
+        raise InvalidArgumentError(
+            f"block_mask has the shape {own}, but must have {sizes}, "
+            "or 1 for either of the first two"
+        )
+
+
+def _by_stamp(key: Hashable, tensors: Sequence[Tensor]) -> DeviceMask | None:
+    variants = _by_version.get(id(tensors[0]))
+    known = variants.get(key) if variants else None
+    return known.mask if known and known.stamp == _stamp(tensors) else None
+
+
+def _compare_or_build(blocks: Blocks, sizes: Sizes, device: torch.device) -> DeviceMask:
+    program, lists, captured, geometry = blocks
+    key, copies = _key(blocks, sizes, device), host_copies((*lists, *captured))
+    same = (each for each in _by_contents[::-1] if each.key == key and _equal(each.copies, copies))
+    entry = next(same, None)
+    if entry is None:
+        on_host = copies[: len(lists)], copies[len(lists) :]
+        distinct = distinct_sizes(program[0], sizes)
+        mask = _mask_build.from_lists(program, *on_host, distinct, (geometry[0], geometry[1]))
+        entry = _Copied(key, copies, DeviceMask(mask, device))
+    _remember_contents(entry)
+    return entry.mask
 
 
 def find(blocks: Blocks, query: Tensor, key: Tensor, *, eager: bool) -> DeviceMask:
     """Compiled code writes to its own buffers without counting, so only `eager` calls stamp."""
-    batch, heads, q_len, _ = query.shape  # slicing a torch.Size is slow
-    sizes, tensors = (batch, heads, q_len, key.shape[2]), (*blocks.lists, *blocks.captured)
-    name = _key(blocks, sizes, query.device)
-    variants = _by_version.get(id(tensors[0]))
-    known = variants and variants.get(name)
-    if known and known.stamp == _stamp(tensors):
-        return known.mask
-    copies = host_copies(tensors)
-    same = (each for each in _by_contents[::-1] if each.key == name and _equal(each.copies, copies))
-    entry = next(same, None)
-    if entry is None:
-        distinct = distinct_sizes(blocks.program[0], sizes)
-        lists, captured = copies[: len(blocks.lists)], copies[len(blocks.lists) :]
-        mask = _mask_build.from_lists(blocks.program, lists, captured, distinct, blocks.block)
-        entry = _Copied(name, copies, DeviceMask(mask, query.device))
-    _remember_contents(entry)
+    program, lists, captured, geometry = blocks
+    tensors, device = (*lists, *captured), query.device
+    call = (program, geometry, query.shape, key.shape, device)
+    if mask := _by_stamp(call, tensors):
+        return mask
+    sizes = (*query.shape[:3], key.shape[2])
+    _check_shape(lists[0], geometry, sizes)
+    shared = _key(blocks, sizes, device)  # with calls of other shapes, and create_block_mask
+    mask = _by_stamp(shared, tensors) or _compare_or_build(blocks, sizes, device)
     if eager:
-        _remember_versions(name, tensors, entry.mask)
-    return entry.mask
+        _remember_versions(call, tensors, mask)
+    return mask

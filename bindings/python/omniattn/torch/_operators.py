@@ -20,7 +20,7 @@ _SHARED = (
     "Tensor? seed, Tensor[] score_tensors, Tensor[] lists, Tensor[] mask_tensors, "
     "float? scale, bool causal, SymInt q_offset, float? softcap, float dropout, "
     "str score, SymInt[] score_integers, float[] score_floats, "
-    "str mask, SymInt[] mask_integers, float[] mask_floats, SymInt block_q, SymInt block_kv"
+    "str mask, SymInt[] mask_integers, float[] mask_floats, SymInt[] geometry"
 )
 _SHARED_COUNT = _SHARED.count(",") + 1
 _FORWARD = f"({_SHARED}, int results) -> Tensor[]"
@@ -40,10 +40,11 @@ def _gather(lines: str, integers: Sequence[int], floats: Sequence[float]) -> Pro
 
 def arguments(options: Options, blocks: Blocks | None, inputs: Inputs) -> tuple[Any, ...]:
     """Those that forward and backward share."""
-    mask, lists, captured, block = (None, (), (), (0, 0)) if blocks is None else blocks
+    mask, lists, captured, geometry = (None, (), (), ()) if blocks is None else blocks
+    named = (*inputs, None, None, None, None)[:CAPTURED]
     return (
-        *(*inputs[:CAPTURED], list(inputs[CAPTURED:]), list(lists), list(captured)),
-        *(*options[:-1], *_spread(options.score), *_spread(mask), *block),
+        *(*named, list(inputs[CAPTURED:]), list(lists), list(captured)),
+        *(*options[0], *_spread(options[1]), *_spread(mask), list(geometry)),
     )
 
 
@@ -52,21 +53,15 @@ def _inputs(args: Sequence[Any]) -> Inputs:
 
 
 def _parse(args: Sequence[Any]) -> tuple[Options, Blocks | None, Inputs]:
-    lists, captured, scale, causal, q_offset, softcap, dropout, *rest = args[
-        CAPTURED + 1 : _SHARED_COUNT
-    ]
-    mask = _gather(*rest[3:6])
-    blocks = None if mask is None else Blocks(mask, lists, captured, (rest[6], rest[7]))
-    return (
-        Options(scale, causal, q_offset, softcap, dropout, _gather(*rest[:3])),
-        blocks,
-        _inputs(args),
-    )
+    lists, captured, *rest = args[CAPTURED + 1 : _SHARED_COUNT]
+    settings, score, mask, geometry = rest[:5], _gather(*rest[5:8]), _gather(*rest[8:11]), rest[11]
+    blocks = None if mask is None else (mask, lists, captured, tuple(geometry))
+    return (tuple(settings), score), blocks, _inputs(args)
 
 
 def _run(function: Any, args: Sequence[Any], *rest: Any) -> Any:
     options, blocks, inputs = _parse(args)
-    mask = blocks and _mask_cache.find(blocks, *inputs[:2], eager=False)
+    mask = None if blocks is None else _mask_cache.find(blocks, inputs[0], inputs[1], eager=False)
     return function(options, mask.use() if mask else None, inputs, *rest)
 
 
@@ -93,7 +88,7 @@ def _fake_backward(*args: Any) -> list[Tensor]:
 def _save(ctx: Any, inputs: Sequence[Any], output: list[Tensor]) -> None:
     ctx.options, blocks, tensors = _parse(inputs)
     lists, captured = inputs[CAPTURED + 1 : CAPTURED + 3]
-    ctx.blocks, ctx.list_count = blocks and blocks._replace(lists=(), captured=()), len(lists)
+    ctx.mask, ctx.list_count = blocks and (blocks[0], blocks[3]), len(lists)
     ctx.wanted = [x is not None and x.requires_grad for x in tensors]
     ctx.save_for_backward(*output[:2], *tensors, *lists, *captured)
     ctx.mark_non_differentiable(*output[2:])
@@ -119,7 +114,7 @@ def _define(name: str, tags: Sequence[torch.Tag]) -> Any:
         out, lse, *saved = ctx.saved_tensors
         inputs, others = saved[: len(ctx.wanted)], saved[len(ctx.wanted) :]
         lists, captured = others[: ctx.list_count], others[ctx.list_count :]
-        blocks = ctx.blocks and ctx.blocks._replace(lists=lists, captured=captured)
+        blocks = ctx.mask and (ctx.mask[0], lists, captured, ctx.mask[1])
         shared = arguments(ctx.options, blocks, inputs)
         results = iter(backward(*shared, ctx.wanted, out, lse, *gradients[:2]))
         found = [next(results) if needed else None for needed in ctx.wanted]

@@ -46,7 +46,7 @@ _READS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
 
 # Hashing code is slow, so both go by its id, and the first keeps that id from reuse.
 _codes: dict[int, tuple[CodeType, tuple[str, ...] | None]] = {}
-_programs: dict[tuple[Any, ...], tuple[Program, tuple[int, ...]] | None] = {}
+_programs: dict[tuple[Any, ...], tuple[Program, list[int] | None] | None] = {}
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -72,36 +72,37 @@ def _globals_read(code: CodeType) -> tuple[str, ...] | None:
     return tuple(names)
 
 
-def _survey(function: object) -> tuple[tuple[Any, ...], list[Tensor]] | None:
+def _add_code(code: CodeType) -> tuple[CodeType, tuple[str, ...] | None]:
+    if len(_codes) >= _KEPT:
+        return code, None
+    return _codes.setdefault(id(code), (code, _globals_read(code)))
+
+
+def _survey(function: object, *context: object) -> tuple[tuple[Any, ...], list[Tensor]] | None:
     """The key, and the tensors that the function can reach."""
-    key: list[Any] = []
+    key = list(context)
     tensors: list[Tensor] = []
     places: dict[int, int] = {}
     values: list[Any] = [function]
     for value in values:
         kind = type(value)
-        if kind in _TENSORS:
-            key += (value.dtype, places.setdefault(id(value), len(tensors)))
-            tensors.append(value)
-        elif kind is FunctionType:
-            code = value.__code__
-            if id(code) not in _codes:
-                if len(_codes) >= _KEPT:
-                    return None
-                _codes[id(code)] = (code, _globals_read(code))
-            names = _codes[id(code)][1]
+        if kind is FunctionType:
+            code_id = id(value.__code__)
+            names = (_codes.get(code_id) or _add_code(value.__code__))[1]
             if names is None or value.__kwdefaults__ or len(values) > _MOST_VALUES:
                 return None
-            key += (kind, id(code))
+            key += (kind, code_id)
             for cell in value.__closure__ or ():
                 values.append(cell.cell_contents)
             for name in names:
-                values.append(
-                    (value.__globals__ if name in value.__globals__ else vars(builtins))[name]
-                )
+                scope = value.__globals__ if name in value.__globals__ else vars(builtins)
+                values.append(scope[name])
             if value.__defaults__:
                 key.append(...)
                 values.append(value.__defaults__)
+        elif kind in _TENSORS:
+            key += (value.dtype, places.setdefault(id(value), len(tensors)))
+            tensors.append(value)
         elif kind in _CONSTANTS:
             key += (kind, value if value or kind is not float else repr(value))  # -0.0 is not 0.0
         elif kind is tuple:
@@ -129,15 +130,15 @@ class _Watch(TorchFunctionMode):
 def recall(function: Callable[..., Any], device: torch.device, *, score: bool) -> Traced:
     """What `trace` gives."""
     try:
-        found = _survey(function)
+        found = _survey(function, score, device)
     except (KeyError, ValueError):  # a variable that is not yet assigned
         found = None
     if found is None:
         return trace(function, device, score=score)
-    key, tensors = (score, device, found[0]), found[1]
+    key, tensors = found
     known = _programs.get(key)
     if known is not None:
-        return known[0], [tensors[at] for at in known[1]]
+        return known[0], tensors if known[1] is None else [tensors[at] for at in known[1]]
     if key in _programs:
         return trace(function, device, score=score)
     with _Watch() as watch:
@@ -145,6 +146,8 @@ def recall(function: Callable[..., Any], device: torch.device, *, score: bool) -
     if len(_programs) >= _KEPT:
         _programs.clear()
     places = {id(tensor): at for at, tensor in enumerate(tensors)}
-    is_fixed = not watch.computed and all(id(tensor) in places for tensor in used)
-    _programs[key] = (program, tuple(places[id(x)] for x in used)) if is_fixed else None
+    _programs[key] = None
+    if not watch.computed and all(id(tensor) in places for tensor in used):
+        order = [places[id(tensor)] for tensor in used]
+        _programs[key] = (program, None if order == list(range(len(tensors))) else order)
     return program, used
