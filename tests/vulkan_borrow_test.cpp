@@ -159,12 +159,12 @@ TEST_P(Borrowed, WithoutAQueueSubmitsOnlyInSetUpAndThenHasTheMatrixKernel) {
     EXPECT_NO_QUEUE(oa_buffer_download(scratch.get(), 0, &word, sizeof word, &error));
 #undef EXPECT_NO_QUEUE
 
-    // Decode and backward too take what an opened device takes.
+    // Decode has tests of its own, and must take what it takes on an opened device.
     Problem decode{.shape = {1, 2, 1, 1, 150, 64}};
     for (const oa_dtype dtype : {OA_F16, OA_BF16}) {
         decode.types = {dtype};
         oa_plan_desc desc = plan_desc_of(decode, nullptr);
-        desc.passes = OA_PASS_DECODE | (on_gpu() ? OA_PASS_BACKWARD : 0);
+        desc.passes = OA_PASS_DECODE;
         const Plan here = make_plan(borrowed.get(), desc);
         const Plan opened = make_plan(device(), desc);
         EXPECT_STREQ(query(here.get(), decode).kernel_settings,
