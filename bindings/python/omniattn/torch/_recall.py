@@ -27,17 +27,7 @@ _MOST_VALUES = 256  # which also ends a recursion
 _TENSORS = frozenset((Tensor, torch.nn.Parameter))
 _CONSTANTS = frozenset((int, float, bool, str, type(None), torch.dtype))
 _OPERATIONS = {*ELEMENTWISE, *VECTOR_OPERATIONS, *ALIASES}
-_ATTRIBUTES = {
-    *_OPERATIONS,
-    "device",
-    "dtype",
-    "inf",
-    "nn",
-    "functional",
-    "float32",
-    "int32",
-    "int64",
-}
+_ATTRIBUTES = {*_OPERATIONS, "device", "dtype", "inf", "nn", "functional", "float32", "int32"}
 _BUILTINS = ("abs", "bool", "float", "int", "len", "max", "min", "range", "sum")
 # Objects whose attributes of those names never change, and which have no state of their own.
 _FIXED = {id(each) for each in (math, torch, functional, *map(vars(builtins).get, _BUILTINS))}
