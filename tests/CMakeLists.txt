@@ -134,8 +134,8 @@ endif()
 
 # Two processes, and not one for each test, so that tests share devices and compiled kernels. Divided
 # by kernel, neither compiles what the other does.
-add_test(NAME suite_matrix COMMAND omniattn_tests --gtest_filter=*matrix*:*Matrix*)
-add_test(NAME suite_rest COMMAND omniattn_tests --gtest_filter=-*matrix*:*Matrix*)
+add_test(NAME suite_matrix COMMAND omniattn_tests --gtest_filter=*matrix*:*Matrix*-*AsChip*)
+add_test(NAME suite_rest COMMAND omniattn_tests --gtest_filter=-*matrix*:*Matrix*:*AsChip*)
 
 add_subdirectory(interface)
 

@@ -17,6 +17,10 @@ target_link_libraries(omniattn_tests PRIVATE omniattn_matrix_drivers)
 add_executable(chip_compile ${PROJECT_SOURCE_DIR}/tools/chip_compile.c)
 target_link_libraries(chip_compile PRIVATE omniattn_matrix_drivers)
 
+# These pipelines run once, on little data, so lavapipe's optimiser would only take time.
+add_test(NAME suite_chips COMMAND omniattn_tests --gtest_filter=*AsChip*)
+set_tests_properties(suite_chips PROPERTIES ENVIRONMENT GALLIVM_PERF=nopt)
+
 add_custom_command(
   OUTPUT subgroup_size.spv
   COMMAND ${OMNIATTN_GLSLANG} --quiet --target-env vulkan1.2 -o subgroup_size.spv

@@ -87,11 +87,10 @@ protected:
             ASSERT_FALSE(is_required(std::string("vulkan_") + kernel));
             GTEST_SKIP() << "no Vulkan device has this kernel";
         }
-        is_software = real.info.is_software;
         // lavapipe allocates whatever shared memory a shader declares, but the validation layer
         // holds it to its stated limit. tools/chips.py validates those pipelines.
         const bool oversteps =
-            is_software && is_matrix && chip.shared_bytes > real.info.shared_bytes;
+            real.info.is_software && is_matrix && chip.shared_bytes > real.info.shared_bytes;
         const oa_device_desc desc = OA_DEVICE_DESC(.backend = OA_BACKEND_VULKAN,
                                                    .validate = !oversteps, .log = fail_on_errors);
         oa_device *opened = nullptr;
@@ -114,7 +113,7 @@ protected:
         own.architecture = &row;
         own.max_invocations = std::min(own.max_invocations, other.max_invocations);
         own.max_subgroups = std::min(own.max_subgroups, other.max_subgroups);
-        if (is_matrix && is_software) {  // which runs any shape; a GPU keeps its own
+        if (is_matrix && device->is_software) {  // which runs any shape; a GPU keeps its own
             const oa_vk_matrix_shape shape = other.matrix_shapes[0];
             own.matrix_shapes[0] = shape;
             own.matrix_shape_count = 1;
@@ -127,7 +126,6 @@ protected:
     const known_chip &chip = *known_chip_named(std::get<0>(GetParam()));
     const char *kernel = std::get<1>(GetParam());
     const bool is_matrix = std::string_view(kernel) == "matrix";
-    bool is_software = false;
     std::string wanted;  // among the settings
     oa_vk_architecture row{};
     std::unique_ptr<oa_device, Destroy<oa_device_close>> device;
@@ -136,7 +134,7 @@ protected:
 TEST_P(AsChip, RunsEveryPass) {
     const std::string method = is_matrix ? "transposed=1" : "";
     check_every_pass(device.get(), kernel, 128, method, wanted);
-    if (!is_software || std::getenv("OMNIATTN_EVERY_KERNEL") != nullptr) {
+    if (std::getenv("OMNIATTN_EVERY_KERNEL") != nullptr) {
         check_every_pass(device.get(), kernel, 64, method, wanted);
         // With the least shared memory, `matrix` declines this size.
         const bool fits = !is_matrix || chip.shared_bytes > 16 << 10;

@@ -11,7 +11,7 @@
 
 static const char usage[] =
     "usage: chip_compile CHIP CASE...\n"
-    "A case is HEAD_SIZE[+bf16|+f32][+decode[=ROWS]|+backward][+mask][+softcap][+paged]\n"
+    "A case is HEAD_SIZE[+bf16|+f32][+forward|+decode[=ROWS]|+backward][+mask][+softcap][+paged]\n"
     "[+e4m3|+q8_0|+q4_0][+portable][:SETTINGS], such as 128+mask:tile_kv=32.\n";
 
 static void print_log(void *user, oa_log_level level, const char *message) {

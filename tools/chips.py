@@ -28,7 +28,8 @@ MATRIX_UNITS: dict[str, tuple[str, set[str]]] = {
     "lnl": ("dpas", {"f16", "bf16"}),
 }
 USUAL_CHIPS = list(MATRIX_UNITS)[:6]
-PASSES = ["", "+decode", "+decode=32", "+decode=64", "+backward"]
+# Decode has other tiles for more rows than a case's usual 4.
+PASSES = ["forward", "decode", "decode=16", "decode=32", "decode=64", "backward"]
 LARGEST_WITHOUT_SPILLS = 128
 
 # One instruction of RADV's listing, or of ANV's, after any predicate.
@@ -140,7 +141,7 @@ def compile_cases(chip: str, cases: list[str]) -> tuple[list[Pipeline], list[str
 
 
 def print_row(*cells: object) -> None:
-    widths = (-7, -27, -9, -8, 5, 9, 6, 7, 6, 5, 12, 6)
+    widths = (-7, -12, -9, -8, 5, 9, 6, 7, 6, 5, 12, 6)
     padded = (str(c).ljust(-w) if w < 0 else str(c).rjust(w) for c, w in zip(cells, widths))
     print(" ".join(padded), flush=True)
 
@@ -148,7 +149,7 @@ def print_row(*cells: object) -> None:
 def print_pipeline(pipeline: Pipeline) -> None:
     print_row(
         pipeline.chip,
-        pipeline.case,
+        re.sub(r"\+(forward|decode(=\d+)?|backward)", "", pipeline.case),
         pipeline.role,
         pipeline.shader.split("_")[0],
         pipeline.lanes(),
@@ -168,6 +169,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--sizes", nargs="+", type=int, default=[64, 128, 256])
     parser.add_argument("--types", nargs="+", choices=["f16", "bf16", "f32"],
                         default=["f16", "bf16"])
+    parser.add_argument("--passes", nargs="+", choices=PASSES, default=PASSES)
     parser.add_argument("--cases", nargs="+", help="chip_compile's, in place of the defaults")
     parser.add_argument("--listings", type=Path, help="a folder for the machine code")
     return parser.parse_args()
@@ -176,10 +178,10 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     cases = arguments.cases or [
-        f"{size}+{dtype}{suffix}"
+        f"{size}+{dtype}+{name}"
         for dtype in arguments.types
         for size in arguments.sizes
-        for suffix in PASSES
+        for name in arguments.passes
     ]
     # Unpacks Mesa, which the runs below would race to do.
     subprocess.run([Path(__file__).with_name("mesa-chip"), "tgl", "true"], check=True)
