@@ -29,7 +29,8 @@ add_custom_command(
   VERBATIM)
 add_custom_target(omniattn_lane_counter DEPENDS subgroup_size.spv)
 add_dependencies(omniattn_tests omniattn_lane_counter)
-foreach(lanes 4 8 16)
+# With 16 lanes Mesa 26's lavapipe crashes, so ./dev chips runs that on an older one.
+foreach(lanes 4 8)
   math(EXPR bits "32 * ${lanes}")
   # Code that was cached at one width must not run at another.
   set(environment LP_NATIVE_VECTOR_WIDTH=${bits} MESA_SHADER_CACHE_DISABLE=true

@@ -189,12 +189,12 @@ uint32_t counted_lanes(oa_device *device, const char *spirv_path) {
     return lanes;
 }
 
-// lavapipe reads its width once in a process, so ctest starts one for each.
+// lavapipe reads its width once in a process, so each width takes its own.
 TEST(SubgroupSize, PortableRunsAtLavapipesWidth) {
     const char *bits = std::getenv("LP_NATIVE_VECTOR_WIDTH");
     const char *counter = std::getenv("OMNIATTN_LANE_COUNTER");
     if (bits == nullptr || counter == nullptr) {
-        GTEST_SKIP() << "ctest runs this as suite_subgroups_of_4, 8 and 16";
+        GTEST_SKIP() << "ctest runs this with 4 and 8 lanes, and ./dev chips with 16";
     }
     const Device &device = open_device({.backend = OA_BACKEND_VULKAN, .no_matrix_units = true});
     if (device.handle == nullptr || !device.info.is_software) {
