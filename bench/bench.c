@@ -2,21 +2,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "catalogue.h"
+#include "cache_file.h"
 #include "commands.h"
 #include "report.h"
-
-/* A software device does a few GFLOP/s, so a call of this size takes some seconds. */
-static const double software_flop_limit = 2e10;
-
-/* What a software device runs when no workload is named. */
-static const char *const small_shapes[] = {"1,4,4,256,256,64", "1,4,2,256,256,64,causal",
-                                           "1,2,2,512,512,64,window=128"};
-
-typedef struct workload_list {
-    bench_workload items[CLI_MAX_REPEATS];
-    size_t count;
-} workload_list;
+#include "request.h"
 
 typedef struct split_list {
     int32_t items[CLI_MAX_REPEATS];
@@ -24,15 +13,14 @@ typedef struct split_list {
 } split_list;
 
 typedef struct bench_options {
-    workload_list workloads;
+    bench_request request;
     cli_device_choice device;
     cli_text_list kernels;
     cli_text_list settings;
     split_list kv_splits;
     uint32_t passes;
     const char *lock;
-    oa_dtype dtype;
-    bool allow_slow;
+    const char *cache;
     bool list;
     bool json;
 } bench_options;
@@ -47,14 +35,6 @@ typedef struct bench_state {
     size_t failures;
     oa_error first_failure;
 } bench_state;
-
-static oa_status add_workload(const char *text, void *field, oa_error *error) {
-    workload_list *list = field;
-    if (list->count == CLI_COUNT(list->items)) {
-        return CLI_BAD_INPUT(error, "at most %zu workloads may be given", CLI_COUNT(list->items));
-    }
-    return bench_workload_parse(text, &list->items[list->count++], error);
-}
 
 static oa_status add_kv_splits(const char *text, void *field, oa_error *error) {
     split_list *list = field;
@@ -74,10 +54,7 @@ static oa_status parse_shared_bytes(const char *text, void *field, oa_error *err
 
 #define FIELD(name) offsetof(bench_options, name)
 static const cli_option option_table[] = {
-    {"WORKLOAD", NULL, add_workload, FIELD(workloads),
-     "NAME[,VARIANT]... with a name from --list; by default all", CLI_REPEATED},
-    {"--shape", "SHAPE", add_workload, FIELD(workloads),
-     "B,HQ,HKV,LQ,LKV,D[,VARIANT]..., such as causal, kv=q8_0 or backward", CLI_REPEATED},
+    BENCH_REQUEST_OPTION_ROWS(FIELD(request), "by default all"),
     {"--device", "DEVICE", cli_parse_device, FIELD(device), CLI_DEVICE_HELP},
     {"--max-shared-bytes", "N", parse_shared_bytes, FIELD(device.max_shared_bytes),
      "choose tiles as for a chip with only this much shared memory"},
@@ -90,66 +67,17 @@ static const cli_option option_table[] = {
      "the parts into which decode divides the keys; 0 is the default", CLI_REPEATED},
     {"--pass", "PASS", cli_parse_pass, FIELD(passes),
      "prefill or decode; by default what the workload's rows need"},
-    {"--dtype", "TYPE", cli_parse_dtype, FIELD(dtype), "f16 (the default), bf16 or f32"},
-    {"--allow-slow", NULL, cli_parse_switch, FIELD(allow_slow),
-     "run large workloads even on a software device"},
-    {"--lock", "FILE", cli_parse_text, FIELD(lock),
-     "time only while no other process with this file uses the device"},
+    {CLI_CACHE_OPTION, "FILE", cli_parse_text, FIELD(cache), CLI_CACHE_HELP},
+    {"--lock", "FILE", cli_parse_text, FIELD(lock), BENCH_LOCK_HELP},
     {"--list", NULL, cli_parse_switch, FIELD(list), "describe the workloads and run nothing"},
     {"--json", NULL, cli_parse_switch, FIELD(json), "print JSON"},
     {"--verbose", NULL, cli_parse_switch, FIELD(device.verbose), CLI_VERBOSE_HELP},
     {0},
 };
 
-static oa_status add_standard_workloads(workload_list *list, oa_error *error) {
-    for (size_t i = 0; bench_standard_name(i); i++) {
-        CLI_TRY(add_workload(bench_standard_name(i), list, error));
-    }
-    return OA_OK;
-}
-
-static oa_status add_small_shapes(workload_list *list, oa_error *error) {
-    fputs(
-        "omniattn: note: the standard workloads would take too long on a software device, so small "
-        "shapes run instead; see --shape and --allow-slow\n",
-        stderr);
-    for (size_t i = 0; i < CLI_COUNT(small_shapes); i++) {
-        CLI_TRY(add_workload(small_shapes[i], list, error));
-    }
-    return OA_OK;
-}
-
-static oa_status refuse_slow_workloads(const workload_list *list, oa_error *error) {
-    for (size_t i = 0; i < list->count; i++) {
-        /* One row costs a kernel about as much as a small tile of them. */
-        const double padding = list->items[i].q_len < 16 ? 16.0 / list->items[i].q_len : 1;
-        const double flops = bench_flops(&list->items[i]);
-        if (flops * padding > software_flop_limit) {
-            return CLI_FAIL(error, OA_ERROR_UNSUPPORTED,
-                            "%s (%.0f GFLOP a call) would take too long on a software device; try "
-                            "--shape %s, or insist with --allow-slow",
-                            list->items[i].name, flops / 1e9, small_shapes[0]);
-        }
-    }
-    return OA_OK;
-}
-
-static oa_status choose_workloads(bench_options *options, const cli_device *device,
-                                  oa_error *error) {
-    workload_list *list = &options->workloads;
-    const bool keep_small = device->info.is_software && !options->allow_slow;
-    if (list->count == 0) {
-        return keep_small ? add_small_shapes(list, error) : add_standard_workloads(list, error);
-    }
-    return keep_small ? refuse_slow_workloads(list, error) : OA_OK;
-}
-
-static bench_report start_report(bench_options *options) {
-    workload_list *list = &options->workloads;
-    for (size_t i = 0; i < list->count; i++) {
-        list->items[i].dtype = options->dtype;
-    }
-    return bench_report_create(options->json, options->dtype, list->items, list->count);
+static bench_report start_report(const bench_options *options) {
+    const bench_request *request = &options->request;
+    return bench_report_create(options->json, request->dtype, request->workloads, request->count);
 }
 
 /* A list that was not given has one choice: the library's. So has empty text. */
@@ -182,24 +110,13 @@ static bench_configuration configuration_at(const bench_options *options, size_t
                                  options->passes, options->kv_splits.items[index % splits]};
 }
 
-static oa_status prepare_workload(bench_state *state, const bench_workload *workload,
-                                  bench_inputs *inputs, bench_tensors *tensors, oa_error *error) {
-    CLI_TRY(bench_turns_take(&state->turns, BENCH_USE_NONE, error));
-    CLI_TRY(bench_inputs_create(inputs, workload, error));
-    CLI_TRY(bench_compute_expected(inputs, &state->expected.forward, error));
-    CLI_TRY(bench_turns_take(&state->turns, BENCH_USE_SHARED, error));
-    CLI_TRY(bench_tensors_create(tensors, inputs, state->device.handle, error));
-    return bench_is_backward(workload)
-               ? bench_prepare_backward(inputs, tensors, &state->turns, &state->expected, error)
-               : OA_OK;
-}
-
 /* Measures every configuration. Returns false once the device is lost. */
 static bool sweep_workload(bench_state *state, const bench_workload *workload) {
     bench_inputs inputs = {0};
     bench_tensors tensors = {0};
     oa_error error = {0};
-    const bool ready = prepare_workload(state, workload, &inputs, &tensors, &error) == OA_OK;
+    const bool ready = bench_prepare(workload, state->device.handle, &state->turns, &inputs,
+                                     &tensors, &state->expected, &error) == OA_OK;
     bool usable = true;
     for (size_t i = 0; i < configuration_count(&state->options) && usable; i++) {
         const bench_configuration configuration = configuration_at(&state->options, i);
@@ -218,18 +135,19 @@ static bool sweep_workload(bench_state *state, const bench_workload *workload) {
 
 static oa_status measure_workloads(bench_state *state, oa_error *error) {
     bench_options *options = &state->options;
-    const workload_list *list = &options->workloads;
+    bench_request *request = &options->request;
     CLI_TRY(bench_turns_open(&state->turns, options->lock, error));
     CLI_TRY(bench_turns_take(&state->turns, BENCH_USE_SHARED, error));
     CLI_TRY(cli_device_open(&options->device, &state->device, error));
     cli_device_note_software(&state->device);
-    CLI_TRY(choose_workloads(options, &state->device, error));
+    CLI_TRY(cli_cache_import(&state->device, options->cache, error));
+    CLI_TRY(bench_request_complete(request, state->device.info.is_software, error));
 
     state->report = start_report(options);
     bench_report_begin(&state->report, &state->device);
     bool usable = true;
-    for (size_t i = 0; i < list->count && usable; i++) {
-        usable = sweep_workload(state, &list->items[i]);
+    for (size_t i = 0; i < request->count && usable; i++) {
+        usable = sweep_workload(state, &request->workloads[i]);
     }
     bench_report_end(&state->report);
     if (state->failures > 0) {
@@ -242,18 +160,15 @@ static oa_status measure_workloads(bench_state *state, oa_error *error) {
 }
 
 static oa_status list_workloads(bench_options *options, oa_error *error) {
-    workload_list *list = &options->workloads;
-    if (list->count == 0) {
-        CLI_TRY(add_standard_workloads(list, error));
-    }
+    bench_request *request = &options->request;
+    CLI_TRY(bench_request_complete(request, false, error));
     bench_report report = start_report(options);
-    bench_report_workloads(&report, list->items, list->count);
+    bench_report_workloads(&report, request->workloads, request->count);
     return OA_OK;
 }
 
 static oa_status parse_and_run(bench_state *state, char **arguments, oa_error *error) {
     bench_options *options = &state->options;
-    options->dtype = OA_F16;
     CLI_TRY(cli_parse_options(option_table, arguments, options, error));
     if (options->settings.count > 0 && options->kernels.count == 0) {
         return CLI_BAD_INPUT(error, "--settings needs --kernel, since each kernel has its own");
@@ -270,6 +185,7 @@ static oa_status run_bench(char **arguments, oa_error *error) {
     const oa_status status = parse_and_run(state, arguments, error);
     oa_device_close(state->device.handle);
     bench_turns_close(&state->turns);
+    bench_request_destroy(&state->options.request);
     free(state);
     return status;
 }

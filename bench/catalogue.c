@@ -5,6 +5,7 @@
 
 #include "blocks.h"
 #include "options.h"
+#include "visibility.h"
 
 typedef struct standard_workload {
     const char *name;
@@ -41,6 +42,18 @@ static const standard_workload standard_workloads[] = {
     {"decode-skewed",       "64,32,8,1,32768,128,rest=1x512,page=16,lens", "decode-uniform"},
     {"latent-h16",          "32,16,1,1,4096,576,latent=512"},
     {"latent-h128",         "32,128,1,1,4096,576,latent=512"},
+
+    {"dense-512",           "32,16,16,512,512,64"},
+    {"causal-512",          "8,32,8,512,512,128,causal"},
+    {"dense-1k",            "8,16,16,1024,1024,128"},
+    {"causal-1k",           "16,16,16,1024,1024,64,causal"},
+    {"vision",              "32,16,16,577,577,64"},
+    {"diffusion",           "1,24,24,4352,4352,128,dtype=bf16"},
+    {"causal-d80",          "4,32,32,2048,2048,80,causal"},
+    {"causal-d96",          "2,32,32,4096,4096,96,causal"},
+    {"causal-token-major",  "4,16,16,4096,4096,128,causal,token-major",    "causal-d128"},
+    {"ggml-interface",      "1,32,8,512,4096,128,causal,token-major,q=f32,out=f32,dense-mask"},
+    {"sparse-128k",         "1,8,2,131072,131072,128,sparse=4096"},
 
     {"dense-d128-backward",    "4,16,16,4096,4096,128,backward",               "dense-d128"},
     {"causal-d128-backward",   "4,16,16,4096,4096,128,causal,backward",        "causal-d128"},
@@ -96,8 +109,9 @@ static oa_status set_rest(bench_workload *workload, char *value, oa_error *error
 
 static oa_status unknown_variant(oa_error *error) {
     return CLI_BAD_INPUT(error,
-                         "the variants are causal, window=N, documents, softcap=X, softcap-expr=X, "
-                         "alibi, alibi-expr, kv=TYPE, k=TYPE, v=TYPE, page=N, lens, packed, "
+                         "the variants are causal, window=N, documents, sparse=N, dense-mask, "
+                         "softcap=X, softcap-expr=X, alibi, alibi-expr, dtype=TYPE, q=f32, "
+                         "out=f32, token-major, kv=TYPE, k=TYPE, v=TYPE, page=N, lens, packed, "
                          "rest=LQxLKV, latent=DV, invariant, backward, backward=dq, "
                          "backward=dkv and atomics");
 }
@@ -118,6 +132,10 @@ static oa_status apply_switch(bench_workload *workload, const char *name, oa_err
         workload->device_lengths = true;
     } else if (is(name, "packed")) {
         workload->packed = true;
+    } else if (is(name, "token-major")) {
+        workload->token_major = true;
+    } else if (is(name, "dense-mask")) {
+        workload->dense_mask = true;
     } else if (is(name, "invariant")) {
         workload->batch_invariant = true;
     } else if (is(name, "backward")) {
@@ -132,9 +150,18 @@ static oa_status apply_switch(bench_workload *workload, const char *name, oa_err
 
 static oa_status apply_value(bench_workload *workload, const char *name, char *value,
                              oa_error *error) {
-    if (is(name, "window")) {
+    if (is(name, "window") || is(name, "sparse")) {
         CLI_TRY(read_size(value, OA_MAX_LENGTH, &workload->window, error));
-        return set_mask(workload, BENCH_MASK_WINDOW, error);
+        return set_mask(workload, is(name, "window") ? BENCH_MASK_WINDOW : BENCH_MASK_SPARSE,
+                        error);
+    }
+    if (is(name, "dtype")) {
+        workload->has_own_dtype = true;
+        return cli_parse_dtype(value, &workload->dtype, error);
+    }
+    if ((is(name, "q") || is(name, "out")) && is(value, "f32")) {
+        *(is(name, "q") ? &workload->wide_q : &workload->wide_out) = true;
+        return OA_OK;
     }
     if (is(name, "softcap") || is(name, "softcap-expr")) {
         workload->as_expression = !is(name, "softcap");
@@ -245,13 +272,16 @@ static oa_status check_workload(const bench_workload *workload, oa_error *error)
     if (tokens * workload->batch * workload->dim > max_elements) {
         return CLI_BAD_INPUT(error, "Q and K would have more than %g elements", max_elements);
     }
+    if (workload->dense_mask && workload->kv_len > BENCH_MAX_DENSE_MASK_KEYS) {
+        return CLI_BAD_INPUT(error, "a dense mask may have %d keys", BENCH_MAX_DENSE_MASK_KEYS);
+    }
     const bench_sequence totals = bench_sequence_at(workload, workload->batch);
     if ((workload->packed || workload->page_size > 0) &&
         (totals.rows_before > OA_MAX_LENGTH || totals.keys_before > OA_MAX_LENGTH)) {
         return CLI_BAD_INPUT(error, "a packed or paged batch may have %d tokens", OA_MAX_LENGTH);
     }
-    if (bench_has_block_mask(workload) && !bench_is_uniform(workload)) {
-        return CLI_BAD_INPUT(error, "rest does not combine with window or documents");
+    if (bench_needs_mask(workload) && !bench_is_uniform(workload)) {
+        return CLI_BAD_INPUT(error, "rest does not combine with a mask other than causal");
     }
     if (workload->latent && workload->v_dtype != OA_DTYPE_NONE &&
         workload->v_dtype != workload->k_dtype) {

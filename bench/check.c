@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "bounds.h"
 
@@ -15,6 +16,10 @@ typedef struct reference_head {
     oa_plan *plan;
     unsigned char *k;
     unsigned char *v;
+    /* Of the keys that one row sees. */
+    unsigned char *seen_k;
+    unsigned char *seen_v;
+    float *bias;
 } reference_head;
 
 static int32_t random_below(int32_t limit, int draw) {
@@ -67,15 +72,22 @@ static oa_status open_reference(reference_head *reference, const bench_workload 
     const oa_dtype dtype = workload->dtype;
     const oa_device_desc device_desc = OA_DEVICE_DESC(.backend = OA_BACKEND_REFERENCE);
     const oa_plan_desc plan_desc =
-        OA_PLAN_DESC(.dtype = dtype, .out_dtype = OA_F32, .q_heads = 1, .qk_dim = workload->dim,
-                     .v_dim = workload->v_dim, .softcap = workload->softcap > 0,
-                     .alibi = workload->alibi, .alignment = 2);
+        OA_PLAN_DESC(.dtype = bench_q_dtype(workload), .k_dtype = dtype, .v_dtype = dtype,
+                     .out_dtype = OA_F32, .compute_dtype = dtype, .bias_dtype = OA_F32,
+                     .q_heads = 1, .qk_dim = workload->dim, .v_dim = workload->v_dim,
+                     .softcap = workload->softcap > 0, .alignment = 2);
     CLI_TRY(oa_device_open(&device_desc, &reference->device, error));
     CLI_TRY(oa_plan_create(reference->device, &plan_desc, &reference->plan, error));
     const size_t row_bytes = (size_t)oa_dtype_bytes(dtype, (uint64_t)workload->dim);
-    reference->k = cli_allocate((uint64_t)workload->kv_len, row_bytes, error);
-    reference->v = cli_allocate((uint64_t)workload->kv_len, row_bytes, error);
-    return reference->k && reference->v ? OA_OK : OA_ERROR_OUT_OF_HOST_MEMORY;
+    const uint64_t keys = (uint64_t)workload->kv_len;
+    reference->k = cli_allocate(keys, row_bytes, error);
+    reference->v = cli_allocate(keys, row_bytes, error);
+    reference->seen_k = cli_allocate(keys, row_bytes, error);
+    reference->seen_v = cli_allocate(keys, row_bytes, error);
+    reference->bias = cli_allocate(keys, sizeof(float), error);
+    const bool has_all =
+        reference->k && reference->v && reference->seen_k && reference->seen_v && reference->bias;
+    return has_all ? OA_OK : OA_ERROR_OUT_OF_HOST_MEMORY;
 }
 
 static oa_status load_head(reference_head *reference, const bench_inputs *inputs, int64_t head,
@@ -87,21 +99,33 @@ static oa_status load_head(reference_head *reference, const bench_inputs *inputs
     return bench_dequantise_head(inputs, BENCH_V, sequence, kv_head, reference->v, error);
 }
 
-static oa_tensor host_rows(const void *rows, oa_dtype dtype, bench_keys range, int32_t dim) {
-    const size_t row_bytes = (size_t)oa_dtype_bytes(dtype, (uint64_t)dim);
-    const int32_t count = range.end - range.begin;
-    const oa_range memory = oa_host_range((const char *)rows + (size_t)range.begin * row_bytes,
-                                          (size_t)count * row_bytes);
-    return oa_tensor_4d(memory, dtype, 1, 1, count, dim);
+oa_tensor bench_host_matrix(const void *data, oa_dtype dtype, int32_t rows, int32_t columns) {
+    const size_t bytes = (size_t)oa_dtype_bytes(dtype, (uint64_t)rows * (uint64_t)columns);
+    return oa_tensor_4d(oa_host_range(data, bytes), dtype, 1, 1, rows, columns);
 }
 
-static bench_keys keys_of(const bench_workload *workload, const bench_sample *sample) {
-    return bench_visible_keys(workload, sample->head / workload->q_heads, sample->row);
+/* Returns their number. They lose their positions, so the bias stands for ALiBi. */
+static int32_t gather_seen_keys(const reference_head *reference, const bench_workload *workload,
+                                const bench_sample *sample) {
+    const size_t k_bytes = (size_t)oa_dtype_bytes(workload->dtype, (uint64_t)workload->dim);
+    const size_t v_bytes = (size_t)oa_dtype_bytes(workload->dtype, (uint64_t)workload->v_dim);
+    const float slope = workload->alibi ? bench_alibi_slope(workload, sample->head) : 0;
+    const bench_keys span = bench_key_span(workload, sample->head / workload->q_heads, sample->row);
+    size_t count = 0;
+    for (int32_t key = span.begin; key < span.end; key++) {
+        if (bench_sees(workload, sample->head, sample->row, span, key)) {
+            memcpy(reference->seen_k + count * k_bytes, reference->k + (size_t)key * k_bytes,
+                   k_bytes);
+            memcpy(reference->seen_v + count * v_bytes, reference->v + (size_t)key * v_bytes,
+                   v_bytes);
+            reference->bias[count++] = -slope * (float)(span.end - 1 - key);
+        }
+    }
+    return (int32_t)count;
 }
 
 /* The reference gets the visible keys alone, dequantised and in order, so it shares no masking,
- * paging or packing with the kernel. They end at the row's position, which suits ALiBi. Its
- * modifiers are always the built-in ones. */
+ * paging, packing or expression with the kernel. */
 static oa_status compute_sample(const reference_head *reference, const bench_inputs *inputs,
                                 bench_sample *sample, oa_error *error) {
     const bench_workload *workload = inputs->workload;
@@ -110,16 +134,12 @@ static oa_status compute_sample(const reference_head *reference, const bench_inp
     bench_noise_fill(&inputs->q, bench_row_index(workload, sample->head, sample->row) * dim, dim,
                      q);
     oa_forward_args args = OA_FORWARD_ARGS(.softcap = {workload->softcap, workload->softcap > 0});
-    const float slope = bench_alibi_slope(workload, sample->head);
-    if (workload->alibi) {
-        args.alibi_slopes = oa_tensor_1d(oa_host_range(&slope, sizeof slope), OA_F32, 1);
-    }
-    const bench_keys one_row = {0, 1};
-    const bench_keys keys = keys_of(workload, sample);
-    args.q = host_rows(q, workload->dtype, one_row, workload->dim);
-    args.k = host_rows(reference->k, workload->dtype, keys, workload->dim);
-    args.v = host_rows(reference->v, workload->dtype, keys, workload->v_dim);
-    args.out = host_rows(sample->out, OA_F32, one_row, workload->v_dim);
+    const int32_t keys = gather_seen_keys(reference, workload, sample);
+    args.q = bench_host_matrix(q, bench_q_dtype(workload), 1, workload->dim);
+    args.k = bench_host_matrix(reference->seen_k, workload->dtype, keys, workload->dim);
+    args.v = bench_host_matrix(reference->seen_v, workload->dtype, keys, workload->v_dim);
+    args.bias = bench_host_matrix(reference->bias, OA_F32, 1, keys);
+    args.out = bench_host_matrix(sample->out, OA_F32, 1, workload->v_dim);
     args.lse = oa_tensor_3d(oa_host_range(&sample->lse, sizeof sample->lse), OA_F32, 1, 1, 1);
     return oa_forward(reference->plan, &args, NULL, error);
 }
@@ -140,6 +160,9 @@ oa_status bench_compute_expected(const bench_inputs *inputs, bench_samples *expe
     }
     free(reference.k);
     free(reference.v);
+    free(reference.seen_k);
+    free(reference.seen_v);
+    free(reference.bias);
     oa_plan_destroy(reference.plan);
     oa_device_close(reference.device);
     return status;
@@ -147,11 +170,12 @@ oa_status bench_compute_expected(const bench_inputs *inputs, bench_samples *expe
 
 static oa_status download_sample(const bench_tensors *tensors, bench_sample *sample,
                                  oa_error *error) {
-    const size_t dim = (size_t)tensors->workload->v_dim;
-    const size_t row_bytes = (size_t)oa_dtype_bytes(tensors->workload->dtype, dim);
-    const uint64_t row = bench_row_index(tensors->workload, sample->head, sample->row);
-    CLI_TRY(oa_buffer_download(tensors->out, row * row_bytes, tensors->chunk, row_bytes, error));
-    CLI_TRY(oa_convert(sample->out, OA_F32, tensors->chunk, tensors->workload->dtype, dim, error));
+    const bench_workload *workload = tensors->workload;
+    const uint64_t row = bench_row_index(workload, sample->head, sample->row);
+    float stored[OA_MAX_HEAD_DIM];
+    CLI_TRY(bench_tensors_download_out(tensors, row, 1, stored, error));
+    CLI_TRY(oa_convert(sample->out, OA_F32, stored, bench_out_dtype(workload),
+                       (size_t)workload->v_dim, error));
     return oa_buffer_download(tensors->lse, row * sizeof(float), &sample->lse, sizeof(float),
                               error);
 }
@@ -169,8 +193,7 @@ static void add_errors(error_totals *totals, const bench_workload *workload,
                        const bench_sample *got, const bench_sample *want) {
     /* A row that averages n keys is about sqrt(n) times smaller than one that sees a single key.
      * Unweighted, the first rows of a causal workload would hide the errors of all the others. */
-    const bench_keys keys = keys_of(workload, want);
-    const double weight = fmax(1, keys.end - keys.begin);
+    const double weight = fmax(1, bench_visible_count(workload, want->head, want->row));
     double squared_error = 0;
     for (int32_t i = 0; i < workload->v_dim; i++) {
         const double difference = (double)got->out[i] - want->out[i];
@@ -216,8 +239,8 @@ oa_status bench_check(const bench_tensors *tensors, const bench_samples *expecte
     }
     const error_totals totals = total_errors(workload, &got, expected);
     bench_non_finite non_finite = {0};
-    CLI_TRY(
-        bench_tensors_find_non_finite(tensors, tensors->out, workload->dtype, &non_finite, error));
+    CLI_TRY(bench_tensors_find_non_finite(tensors, tensors->out, bench_out_dtype(workload),
+                                          &non_finite, error));
 
     const double rounding = CLI_SCORE_PRECISION * totals.largest_lse;
     *accuracy =

@@ -33,6 +33,9 @@ int64_t bench_sampled_head(const bench_workload *workload, int turn);
  * two at random. They ascend, and it returns their number. */
 int32_t bench_sampled_tokens(int32_t length, int turn, int32_t tokens[BENCH_ROWS_PER_HEAD]);
 
+/* One head of one sequence, for the reference device. */
+oa_tensor bench_host_matrix(const void *data, oa_dtype dtype, int32_t rows, int32_t columns);
+
 oa_status bench_compute_expected(const bench_inputs *inputs, bench_samples *expected,
                                  oa_error *error);
 

@@ -6,8 +6,12 @@
 
 #include "bounds.h"
 
-/* In rows, from the start of the gradient's buffer. */
-static uint64_t place_of(const bench_tensors *tensors, bench_gradient gradient,
+static bench_layout layout_of(const bench_tensors *tensors, bench_gradient gradient) {
+    return gradient == BENCH_DQ ? bench_query_layout(tensors->workload)
+                                : bench_cache_layout(&tensors->placement);
+}
+
+static uint64_t index_of(const bench_tensors *tensors, bench_gradient gradient,
                          const bench_gradient_sample *sample) {
     const bench_workload *workload = tensors->workload;
     if (gradient == BENCH_DQ) {
@@ -30,8 +34,9 @@ static oa_status squared_error_of(const bench_tensors *tensors, bench_gradient g
     const size_t columns = (size_t)bench_gradient_columns(tensors->workload, gradient);
     const size_t bytes = (size_t)oa_dtype_bytes(dtype, columns);
     double got[OA_MAX_HEAD_DIM];
-    CLI_TRY(oa_buffer_download(tensors->gradients[gradient],
-                               place_of(tensors, gradient, want) * bytes, tensors->chunk, bytes,
+    const uint64_t place =
+        bench_place_of(layout_of(tensors, gradient), index_of(tensors, gradient, want));
+    CLI_TRY(oa_buffer_download(tensors->gradients[gradient], place * bytes, tensors->chunk, bytes,
                                error));
     CLI_TRY(oa_convert(got, OA_F64, tensors->chunk, dtype, columns, error));
     const double excused =
@@ -85,12 +90,14 @@ static int describe_fault(const bench_tensors *tensors, bench_gradient gradient,
         const oa_tensor tensor = bench_tensors_gradient(tensors, gradient);
         const int64_t *shape = tensor.shape;
         const int64_t first = (int64_t)findings->non_finite.first;
-        const int64_t line = first / shape[3] / shape[2];
+        const int64_t row =
+            (int64_t)bench_index_at(layout_of(tensors, gradient), (uint64_t)(first / shape[3]));
+        const int64_t line = row / shape[2];
         return snprintf(text, capacity,
                         "; %" PRIu64 " elements of %s are unwritten or not finite, from [%" PRId64
                         ", %" PRId64 ", %" PRId64 ", %" PRId64 "]",
                         findings->non_finite.count, name, line / shape[1], line % shape[1],
-                        first / shape[3] % shape[2], first % shape[3]);
+                        row % shape[2], first % shape[3]);
     }
     const double bound = 2 * fmax(cli_out_bound(workload->dtype),
                                   cli_out_bound(bench_gradient_dtype(workload, gradient)));

@@ -31,15 +31,17 @@ static int32_t token_at(token_list list, int32_t index) {
     return list.sampled ? list.sampled[index] : index;
 }
 
-static size_t row_bytes(const bench_workload *workload, int32_t columns) {
-    return (size_t)oa_dtype_bytes(workload->dtype, (uint64_t)columns);
+static size_t row_bytes(oa_dtype dtype, int32_t columns) {
+    return (size_t)oa_dtype_bytes(dtype, (uint64_t)columns);
 }
 
 static oa_status open_excerpt(excerpt *own, oa_error *error) {
     const bench_workload *workload = own->inputs->workload;
     const oa_device_desc device_desc = OA_DEVICE_DESC(.backend = OA_BACKEND_REFERENCE);
     const oa_plan_desc plan_desc =
-        OA_PLAN_DESC(.dtype = workload->dtype, .bias_dtype = OA_F32, .q_heads = 1,
+        OA_PLAN_DESC(.dtype = bench_q_dtype(workload), .k_dtype = workload->dtype,
+                     .v_dtype = workload->dtype, .out_dtype = bench_out_dtype(workload),
+                     .compute_dtype = workload->dtype, .bias_dtype = OA_F32, .q_heads = 1,
                      .qk_dim = workload->dim, .v_dim = workload->v_dim,
                      .softcap = workload->softcap > 0, .alignment = 2, .passes = OA_PASS_BACKWARD,
                      .grad_dtype = OA_F32);
@@ -47,12 +49,12 @@ static oa_status open_excerpt(excerpt *own, oa_error *error) {
     CLI_TRY(oa_plan_create(own->device, &plan_desc, &own->plan, error));
     const uint64_t rows = (uint64_t)workload->q_len;
     const uint64_t keys = (uint64_t)workload->kv_len;
-    own->q = cli_allocate(rows, row_bytes(workload, workload->dim), error);
-    own->out = cli_allocate(rows, row_bytes(workload, workload->v_dim), error);
-    own->dout = cli_allocate(rows, row_bytes(workload, workload->v_dim), error);
+    own->q = cli_allocate(rows, row_bytes(bench_q_dtype(workload), workload->dim), error);
+    own->out = cli_allocate(rows, row_bytes(bench_out_dtype(workload), workload->v_dim), error);
+    own->dout = cli_allocate(rows, row_bytes(bench_out_dtype(workload), workload->v_dim), error);
     own->lse = cli_allocate(rows, sizeof(float), error);
-    own->k = cli_allocate(keys, row_bytes(workload, workload->dim), error);
-    own->v = cli_allocate(keys, row_bytes(workload, workload->v_dim), error);
+    own->k = cli_allocate(keys, row_bytes(workload->dtype, workload->dim), error);
+    own->v = cli_allocate(keys, row_bytes(workload->dtype, workload->v_dim), error);
     own->bias = cli_allocate(rows > keys ? rows : keys, BENCH_ROWS_PER_HEAD * sizeof(float), error);
     const bool has_all =
         own->q && own->out && own->dout && own->lse && own->k && own->v && own->bias;
@@ -80,14 +82,13 @@ static oa_status load_rows(excerpt *own, int32_t head, oa_error *error) {
     const size_t count = (size_t)bench_sequence_at(workload, own->sequence).q_len;
     const size_t dim = (size_t)workload->dim;
     const size_t v_dim = (size_t)workload->v_dim;
-    const size_t out_bytes = row_bytes(workload, workload->v_dim);
+    const size_t out_bytes = row_bytes(bench_out_dtype(workload), workload->v_dim);
     bench_noise_fill(&own->inputs->q, first * dim, count * dim, own->q);
     bench_noise_fill(&own->inputs->dout, first * v_dim, count * v_dim, own->dout);
-    CLI_TRY(oa_buffer_download(own->tensors->out, first * out_bytes, own->out, count * out_bytes,
-                               error));
+    CLI_TRY(bench_tensors_download_out(own->tensors, first, count, own->out, error));
     CLI_TRY(oa_buffer_download(own->tensors->lse, first * sizeof(float), own->lse,
                                count * sizeof(float), error));
-    gather(own->q, row_bytes(workload, workload->dim), own->rows);
+    gather(own->q, row_bytes(bench_q_dtype(workload), workload->dim), own->rows);
     gather(own->dout, out_bytes, own->rows);
     gather(own->out, out_bytes, own->rows);
     gather(own->lse, sizeof(float), own->rows);
@@ -98,8 +99,8 @@ static oa_status load_keys(excerpt *own, int32_t kv_head, oa_error *error) {
     const bench_workload *workload = own->inputs->workload;
     CLI_TRY(bench_dequantise_head(own->inputs, BENCH_K, own->sequence, kv_head, own->k, error));
     CLI_TRY(bench_dequantise_head(own->inputs, BENCH_V, own->sequence, kv_head, own->v, error));
-    gather(own->k, row_bytes(workload, workload->dim), own->keys);
-    gather(own->v, row_bytes(workload, workload->v_dim), own->keys);
+    gather(own->k, row_bytes(workload->dtype, workload->dim), own->keys);
+    gather(own->v, row_bytes(workload->dtype, workload->v_dim), own->keys);
     return OA_OK;
 }
 
@@ -107,20 +108,17 @@ static oa_status load_keys(excerpt *own, int32_t kv_head, oa_error *error) {
 static void fill_bias(excerpt *own, int32_t head) {
     const bench_workload *workload = own->inputs->workload;
     const float slope = workload->alibi ? bench_alibi_slope(workload, head) : 0;
+    const int64_t batch_head = own->sequence * workload->q_heads + head;
     float *bias = own->bias;
     for (int32_t i = 0; i < own->rows.count; i++) {
-        const bench_keys seen = bench_visible_keys(workload, own->sequence, token_at(own->rows, i));
+        const int32_t row = token_at(own->rows, i);
+        const bench_keys span = bench_key_span(workload, own->sequence, row);
         for (int32_t j = 0; j < own->keys.count; j++) {
             const int32_t key = token_at(own->keys, j);
-            const bool is_visible = key >= seen.begin && key < seen.end;
-            *bias++ = is_visible ? -slope * (float)(seen.end - 1 - key) : -INFINITY;
+            const bool is_visible = bench_sees(workload, batch_head, row, span, key);
+            *bias++ = is_visible ? -slope * (float)(span.end - 1 - key) : -INFINITY;
         }
     }
-}
-
-static oa_tensor host_matrix(const void *data, oa_dtype dtype, int32_t rows, int32_t columns) {
-    const size_t bytes = (size_t)oa_dtype_bytes(dtype, (uint64_t)rows * (uint64_t)columns);
-    return oa_tensor_4d(oa_host_range(data, bytes), dtype, 1, 1, rows, columns);
 }
 
 /* Adds one query head's share to the sums of whichever side is sampled. */
@@ -132,41 +130,51 @@ static oa_status add_head(excerpt *own, int32_t head, oa_error *error) {
     CLI_TRY(load_rows(own, head, error));
     fill_bias(own, head);
     const oa_forward_args forward =
-        OA_FORWARD_ARGS(.q = host_matrix(own->q, dtype, rows, workload->dim),
-                        .k = host_matrix(own->k, dtype, keys, workload->dim),
-                        .v = host_matrix(own->v, dtype, keys, workload->v_dim),
-                        .out = host_matrix(own->out, dtype, rows, workload->v_dim),
+        OA_FORWARD_ARGS(.q =
+                            bench_host_matrix(own->q, bench_q_dtype(workload), rows, workload->dim),
+                        .k = bench_host_matrix(own->k, dtype, keys, workload->dim),
+                        .v = bench_host_matrix(own->v, dtype, keys, workload->v_dim),
+                        .out = bench_host_matrix(own->out, bench_out_dtype(workload), rows,
+                                                 workload->v_dim),
                         .lse = oa_tensor_3d(oa_host_range(own->lse, (size_t)rows * sizeof(float)),
                                             OA_F32, 1, 1, rows),
                         .softcap = {workload->softcap, workload->softcap > 0},
-                        .bias = host_matrix(own->bias, OA_F32, rows, keys));
+                        .bias = bench_host_matrix(own->bias, OA_F32, rows, keys));
     oa_backward_args args = OA_BACKWARD_ARGS(.forward = &forward, .accumulate = true);
-    args.dout = host_matrix(own->dout, dtype, rows, workload->v_dim);
+    args.dout = bench_host_matrix(own->dout, bench_out_dtype(workload), rows, workload->v_dim);
     if (own->rows.sampled) {
-        args.dq = host_matrix(own->sums[BENCH_DQ], OA_F32, rows, workload->dim);
+        args.dq = bench_host_matrix(own->sums[BENCH_DQ], OA_F32, rows, workload->dim);
     } else {
-        args.dk = host_matrix(own->sums[BENCH_DK], OA_F32, keys, workload->dim);
-        args.dv = host_matrix(own->sums[BENCH_DV], OA_F32, keys, workload->v_dim);
+        args.dk = bench_host_matrix(own->sums[BENCH_DK], OA_F32, keys, workload->dim);
+        args.dv = bench_host_matrix(own->sums[BENCH_DV], OA_F32, keys, workload->v_dim);
     }
     return oa_backward(own->plan, &args, NULL, error);
 }
 
 /* With standard normal data, a sum of terms weighted by probabilities has the mean square
  * sum(p * p). dQ's and dK's terms also have the factor scale * dot(dO, v). */
-static double usual_square(const excerpt *own, bench_gradient gradient, int32_t token) {
+static double usual_square(const excerpt *own, bench_gradient gradient, int32_t head,
+                           int32_t token) {
     const bench_workload *workload = own->inputs->workload;
     const double factor = gradient == BENCH_DV ? 1 : (double)workload->v_dim / workload->dim;
+    const int64_t first_head = own->sequence * workload->q_heads;
     if (gradient == BENCH_DQ) {
-        const bench_keys seen = bench_visible_keys(workload, own->sequence, token);
-        return seen.end > seen.begin ? factor / (seen.end - seen.begin) : 0;
+        const int32_t count = bench_visible_count(workload, first_head + head, token);
+        return count > 0 ? factor / count : 0;
     }
+    const int64_t group = workload->q_heads / workload->kv_heads;
     double sum = 0;
     for (int32_t row = 0; row < own->rows.count; row++) {
-        const bench_keys seen = bench_visible_keys(workload, own->sequence, row);
-        const double count = seen.end - seen.begin;
-        sum += token >= seen.begin && token < seen.end ? 1 / (count * count) : 0;
+        const bench_keys span = bench_key_span(workload, own->sequence, row);
+        for (int64_t member = 0; member < group; member++) {
+            const int64_t q_head = first_head + head * group + member;
+            if (bench_sees(workload, q_head, row, span, token)) {
+                const double count = bench_visible_count(workload, q_head, row);
+                sum += 1 / (count * count);
+            }
+        }
     }
-    return factor * sum * workload->q_heads / workload->kv_heads;
+    return factor * sum;
 }
 
 static void take_samples(excerpt *own, bench_gradient gradient, int32_t head,
@@ -176,8 +184,8 @@ static void take_samples(excerpt *own, bench_gradient gradient, int32_t head,
     for (int32_t i = 0; i < list.count; i++) {
         const int32_t token = list.sampled[i];
         bench_gradient_sample *sample = &expected->samples[gradient][expected->counts[gradient]++];
-        *sample =
-            (bench_gradient_sample){own->sequence, head, token, usual_square(own, gradient, token)};
+        *sample = (bench_gradient_sample){own->sequence, head, token,
+                                          usual_square(own, gradient, head, token)};
         memcpy(sample->values, own->sums[gradient] + (size_t)i * columns, columns * sizeof(float));
     }
 }

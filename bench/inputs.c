@@ -28,8 +28,10 @@ oa_status bench_inputs_create(bench_inputs *inputs, const bench_workload *worklo
                               oa_error *error) {
     *inputs = (bench_inputs){workload};
     CLI_TRY(bench_noise_create(&inputs->q, BENCH_STREAM_Q, workload->dtype, 0, 1, error));
+    CLI_TRY(bench_noise_store_as(&inputs->q, bench_q_dtype(workload), error));
     if (bench_is_backward(workload)) {
         CLI_TRY(bench_noise_create(&inputs->dout, BENCH_STREAM_DOUT, workload->dtype, 0, 1, error));
+        CLI_TRY(bench_noise_store_as(&inputs->dout, bench_out_dtype(workload), error));
     }
     CLI_TRY(create_part(inputs, BENCH_K, bench_k_dtype(workload), workload->dim, error));
     if (workload->latent) {

@@ -3,7 +3,7 @@
 #define BENCH_INPUTS_H
 
 #include "noise.h"
-#include "workload.h"
+#include "visibility.h"
 
 /* The tensors of a cache, each with a row for every key. Only e4m3 has scales. */
 typedef enum bench_part { BENCH_K, BENCH_V, BENCH_K_SCALE, BENCH_V_SCALE, BENCH_PARTS } bench_part;

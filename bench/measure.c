@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "clock.h"
+
 enum { RUNS = 12, SLOW_RUNS = 4 };
 
 /* Slow kernels get fewer calls a run, then fewer runs, and at last a single call. */
@@ -25,6 +27,7 @@ static void describe_call(bench_result *result, const bench_call *call) {
     snprintf(result->decode_base, sizeof result->decode_base, "%s",
              info->decode_base ? info->decode_base : "");
     result->dispatches = info->dispatches;
+    result->workspace_bytes = bench_call_scratch_bytes(call);
     result->plan_seconds = call->plan_seconds;
 }
 
@@ -75,29 +78,36 @@ static oa_status plan_call(bench_call *call, const bench_tensors *tensors,
     return bench_turns_take(turns, BENCH_USE_SHARED, error);
 }
 
+typedef struct first_call {
+    double device_seconds;
+    double wall_seconds; /* with recording it, and whatever the driver left until now */
+} first_call;
+
 static oa_status run_and_check(const bench_call *call, const bench_expected *expected,
-                               double *seconds, bench_accuracy *accuracy, oa_error *error) {
+                               first_call *first, bench_accuracy *accuracy, oa_error *error) {
     const bench_tensors *tensors = call->tensors;
     oa_buffer *const forward[BENCH_GRADIENTS] = {tensors->out, tensors->lse};
     oa_buffer *const *results = call->is_backward ? tensors->gradients : forward;
     for (size_t i = 0; i < BENCH_GRADIENTS; i++) {
         CLI_TRY(bench_tensors_fill_with_nan(tensors, results[i], error));
     }
-    CLI_TRY(time_runs(call, 1, 1, seconds, error));
+    const double start = cli_wall_seconds();
+    CLI_TRY(time_runs(call, 1, 1, &first->device_seconds, error));
+    first->wall_seconds = cli_wall_seconds() - start;
     return call->is_backward ? bench_check_gradients(tensors, &expected->gradients, accuracy, error)
                              : bench_check(tensors, &expected->forward, accuracy, error);
 }
 
-oa_status bench_prepare_backward(const bench_inputs *inputs, const bench_tensors *tensors,
-                                 const bench_turns *turns, bench_expected *expected,
-                                 oa_error *error) {
+static oa_status prepare_backward(const bench_inputs *inputs, const bench_tensors *tensors,
+                                  const bench_turns *turns, bench_expected *expected,
+                                  oa_error *error) {
     const bench_configuration configuration = {.forward_only = true};
     bench_call call = {0};
     bench_accuracy accuracy = {0};
-    double seconds = 0;
+    first_call first = {0};
     oa_status status = plan_call(&call, tensors, &configuration, turns, error);
     if (status == OA_OK) {
-        status = run_and_check(&call, expected, &seconds, &accuracy, error);
+        status = run_and_check(&call, expected, &first, &accuracy, error);
     }
     bench_call_destroy(&call);
     if (status == OA_OK && !accuracy.passed) {
@@ -109,15 +119,28 @@ oa_status bench_prepare_backward(const bench_inputs *inputs, const bench_tensors
     return bench_compute_expected_gradients(inputs, tensors, &expected->gradients, error);
 }
 
+oa_status bench_prepare(const bench_workload *workload, oa_device *device, const bench_turns *turns,
+                        bench_inputs *inputs, bench_tensors *tensors, bench_expected *expected,
+                        oa_error *error) {
+    CLI_TRY(bench_turns_take(turns, BENCH_USE_NONE, error));
+    CLI_TRY(bench_inputs_create(inputs, workload, error));
+    CLI_TRY(bench_compute_expected(inputs, &expected->forward, error));
+    CLI_TRY(bench_turns_take(turns, BENCH_USE_SHARED, error));
+    CLI_TRY(bench_tensors_create(tensors, inputs, device, error));
+    return bench_is_backward(workload) ? prepare_backward(inputs, tensors, turns, expected, error)
+                                       : OA_OK;
+}
+
 static oa_status check_and_time(const bench_call *call, const bench_expected *expected,
                                 const bench_turns *turns, bench_result *result, oa_error *error) {
-    double first_seconds = 0;
-    CLI_TRY(run_and_check(call, expected, &first_seconds, &result->accuracy, error));
+    first_call first = {0};
+    CLI_TRY(run_and_check(call, expected, &first, &result->accuracy, error));
+    result->first_result_seconds = call->setup_seconds + first.wall_seconds;
     if (!result->accuracy.passed) {
         return OA_OK;
     }
     CLI_TRY(bench_turns_take(turns, BENCH_USE_ALONE, error));
-    return time_call(call, first_seconds, &result->timing, error);
+    return time_call(call, first.device_seconds, &result->timing, error);
 }
 
 bench_result bench_failed_result(const bench_configuration *configuration, const oa_error *cause) {

@@ -23,7 +23,9 @@ typedef struct bench_result {
     char settings[1024];
     int32_t kv_splits;
     uint64_t dispatches;
-    double plan_seconds;     /* next to none if an earlier plan compiled the same kernel */
+    double plan_seconds;         /* next to none if an earlier plan compiled the same kernel */
+    double first_result_seconds; /* from before the plan, by the wall clock */
+    uint64_t workspace_bytes;
     bench_accuracy accuracy; /* for BENCH_OK and BENCH_WRONG */
     bench_timing timing;     /* for BENCH_OK */
 } bench_result;
@@ -33,10 +35,11 @@ typedef struct bench_expected {
     bench_gradient_samples gradients;
 } bench_expected;
 
-/* Runs and checks the forward call that backward reads, and then fills `expected->gradients`. */
-oa_status bench_prepare_backward(const bench_inputs *inputs, const bench_tensors *tensors,
-                                 const bench_turns *turns, bench_expected *expected,
-                                 oa_error *error);
+/* Makes the data and the expected results, and for backward runs and checks the forward call.
+ * Destroy the inputs and the tensors after a failure too. */
+oa_status bench_prepare(const bench_workload *workload, oa_device *device, const bench_turns *turns,
+                        bench_inputs *inputs, bench_tensors *tensors, bench_expected *expected,
+                        oa_error *error);
 
 bench_result bench_failed_result(const bench_configuration *configuration, const oa_error *cause);
 

@@ -59,6 +59,18 @@ oa_status bench_noise_create(bench_noise *noise, bench_stream stream, oa_dtype d
     return status;
 }
 
+oa_status bench_noise_store_as(bench_noise *noise, oa_dtype dtype, oa_error *error) {
+    const bench_noise old = *noise;
+    noise->dtype = dtype;
+    noise->level_bytes = (size_t)oa_dtype_bytes(dtype, 1);
+    noise->levels = cli_allocate(LEVELS, noise->level_bytes, error);
+    const oa_status status =
+        noise->levels ? oa_convert(noise->levels, dtype, old.levels, old.dtype, LEVELS, error)
+                      : OA_ERROR_OUT_OF_HOST_MEMORY;
+    free(old.levels);
+    return status;
+}
+
 static inline void draw(const bench_noise *noise, uint64_t bits, uint64_t lane, size_t size,
                         unsigned char *to) {
     memcpy(to, noise->levels + (uint16_t)(bits >> (16 * lane)) * size, size);
@@ -89,6 +101,9 @@ void bench_noise_fill(const bench_noise *noise, uint64_t first, size_t count, vo
             break;
         case sizeof(uint16_t):
             fill(noise, first, count, sizeof(uint16_t), to);
+            break;
+        case sizeof(uint32_t):
+            fill(noise, first, count, sizeof(uint32_t), to);
             break;
         default:
             fill(noise, first / noise->level_elements, count / noise->level_elements,

@@ -34,6 +34,9 @@ double bench_standard_normal(uint64_t bits);
 oa_status bench_noise_create(bench_noise *noise, bench_stream stream, oa_dtype dtype, double mean,
                              double deviation, oa_error *error);
 
+/* Keeps the values, in a type that holds them all. Neither type has blocks. */
+oa_status bench_noise_store_as(bench_noise *noise, oa_dtype dtype, oa_error *error);
+
 /* `first` and `count` are in elements, and cover whole blocks. */
 void bench_noise_fill(const bench_noise *noise, uint64_t first, size_t count, void *to);
 

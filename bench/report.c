@@ -32,6 +32,10 @@ static void write_workload(bench_report *report, const bench_workload *workload)
     cli_json_integer(json, "dim", workload->dim);
     cli_json_integer(json, "v_dim", workload->v_dim);
     cli_json_bool(json, "latent", workload->latent);
+    cli_json_text(json, "dtype", oa_dtype_name(workload->dtype));
+    cli_json_text(json, "q_dtype", oa_dtype_name(bench_q_dtype(workload)));
+    cli_json_text(json, "out_dtype", oa_dtype_name(bench_out_dtype(workload)));
+    cli_json_bool(json, "token_major", workload->token_major);
     cli_json_text(json, "k_dtype", oa_dtype_name(bench_k_dtype(workload)));
     cli_json_text(json, "v_dtype", oa_dtype_name(bench_v_dtype(workload)));
     cli_json_integer(json, "page_size", workload->page_size);
@@ -41,6 +45,10 @@ static void write_workload(bench_report *report, const bench_workload *workload)
     cli_json_bool(json, "batch_invariant", workload->batch_invariant);
     cli_json_text(json, "mask", bench_mask_name(workload->mask));
     cli_json_integer(json, "window", workload->window);
+    cli_json_integer(json, "stripe",
+                     workload->mask == BENCH_MASK_SPARSE ? bench_stripe_width(workload) : 0);
+    cli_json_bool(json, "dense_mask", workload->dense_mask);
+    cli_json_bool(json, "user_mask", workload->user_mask != NULL);
     cli_json_begin_array(json, "documents");
     for (int i = 0; i < BENCH_DOCUMENTS && workload->mask == BENCH_MASK_DOCUMENTS; i++) {
         cli_json_integer(json, NULL,
@@ -63,6 +71,14 @@ static void write_workload(bench_report *report, const bench_workload *workload)
     cli_json_number(json, "flops", bench_flops(workload));
     cli_json_integer(json, "kv_bytes", (int64_t)bench_kv_bytes(workload));
     cli_json_end_object(json);
+}
+
+static void print_storage(const bench_workload *workload) {
+    if (workload->has_own_dtype) {
+        printf(", %s", oa_dtype_name(workload->dtype));
+    }
+    printf("%s%s%s", workload->wide_q ? ", Q f32" : "", workload->wide_out ? ", output f32" : "",
+           workload->token_major ? ", token-major" : "");
 }
 
 static void print_cache(const bench_workload *workload) {
@@ -92,11 +108,14 @@ static void print_workload(const bench_report *report, const bench_workload *wor
     if (workload->window > 0) {
         printf(" of %d keys", workload->window);
     }
+    printf("%s%s", workload->user_mask ? ", and the given mask" : "",
+           workload->dense_mask ? ", as a dense tensor" : "");
     if (workload->softcap > 0) {
         printf(", soft cap %g", workload->softcap);
     }
     printf("%s%s", workload->alibi ? ", ALiBi" : "",
            workload->as_expression ? " as an expression" : "");
+    print_storage(workload);
     print_cache(workload);
     static const char *const backward_names[] = {"", ", backward for dQ",
                                                  ", backward for dK and dV", ", backward"};
@@ -122,7 +141,7 @@ void bench_report_workloads(bench_report *report, const bench_workload *workload
     bench_report_end(report);
 }
 
-void bench_report_begin(bench_report *report, const cli_device *device) {
+void bench_report_device(bench_report *report, const cli_device *device) {
     if (report->as_json) {
         report->json = cli_json_begin_report(JSON_FORMAT);
         cli_device_write_json(device, &report->json, "device");
@@ -131,6 +150,13 @@ void bench_report_begin(bench_report *report, const cli_device *device) {
     } else {
         printf("%s: %s, %s; %s\n", device->id, device->info.name, device->info.driver,
                oa_dtype_name(report->dtype));
+    }
+    fflush(stdout);
+}
+
+void bench_report_begin(bench_report *report, const cli_device *device) {
+    bench_report_device(report, device);
+    if (!report->as_json) {
         printf("%-*s  %-9s %11s %6s %8s %7s %8s %6s  %s\n", report->name_width, "workload",
                "kernel", "us", "spread", "TFLOP/s", "KV GB/s", "error", "plan s", "settings");
     }
@@ -167,6 +193,8 @@ static void write_result(bench_report *report, const bench_workload *workload,
         cli_json_number(json, "min_seconds", timing->least);
         cli_json_number(json, "max_seconds", timing->most);
         cli_json_number(json, "plan_seconds", result->plan_seconds);
+        cli_json_number(json, "first_result_seconds", result->first_result_seconds);
+        cli_json_count(json, "workspace_bytes", result->workspace_bytes);
         cli_json_count(json, "dispatches", result->dispatches);
         cli_json_integer(json, "calls_per_run", timing->calls_per_run);
         cli_json_integer(json, "runs", timing->runs);
@@ -197,6 +225,9 @@ static void print_result(const bench_report *report, const bench_workload *workl
         }
         if (result->decode_base[0] && result->kv_splits > 0) {
             printf(", kv_splits=%d", result->kv_splits);
+        }
+        if (workload->dtype != report->dtype) {
+            printf("; %s", oa_dtype_name(workload->dtype));
         }
         putchar('\n');
     } else {

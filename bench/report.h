@@ -18,6 +18,9 @@ bench_report bench_report_create(bool as_json, oa_dtype dtype, const bench_workl
 /* A report is either this list, or results between a beginning and an end. */
 void bench_report_workloads(bench_report *report, const bench_workload *workloads, size_t count);
 
+/* The beginning without the table's headings. */
+void bench_report_device(bench_report *report, const cli_device *device);
+
 void bench_report_begin(bench_report *report, const cli_device *device);
 void bench_report_result(bench_report *report, const bench_workload *workload,
                          const bench_result *result);

@@ -4,67 +4,51 @@
 #include <string.h>
 
 enum { CHUNK_BYTES = 16 << 20 };
-enum { NAN_BYTE = 0xFF }; /* repeated, it is NaN in every type that a tensor may have */
+_Static_assert(BENCH_MAX_DENSE_MASK_KEYS * sizeof(uint16_t) <= CHUNK_BYTES, "a row must fit");
 
 static size_t chunk_bytes_at(uint64_t offset, uint64_t total) {
     return total - offset < CHUNK_BYTES ? (size_t)(total - offset) : CHUNK_BYTES;
 }
 
-static oa_status create_rows(const bench_tensors *tensors, const bench_noise *noise,
-                             int32_t columns, oa_buffer **buffer, oa_error *error) {
-    const uint64_t elements = bench_row_count(tensors->workload) * (uint64_t)columns;
-    const uint64_t total = oa_dtype_bytes(noise->dtype, elements);
-    CLI_TRY(oa_buffer_create(tensors->device, total, buffer, error));
-    for (uint64_t offset = 0; offset < total; offset += CHUNK_BYTES) {
-        const size_t bytes = chunk_bytes_at(offset, total);
-        bench_noise_fill(noise, offset / noise->level_bytes, bytes / noise->level_bytes,
-                         tensors->chunk);
-        CLI_TRY(oa_buffer_upload(*buffer, offset, tensors->chunk, bytes, error));
-    }
-    return OA_OK;
+/* Of the rows from `first` up to `total`, those that one chunk holds. */
+static size_t chunk_rows_at(uint64_t first, uint64_t total, size_t row_bytes) {
+    return chunk_bytes_at(first * row_bytes, total * row_bytes) / row_bytes;
 }
 
-/* Puts the rows from `first` up to `end` of a part of the cache in the chunk. */
-static void fill_cache_rows(const bench_tensors *tensors, const bench_inputs *inputs,
-                            bench_part part, int64_t first, int64_t end) {
-    const bench_placement *placement = &tensors->placement;
-    const int32_t heads = tensors->workload->kv_heads;
-    const size_t row_bytes = bench_row_bytes(inputs, part);
-    for (int64_t row = first; row < end;) {
-        const int64_t line = row / placement->slots;
-        const bench_stretch stretch =
-            bench_stretch_at(placement, line / heads, row % placement->slots);
-        const int32_t count = (int32_t)(stretch.slots < end - row ? stretch.slots : end - row);
-        char *to = (char *)tensors->chunk + (size_t)(row - first) * row_bytes;
-        if (stretch.is_used) {
-            const bench_keys keys = {stretch.first_key, stretch.first_key + count};
-            bench_fill_keys(inputs, part, stretch.sequence, line % heads, keys, to);
-        } else {
-            memset(to, NAN_BYTE, (size_t)count * row_bytes);
-        }
-        row += count;
+static oa_status create_rows(const bench_tensors *tensors, const bench_noise *noise,
+                             int32_t columns, oa_buffer **buffer, oa_error *error) {
+    const uint64_t rows = bench_row_count(tensors->workload);
+    const size_t row_bytes = (size_t)columns * noise->level_bytes;
+    CLI_TRY(oa_buffer_create(tensors->device, rows * row_bytes, buffer, error));
+    for (uint64_t first = 0; first < rows;) {
+        const size_t count = chunk_rows_at(first, rows, row_bytes);
+        bench_fill_query_rows(tensors->workload, noise, columns, first, count, tensors->chunk);
+        CLI_TRY(
+            oa_buffer_upload(*buffer, first * row_bytes, tensors->chunk, count * row_bytes, error));
+        first += count;
     }
+    return OA_OK;
 }
 
 static oa_status create_caches(bench_tensors *tensors, const bench_inputs *inputs, bench_part part,
                                oa_error *error) {
     const bench_placement *placement = &tensors->placement;
-    const int64_t rows = placement->slabs * tensors->workload->kv_heads * placement->slots;
+    const uint64_t rows =
+        (uint64_t)(placement->slabs * tensors->workload->kv_heads * placement->slots);
     const size_t row_bytes = bench_row_bytes(inputs, part);
-    const int64_t chunk_rows = (int64_t)(CHUNK_BYTES / row_bytes);
     const int copies = bench_cache_count(tensors->workload);
     oa_buffer **buffers = tensors->caches[part];
     for (int copy = 0; copy < copies; copy++) {
-        CLI_TRY(
-            oa_buffer_create(tensors->device, (uint64_t)rows * row_bytes, &buffers[copy], error));
+        CLI_TRY(oa_buffer_create(tensors->device, rows * row_bytes, &buffers[copy], error));
     }
-    for (int64_t first = 0; first < rows; first += chunk_rows) {
-        const int64_t count = rows - first < chunk_rows ? rows - first : chunk_rows;
-        fill_cache_rows(tensors, inputs, part, first, first + count);
+    for (uint64_t first = 0; first < rows;) {
+        const size_t count = chunk_rows_at(first, rows, row_bytes);
+        bench_fill_cache_rows(placement, inputs, part, first, count, tensors->chunk);
         for (int copy = 0; copy < copies; copy++) {
-            CLI_TRY(oa_buffer_upload(buffers[copy], (uint64_t)first * row_bytes, tensors->chunk,
-                                     (size_t)count * row_bytes, error));
+            CLI_TRY(oa_buffer_upload(buffers[copy], first * row_bytes, tensors->chunk,
+                                     count * row_bytes, error));
         }
+        first += count;
     }
     return OA_OK;
 }
@@ -114,13 +98,13 @@ static oa_status create_lengths(bench_tensors *tensors, oa_error *error) {
     return status;
 }
 
-static oa_status create_mask(const bench_workload *workload, oa_mask **mask, oa_error *error) {
+static oa_status mask_from_spans(const bench_workload *workload, oa_mask **mask, oa_error *error) {
     bench_keys *rows = cli_allocate((uint64_t)workload->q_len, sizeof *rows, error);
     if (!rows) {
         return OA_ERROR_OUT_OF_HOST_MEMORY;
     }
     for (int32_t row = 0; row < workload->q_len; row++) {
-        rows[row] = bench_visible_keys(workload, 0, row);
+        rows[row] = bench_key_span(workload, 0, row);
     }
     const oa_range memory = oa_host_range(rows, (size_t)workload->q_len * sizeof *rows);
     const oa_tensor ranges = oa_tensor_4d(memory, OA_I32, 1, 1, workload->q_len, 2);
@@ -128,6 +112,52 @@ static oa_status create_mask(const bench_workload *workload, oa_mask **mask, oa_
     const oa_status status = oa_mask_from_ranges(&desc, &ranges, mask, error);
     free(rows);
     return status;
+}
+
+static oa_status sparse_mask(const bench_workload *workload, oa_mask **mask, oa_error *error) {
+    const oa_expr_input inputs[] = {{"window", OA_I32, workload->window},
+                                    {"stripe", OA_I32, bench_stripe_width(workload)}};
+    const oa_mask_desc desc = OA_MASK_DESC(.q_len = workload->q_len, .kv_len = workload->kv_len);
+    return oa_mask_from_expr(
+        &desc, "kv_pos <= q_pos && (q_pos - kv_pos < window || kv_pos % window < stripe)", inputs,
+        CLI_COUNT(inputs), mask, error);
+}
+
+static oa_status create_dense_mask(bench_tensors *tensors, oa_error *error) {
+    const bench_workload *workload = tensors->workload;
+    const uint64_t q_len = (uint64_t)workload->q_len;
+    const uint64_t rows =
+        (uint64_t)(bench_dense_mask_batch(workload) * bench_dense_mask_heads(workload)) * q_len;
+    const size_t keys = (size_t)workload->kv_len;
+    const size_t row_bytes = keys * sizeof(uint16_t);
+    CLI_TRY(oa_buffer_create(tensors->device, oa_dtype_bytes(OA_F16, rows * keys),
+                             &tensors->dense_mask, error));
+    for (uint64_t first = 0; first < rows;) {
+        const size_t count = chunk_rows_at(first, rows, row_bytes);
+        for (size_t i = 0; i < count; i++) {
+            bench_fill_dense_mask(workload, (int64_t)((first + i) / q_len),
+                                  (int32_t)((first + i) % q_len),
+                                  (uint16_t *)tensors->chunk + i * keys);
+        }
+        CLI_TRY(oa_buffer_upload(tensors->dense_mask, first * row_bytes, tensors->chunk,
+                                 count * row_bytes, error));
+        first += count;
+    }
+    return OA_OK;
+}
+
+static oa_status create_mask(bench_tensors *tensors, oa_error *error) {
+    const bench_workload *workload = tensors->workload;
+    if (workload->dense_mask) {
+        return create_dense_mask(tensors, error);
+    }
+    if (workload->mask == BENCH_MASK_SPARSE) {
+        CLI_TRY(sparse_mask(workload, &tensors->own_mask, error));
+    } else if (!workload->user_mask) {
+        CLI_TRY(mask_from_spans(workload, &tensors->own_mask, error));
+    }
+    tensors->mask = tensors->own_mask ? tensors->own_mask : workload->user_mask;
+    return OA_OK;
 }
 
 static oa_tensor slopes_of(const bench_tensors *tensors) {
@@ -186,14 +216,15 @@ oa_status bench_tensors_create(bench_tensors *tensors, const bench_inputs *input
     }
     CLI_TRY(create_lengths(tensors, error));
     const uint64_t rows = bench_row_count(workload);
-    const uint64_t out_bytes = oa_dtype_bytes(workload->dtype, rows * (uint64_t)workload->v_dim);
+    const uint64_t out_bytes =
+        oa_dtype_bytes(bench_out_dtype(workload), rows * (uint64_t)workload->v_dim);
     CLI_TRY(oa_buffer_create(device, out_bytes, &tensors->out, error));
     CLI_TRY(oa_buffer_create(device, oa_dtype_bytes(OA_F32, rows), &tensors->lse, error));
     if (bench_is_backward(workload)) {
         CLI_TRY(create_gradients(tensors, inputs, error));
     }
     CLI_TRY(create_modifier(tensors, error));
-    return bench_has_block_mask(workload) ? create_mask(workload, &tensors->mask, error) : OA_OK;
+    return bench_needs_mask(workload) ? create_mask(tensors, error) : OA_OK;
 }
 
 void bench_tensors_destroy(bench_tensors *tensors) {
@@ -215,30 +246,29 @@ void bench_tensors_destroy(bench_tensors *tensors) {
         oa_buffer_destroy(tensors->gradients[gradient]);
     }
     oa_buffer_destroy(tensors->slopes);
-    oa_mask_destroy(tensors->mask);
+    oa_buffer_destroy(tensors->dense_mask);
+    oa_mask_destroy(tensors->own_mask);
     free(tensors->chunk);
 }
 
-static oa_tensor rows_view(const bench_workload *workload, const oa_buffer *buffer,
+static oa_tensor rows_view(const bench_workload *workload, const oa_buffer *buffer, oa_dtype dtype,
                            int32_t columns) {
-    const int64_t slabs = workload->packed ? 1 : workload->batch;
-    const int64_t rows = (int64_t)bench_row_count(workload) / (slabs * workload->q_heads);
-    return oa_tensor_4d(oa_buffer_range(buffer), workload->dtype, slabs, workload->q_heads, rows,
-                        columns);
+    return bench_layout_view(bench_query_layout(workload), oa_buffer_range(buffer), dtype, columns);
 }
 
 static oa_tensor cache_view(const bench_tensors *tensors, const oa_buffer *buffer, oa_dtype dtype,
                             int32_t columns) {
-    return oa_tensor_4d(oa_buffer_range(buffer), dtype, tensors->placement.slabs,
-                        tensors->workload->kv_heads, tensors->placement.slots, columns);
+    return bench_layout_view(bench_cache_layout(&tensors->placement), oa_buffer_range(buffer),
+                             dtype, columns);
 }
 
 static oa_tensor scale_view(const bench_tensors *tensors, const oa_buffer *buffer) {
     if (!buffer) {
         return (oa_tensor){0};
     }
-    return oa_tensor_3d(oa_buffer_range(buffer), OA_F32, tensors->placement.slabs,
-                        tensors->workload->kv_heads, tensors->placement.slots);
+    oa_tensor view = cache_view(tensors, buffer, OA_F32, 1);
+    view.rank = 3;
+    return view;
 }
 
 static void add_cache(const bench_tensors *tensors, int cache, oa_forward_args *args) {
@@ -285,8 +315,8 @@ oa_forward_args bench_tensors_arguments(const bench_tensors *tensors, int cache)
     } else {
         args.softcap = (oa_optional_f32){workload->softcap, workload->softcap > 0};
     }
-    args.q = rows_view(workload, tensors->q, workload->dim);
-    args.out = rows_view(workload, tensors->out, workload->v_dim);
+    args.q = rows_view(workload, tensors->q, bench_q_dtype(workload), workload->dim);
+    args.out = rows_view(workload, tensors->out, bench_out_dtype(workload), workload->v_dim);
     const int64_t *shape = args.q.shape;
     args.lse = oa_tensor_3d(oa_buffer_range(tensors->lse), OA_F32, shape[0], shape[1], shape[2]);
     add_cache(tensors, cache, &args);
@@ -300,16 +330,43 @@ oa_tensor bench_tensors_gradient(const bench_tensors *tensors, bench_gradient gr
     if (!buffer) {
         return (oa_tensor){0};
     }
-    return gradient == BENCH_DQ
-               ? rows_view(workload, buffer, workload->dim)
-               : cache_view(tensors, buffer, bench_gradient_dtype(workload, gradient),
-                            bench_gradient_columns(workload, gradient));
+    const oa_dtype dtype = bench_gradient_dtype(workload, gradient);
+    const int32_t columns = bench_gradient_columns(workload, gradient);
+    return gradient == BENCH_DQ ? rows_view(workload, buffer, dtype, columns)
+                                : cache_view(tensors, buffer, dtype, columns);
+}
+
+oa_tensor bench_tensors_dense_mask(const bench_tensors *tensors) {
+    const bench_workload *workload = tensors->workload;
+    return oa_tensor_4d(oa_buffer_range(tensors->dense_mask), OA_F16,
+                        bench_dense_mask_batch(workload), bench_dense_mask_heads(workload),
+                        workload->q_len, workload->kv_len);
+}
+
+oa_status bench_tensors_download_out(const bench_tensors *tensors, uint64_t index, size_t count,
+                                     void *to, oa_error *error) {
+    const bench_workload *workload = tensors->workload;
+    const bench_layout layout = bench_query_layout(workload);
+    const size_t row_bytes =
+        (size_t)oa_dtype_bytes(bench_out_dtype(workload), (uint64_t)workload->v_dim);
+    const size_t stride = row_bytes * (layout.token_major ? (size_t)layout.heads : 1);
+    const size_t most = (CHUNK_BYTES - row_bytes) / stride + 1;
+    for (size_t first = 0; first < count; first += most) {
+        const size_t rows = count - first < most ? count - first : most;
+        CLI_TRY(oa_buffer_download(tensors->out, bench_place_of(layout, index + first) * row_bytes,
+                                   tensors->chunk, (rows - 1) * stride + row_bytes, error));
+        for (size_t i = 0; i < rows; i++) {
+            memcpy((char *)to + (first + i) * row_bytes, (char *)tensors->chunk + i * stride,
+                   row_bytes);
+        }
+    }
+    return OA_OK;
 }
 
 oa_status bench_tensors_fill_with_nan(const bench_tensors *tensors, oa_buffer *buffer,
                                       oa_error *error) {
     const uint64_t total = buffer ? oa_buffer_range(buffer).bytes : 0;
-    memset(tensors->chunk, NAN_BYTE, chunk_bytes_at(0, total));
+    memset(tensors->chunk, BENCH_NAN_BYTE, chunk_bytes_at(0, total));
     for (uint64_t offset = 0; offset < total; offset += CHUNK_BYTES) {
         CLI_TRY(
             oa_buffer_upload(buffer, offset, tensors->chunk, chunk_bytes_at(offset, total), error));

@@ -2,8 +2,7 @@
 #ifndef BENCH_TENSORS_H
 #define BENCH_TENSORS_H
 
-#include "inputs.h"
-#include "placement.h"
+#include "layout.h"
 
 typedef struct bench_tensors {
     const bench_workload *workload;
@@ -22,8 +21,11 @@ typedef struct bench_tensors {
     oa_buffer *slopes;                     /* NULL without ALiBi */
     const char *score;                     /* NULL unless the workload has an expression */
     oa_expr_input score_input;
-    oa_mask *mask; /* NULL unless the workload has a block mask */
-    void *chunk;   /* host memory that transfers go through */
+    /* With bench_needs_mask, one of these two. */
+    const oa_mask *mask;
+    oa_buffer *dense_mask;
+    oa_mask *own_mask; /* `mask`, unless that is the user's */
+    void *chunk;       /* host memory that transfers go through */
 } bench_tensors;
 
 /* Destroy them after a failure too. */
@@ -33,6 +35,12 @@ void bench_tensors_destroy(bench_tensors *tensors);
 
 /* All of a call's arguments but the mask. */
 oa_forward_args bench_tensors_arguments(const bench_tensors *tensors, int cache);
+
+oa_tensor bench_tensors_dense_mask(const bench_tensors *tensors);
+
+/* `count` rows of the output, which are one head's from the row with this bench_row_index. */
+oa_status bench_tensors_download_out(const bench_tensors *tensors, uint64_t index, size_t count,
+                                     void *to, oa_error *error);
 
 /* Absent if the workload lacks it. */
 oa_tensor bench_tensors_gradient(const bench_tensors *tensors, bench_gradient gradient);

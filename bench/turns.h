@@ -5,6 +5,8 @@
 
 #include "failure.h"
 
+#define BENCH_LOCK_HELP "time only while no other process with this file uses the device"
+
 typedef enum bench_use {
     BENCH_USE_NONE,   /* work on the host */
     BENCH_USE_SHARED, /* work on the device that is not timed */

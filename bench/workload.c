@@ -2,10 +2,7 @@
 
 #include <math.h>
 
-/* Other key lengths divide in the same proportions. */
-static const int32_t document_lengths[BENCH_DOCUMENTS] = {3000, 517,  4099, 1200,
-                                                          77,   2500, 3991, 1000};
-enum { DOCUMENT_TOTAL = 16384 };
+#include "visibility.h"
 
 bench_sequence bench_sequence_at(const bench_workload *workload, int64_t sequence) {
     if (sequence == 0) {
@@ -30,6 +27,14 @@ static uint32_t pass_of(int32_t rows) {
 
 uint32_t bench_passes(const bench_workload *workload) {
     return pass_of(workload->q_len) | pass_of(workload->rest_q_len);
+}
+
+oa_dtype bench_q_dtype(const bench_workload *workload) {
+    return workload->wide_q ? OA_F32 : workload->dtype;
+}
+
+oa_dtype bench_out_dtype(const bench_workload *workload) {
+    return workload->wide_out ? OA_F32 : workload->dtype;
 }
 
 oa_dtype bench_k_dtype(const bench_workload *workload) {
@@ -58,8 +63,11 @@ const char *bench_gradient_name(bench_gradient gradient) {
 }
 
 oa_dtype bench_gradient_dtype(const bench_workload *workload, bench_gradient gradient) {
+    if (workload->wide_out) {
+        return OA_F32;
+    }
     if (gradient == BENCH_DQ) {
-        return workload->dtype;
+        return bench_q_dtype(workload);
     }
     return gradient == BENCH_DK ? bench_k_dtype(workload) : bench_v_dtype(workload);
 }
@@ -69,60 +77,15 @@ int32_t bench_gradient_columns(const bench_workload *workload, bench_gradient gr
 }
 
 const char *bench_mask_name(bench_mask mask) {
-    static const char *const names[] = {"none", "causal", "window", "documents"};
+    static const char *const names[] = {"none", "causal", "window", "documents", "sparse"};
     return names[mask];
-}
-
-bool bench_has_block_mask(const bench_workload *workload) {
-    return workload->mask == BENCH_MASK_WINDOW || workload->mask == BENCH_MASK_DOCUMENTS;
 }
 
 float bench_alibi_slope(const bench_workload *workload, int64_t head) {
     return (float)exp2(-8.0 * (double)(head % workload->q_heads + 1) / workload->q_heads);
 }
 
-int32_t bench_document_start(const bench_workload *workload, int document) {
-    int64_t start = 0;
-    for (int i = 0; i < document; i++) {
-        start += document_lengths[i];
-    }
-    return (int32_t)(start * workload->kv_len / DOCUMENT_TOTAL);
-}
-
-bench_keys bench_visible_keys(const bench_workload *workload, int64_t sequence, int32_t row) {
-    const bench_sequence lengths = bench_sequence_at(workload, sequence);
-    const int32_t position = row + lengths.kv_len - lengths.q_len;
-    if (workload->mask == BENCH_MASK_NONE) {
-        return (bench_keys){0, lengths.kv_len};
-    }
-    if (position < 0) {
-        return (bench_keys){0, 0};
-    }
-    bench_keys keys = {0, position + 1};
-    if (workload->mask == BENCH_MASK_WINDOW && keys.end > workload->window) {
-        keys.begin = keys.end - workload->window;
-    }
-    if (workload->mask == BENCH_MASK_DOCUMENTS) {
-        for (int document = 1; bench_document_start(workload, document) <= position; document++) {
-            keys.begin = bench_document_start(workload, document);
-        }
-    }
-    return keys;
-}
-
-static double visible_scores(const bench_workload *workload, int64_t sequence) {
-    const int32_t rows = bench_sequence_at(workload, sequence).q_len;
-    int64_t visible = 0;
-    for (int32_t row = 0; row < rows; row++) {
-        const bench_keys keys = bench_visible_keys(workload, sequence, row);
-        visible += keys.end - keys.begin;
-    }
-    return (double)visible;
-}
-
 double bench_flops(const bench_workload *workload) {
-    const double scores =
-        visible_scores(workload, 0) + (workload->batch - 1) * visible_scores(workload, 1);
     /* Forward has the scores and the output; backward the scores, dO V' and each gradient. */
     int32_t columns = workload->dim + workload->v_dim;
     for (bench_gradient gradient = BENCH_DQ; gradient < BENCH_GRADIENTS; gradient++) {
@@ -130,7 +93,7 @@ double bench_flops(const bench_workload *workload) {
             columns += bench_gradient_columns(workload, gradient);
         }
     }
-    return 2.0 * columns * scores * workload->q_heads;
+    return 2.0 * columns * bench_visible_scores(workload);
 }
 
 static uint64_t scaled_row_bytes(oa_dtype dtype, int32_t dim) {

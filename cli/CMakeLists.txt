@@ -1,4 +1,5 @@
 add_executable(omniattn_cli
+  cache_file.c
   check/cases.c
   check/check.c
   check/report.c
@@ -15,6 +16,7 @@ add_executable(omniattn_cli
   json.c
   main.c
   mask.c
+  mask_file.c
   mask_options.c
   npy.c
   options.c

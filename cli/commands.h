@@ -16,6 +16,7 @@ extern const cli_command cli_devices_command;
 extern const cli_command cli_run_command;
 extern const cli_command cli_mask_command;
 extern const cli_command cli_bench_command;
+extern const cli_command cli_tune_command;
 extern const cli_command cli_check_command;
 
 #endif

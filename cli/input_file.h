@@ -1,4 +1,4 @@
-/* A .npy file or saved mask that an option names, read whole. Pipes work too. */
+/* A .npy file, saved mask or cache blob that an option names, read whole. Pipes work too. */
 #ifndef CLI_INPUT_FILE_H
 #define CLI_INPUT_FILE_H
 
@@ -20,6 +20,10 @@ oa_status cli_input_read(cli_input_file *file, const char *option, const char *p
 /* The same, but the file may also be a saved mask, which is left to the library to check. */
 oa_status cli_input_read_mask(cli_input_file *file, const char *option, const char *path,
                               oa_error *error);
+
+/* The same for a cache blob, which is also left to the library. */
+oa_status cli_input_read_cache(cli_input_file *file, const char *option, const char *path,
+                               oa_error *error);
 
 /* Frees the data. The array's shape stays valid. */
 void cli_input_release(cli_input_file *file);

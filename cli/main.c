@@ -5,11 +5,8 @@
 #include "mask_options.h"
 
 static const cli_command *const commands[] = {&cli_devices_command, &cli_run_command,
-                                              &cli_mask_command, &cli_bench_command,
-                                              &cli_check_command};
-
-/* Subcommands whose features do not exist yet. */
-static const char *const reserved_names[] = {"tune"};
+                                              &cli_mask_command,    &cli_bench_command,
+                                              &cli_tune_command,    &cli_check_command};
 
 static bool is_help(const char *argument) {
     return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
@@ -52,12 +49,6 @@ static oa_status dispatch(char **arguments, oa_error *error) {
     for (size_t i = 0; i < CLI_COUNT(commands); i++) {
         if (strcmp(name, commands[i]->name) == 0) {
             return run_command(commands[i], arguments + 1, error);
-        }
-    }
-    for (size_t i = 0; i < CLI_COUNT(reserved_names); i++) {
-        if (strcmp(name, reserved_names[i]) == 0) {
-            return CLI_FAIL(error, OA_ERROR_UNSUPPORTED,
-                            "the command '%s' is not supported by this version", name);
         }
     }
     return CLI_BAD_INPUT(error, "unknown command '%s'; --help lists the commands", name);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cache_file.h"
 #include "commands.h"
 
 enum { UNBOUNDED = -1 };
@@ -77,6 +78,7 @@ static const cli_option option_table[] = {
      "also write max(score) * log2(e)"},
     {"--device", "DEVICE", cli_parse_device, FIELD(device), CLI_DEVICE_HELP},
     {"--kernel", "NAME", cli_parse_text, FIELD(kernel), "use this kernel or fail"},
+    {CLI_CACHE_OPTION, "FILE", cli_parse_text, FIELD(cache), CLI_CACHE_HELP},
     {"--pass", "PASS", cli_parse_pass, FIELD(pass),
      "prefill or decode; by default decode for up to 16 rows"},
     {"--dtype", "TYPE", cli_parse_dtype, FIELD(dtype),
@@ -144,7 +146,7 @@ static const char *const output_options[RUN_FIXED_OUTPUTS] = {"--out", "--lse", 
 
 typedef struct run_state {
     run_options options;
-    cli_input_file inputs[RUN_FILES];
+    cli_input_file inputs[RUN_FILES + 1]; /* the last only keeps outputs off the cache */
     cli_output_file outputs[RUN_OUTPUTS];
     run_problem problem;
     cli_device device;
@@ -157,6 +159,7 @@ static oa_status open_files(run_state *state, oa_error *error) {
     }
     CLI_TRY(cli_input_read_mask(&state->inputs[RUN_MASK], input_options[RUN_MASK],
                                 options->inputs[RUN_MASK], error));
+    state->inputs[RUN_FILES] = (cli_input_file){CLI_CACHE_OPTION, options->cache};
     CLI_TRY(cli_expr_read_tensors(&options->named, &state->inputs[RUN_INPUTS], error));
     for (int i = 0; i < RUN_FIXED_OUTPUTS; i++) {
         state->outputs[i] = (cli_output_file){output_options[i], options->outputs[i]};
@@ -165,7 +168,7 @@ static oa_status open_files(run_state *state, oa_error *error) {
         state->outputs[RUN_FIXED_OUTPUTS + i] =
             (cli_output_file){"--grad", cli_named_value(options->gradients.items[i])};
     }
-    return cli_outputs_prepare(state->outputs, RUN_OUTPUTS, state->inputs, RUN_FILES, error);
+    return cli_outputs_prepare(state->outputs, RUN_OUTPUTS, state->inputs, RUN_FILES + 1, error);
 }
 
 /* Results lack the leading axes that Q's file lacks, and a gradient has its own file's shape. */
@@ -264,6 +267,7 @@ static oa_status run_steps(run_state *state, char **arguments, oa_error *error) 
     run_summaries summaries = {0};
     CLI_TRY(cli_device_open(&options->device, &state->device, error));
     cli_device_note_software(&state->device);
+    CLI_TRY(cli_cache_import(&state->device, options->cache, error));
     CLI_TRY(run_compute(state->device.handle, options, &state->problem, state->outputs, &summaries,
                         error));
     CLI_TRY(cli_outputs_write(state->outputs, RUN_OUTPUTS, error));

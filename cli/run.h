@@ -55,6 +55,7 @@ typedef struct run_options {
     cli_text_list gradients; /* NAME=F */
     cli_device_choice device;
     const char *kernel;
+    const char *cache;
     uint32_t pass; /* 0 for those that the rows need */
     oa_dtype dtype;
     run_kv_dtypes kv_dtypes;

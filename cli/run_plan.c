@@ -70,6 +70,7 @@ static oa_plan_desc describe_plan(const run_options *options, const run_problem 
         desc.typical_batch = problem->scores[RUN_BATCH];
         desc.typical_q_len = problem->scores[RUN_TOKENS];
         desc.typical_kv_len = problem->scores[RUN_DIM];
+        desc.typical_mask = problem->mask;
     }
     desc.passes = run_forward_passes(options, problem);
     desc.kernel = options->kernel;

@@ -1,13 +1,11 @@
-"""`omniattn bench` and bench/compare.py, on tiny shapes."""
+"""`omniattn bench`, on tiny shapes."""
 
 import fcntl
-import importlib
 import os
 import subprocess
-import sys
 from pathlib import Path
-from types import ModuleType
 
+import numpy as np
 import pytest
 from harness import BOUNDS, assert_fails, devices, omniattn, strict_json, succeed
 
@@ -20,6 +18,8 @@ def triangle(length: int) -> int:
 
 
 def test_standard_workloads_count_visible_scores() -> None:
+    older = 131072 - 4096
+    in_stripes = int(np.cumsum(np.arange(older) % 4096 < 128).sum())
     scores_times_dim = {
         "dense-d128": 64 * 4096**2 * 128,
         "causal-d128": 64 * triangle(4096) * 128,
@@ -40,6 +40,17 @@ def test_standard_workloads_count_visible_scores() -> None:
         "decode-skewed": 32 * (32768 + 63 * 512) * 128,
         "latent-h16": 32 * 16 * 4096 * (576 + 512) // 2,
         "latent-h128": 32 * 128 * 4096 * (576 + 512) // 2,
+        "dense-512": 512 * 512**2 * 64,
+        "causal-512": 256 * triangle(512) * 128,
+        "dense-1k": 128 * 1024**2 * 128,
+        "causal-1k": 256 * triangle(1024) * 64,
+        "vision": 512 * 577**2 * 64,
+        "diffusion": 24 * 4352**2 * 128,
+        "causal-d80": 128 * triangle(2048) * 80,
+        "causal-d96": 64 * triangle(4096) * 96,
+        "causal-token-major": 64 * triangle(4096) * 128,
+        "ggml-interface": 32 * (triangle(4096) - triangle(4096 - 512)) * 128,
+        "sparse-128k": 8 * (triangle(131072) - triangle(older) + in_stripes) * 128,
     }
     for name in ("dense-d128", "causal-d128", "causal-gqa-8k", "decode-b32-4k"):
         scores_times_dim[f"{name}-paged"] = scores_times_dim[name]
@@ -83,6 +94,54 @@ def test_each_variant_is_checked_and_timed(device: str) -> None:
         assert 0 < result["min_seconds"] <= result["seconds"] <= result["max_seconds"]
         assert result["plan_seconds"] > 0
         assert 0 < result["out_error"] <= BOUNDS["f16"]
+
+
+def results_of(*arguments: str) -> list[dict]:
+    return strict_json(succeed("bench", "--json", *arguments))["results"]
+
+
+def test_layouts_and_storage_types_change_no_value() -> None:
+    forms = ["causal", "causal,rest=3x9", "page=4,kv=f8_e4m3", "causal,backward"]
+    forms += ["rest=3x9,backward"]
+    for variant in ("token-major", "q=f32"):
+        shapes = [f"2,4,2,20,37,32,{form}{end}" for form in forms for end in ("", f",{variant}")]
+        errors = [each["out_error"] for each in results_of("--device=reference", *shapes)]
+        for form, plain, varied in zip(forms, errors[::2], errors[1::2], strict=True):
+            has_wider_dq = variant == "q=f32" and "backward" in form
+            assert 0 < varied <= plain if has_wider_dq else 0 < varied == plain
+
+
+def test_ggmls_interface_converts_its_mask_in_every_call(device: str) -> None:
+    shape = "1,2,1,70,200,32,sparse=33,token-major,q=f32,out=f32"
+    blocks, dense = results_of("--device", device, shape, f"{shape},dense-mask")
+    assert max(blocks["out_error"], dense["out_error"]) <= BOUNDS["f16"]
+    assert dense["workspace_bytes"] > blocks["workspace_bytes"]
+    assert dense["first_result_seconds"] > dense["plan_seconds"]
+
+
+def test_a_workloads_own_dtype_stands() -> None:
+    own, other = results_of("--device=reference", "--dtype=f32", f"{TINY},dtype=bf16", TINY)
+    assert other["out_error"] <= BOUNDS["f32"] < BOUNDS["f16"] < own["out_error"]
+
+
+@pytest.mark.parametrize("source", ["expression", "array", "saved"])
+def test_the_users_mask_is_counted_and_checked(source: str, tmp_path: Path) -> None:
+    text = "(q + kv + b + h // 2) % step == 0 && q != 0 || kv < 128 && q > 127"
+    b, h, q, kv = np.ogrid[:2, :4, :260, :140]
+    seen = ((q + kv + b + h // 2) % 3 == 0) & (q != 0) | (kv < 128) & (q > 127)
+    flags = ["--mask-file", str(tmp_path / "mask.npy")]
+    if source == "expression":
+        flags = ["--mask", text, "--scalar=step=3"]
+    elif source == "array":
+        np.save(flags[1], seen[:, ::2])
+    else:
+        shape = ["--batch=2", "--heads=4", "--q-len=260", "--kv-len=140", "--block=24,40"]
+        succeed("mask", text, "--scalar=step=3", *shape, "--out", flags[1])
+    forms = {"": 4 * seen.sum(), ",dense-mask": 4 * seen.sum()}
+    forms[",alibi,backward,out=f32"] = 10 * (seen & (kv <= q - 120)).sum()
+    results = results_of("--device=reference", *flags, *(f"2,4,2,260,140,2{end}" for end in forms))
+    flops = [result["tflops"] * result["seconds"] * 1e12 for result in results]
+    assert flops == pytest.approx([2 * count for count in forms.values()])
 
 
 def test_each_form_of_cache_is_checked_and_timed() -> None:
@@ -187,6 +246,17 @@ def test_a_refused_configuration_stops_no_other() -> None:
         (f"{TINY},backward,page=8", "no paged or quantised"),
         (f"{TINY},backward,v=f8_e4m3", "no paged or quantised"),
         (f"{TINY},atomics", "needs backward"),
+        (f"{TINY},q=bf16", "q=f32"),
+        (f"{TINY},dtype=q8_0", "bf16"),
+        ("2,1,1,4,8,8,rest=1x8,dense-mask", "does not combine"),
+        ("--mask true", "needs a workload"),
+        (f"{TINY} --mask false", "hides every key"),
+        (f"{TINY} --mask q<", "--mask"),
+        (f"{TINY},window=3 --mask true", "already has a mask"),
+        (f"{TINY} --mask true --mask-file x", "exclude"),
+        (f"{TINY} --mask-file /dev/null", "--mask-file /dev/null"),
+        (f"{TINY} --scalar a=1", "--scalar is for --mask"),
+        (f"{TINY} --cache missing", "--cache missing"),
         ("--kv-splits 1025", "0 to 1024"),
         ("--pass backward", "prefill or decode"),
         ("--lock /", "--lock /"),
@@ -205,67 +275,3 @@ def test_a_software_device_defaults_to_small_shapes() -> None:
     assert process.returncode == 0, process.stderr
     assert "too long" in process.stderr
     assert "1,4,4,256,256,64" in process.stdout
-
-
-# Its KHR path crashes at once. The others print one result and then crash.
-FAKE_GGML = """#!/bin/sh
-seconds=0.002
-[ -n "$GGML_VK_DISABLE_COOPMAT2" ] && seconds=
-[ -n "$GGML_VK_DISABLE_COOPMAT" ] && seconds=0.1
-echo '{"device": {"name": "fake"}, "results": ['
-[ -n "$seconds" ] && echo '{"workload": "'"$1"'", "status": "ok", "seconds": '$seconds'},'
-echo 'out of luck' >&2
-exit 3
-"""
-
-
-def test_compare_keeps_results_beside_failing_peers(tmp_path: Path) -> None:
-    ggml = tmp_path / "ggml"
-    ggml.write_text(FAKE_GGML)
-    ggml.chmod(0o755)
-    script = Path(__file__).parents[2] / "bench" / "compare.py"
-    peers = [f"--peer=ggml-{path}" for path in ("coopmat2", "khr", "scalar")]
-    flags = ["--kernel=reference", *peers, f"--ggml={ggml}", "--json=report.json"]
-    command = [sys.executable, "-B", str(script), TINY, f"{TINY},causal", *flags]
-    process = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert process.returncode == 1
-    assert "out of luck" in process.stdout
-
-    report = strict_json((tmp_path / "report.json").read_text())
-    figures = {each["contender"]: each for each in report["figures"] if each["workload"] == TINY}
-    rounds = {name: len(figure["round_seconds"]) for name, figure in figures.items()}
-    assert rounds == {"reference": 3, "ggml-coopmat2": 3, "ggml-khr": 1, "ggml-scalar": 1}
-    timed, untimed = report["ratios"]
-    assert (timed["peer"], timed["peers_without_time"]) == ("ggml-coopmat2", ["ggml-khr"])
-    assert timed["speedup"] == pytest.approx(0.002 / min(figures["reference"]["round_seconds"]))
-    assert untimed["speedup"] is None
-
-
-@pytest.fixture
-def compare(monkeypatch: pytest.MonkeyPatch) -> ModuleType:
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    return importlib.import_module("compare")
-
-
-def test_compare_pairs_backward_with_pytorch(compare: ModuleType) -> None:
-    workloads = ["causal-d128-backward", "window-backward", "dense-d64,backward=dq"]
-    options = compare.make_parser().parse_args([*workloads, "--kernel=cuda", "--kernel=vulkan"])
-    peers = [pairing.peers for pairing in compare.choose_pairings(options)]
-    assert peers == [["cudnn"], ["flex"], [], ["fa2"], ["flex"], []]
-
-
-def test_compare_gives_the_cost_over_a_baseline(compare: ModuleType) -> None:
-    seconds = {"decode-b1-32k": 4, "decode-b1-32k-q8_0": 3, "decode-b1-32k,page=8": 5}
-    seconds |= {"decode-skewed": 7}
-    options = compare.make_parser().parse_args([*seconds, "--kernel=cuda"])
-    pairings = compare.choose_pairings(options)
-    assert [pairing.peers for pairing in pairings] == [["cudnn"], [], [], []]
-    entries = compare.empty_entries(pairings)
-    for name, entry in entries["cuda"].items():
-        entry.rounds.append({"status": "ok", "seconds": seconds[name]})
-    costs = compare.build_report(pairings, entries)["costs"]
-    assert {cost["workload"]: cost["time_ratio"] for cost in costs} == {
-        "decode-b1-32k-q8_0": 0.75,
-        "decode-b1-32k,page=8": 1.25,
-    }

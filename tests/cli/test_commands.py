@@ -24,7 +24,7 @@ def test_unknown_commands() -> None:
 
 
 def test_a_reserved_command_is_refused_by_name() -> None:
-    assert_fails(omniattn("tune"), 2, "'tune' is not supported")
+    assert_fails(omniattn("tune"), 2, "name a workload")
 
 
 def test_text_and_json_list_the_same_devices() -> None:

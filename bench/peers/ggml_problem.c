@@ -1,0 +1,189 @@
+#include "ggml_problem.h"
+
+#include <ggml-alloc.h>
+#include <math.h>
+#include <stdlib.h>
+
+enum { CONTEXT_BYTES = 1 << 20, CHUNK_BYTES = 2 * BENCH_MAX_DENSE_MASK_KEYS };
+enum { MASK_ROW_PADDING = 64 }; /* older versions demand it */
+
+/* The most that one Vulkan buffer binding can hold. */
+static const double max_mask_bytes = 0x1p32;
+
+/* GGML_TYPE_COUNT if ggml has none for K and V. */
+static enum ggml_type type_of(oa_dtype dtype) {
+    switch (dtype) {
+        case OA_F32:
+            return GGML_TYPE_F32;
+        case OA_F16:
+            return GGML_TYPE_F16;
+        case OA_BF16:
+            return GGML_TYPE_BF16;
+        case OA_Q8_0:
+            return GGML_TYPE_Q8_0;
+        case OA_Q4_0:
+            return GGML_TYPE_Q4_0;
+        default:
+            return GGML_TYPE_COUNT;
+    }
+}
+
+static struct ggml_tensor *new_rows(const peer_problem *problem, bench_layout layout,
+                                    oa_dtype dtype, int32_t columns) {
+    const bool swaps = layout.token_major;
+    return ggml_new_tensor_4d(problem->context, type_of(dtype), columns,
+                              swaps ? layout.heads : layout.tokens,
+                              swaps ? layout.tokens : layout.heads, layout.slabs);
+}
+
+static struct ggml_tensor *new_cache(const peer_problem *problem, bench_part part) {
+    return new_rows(problem, bench_cache_layout(&problem->placement),
+                    problem->inputs.parts[part].dtype, problem->inputs.columns[part]);
+}
+
+/* With the axes that attention takes. */
+static struct ggml_tensor *operand(const peer_problem *problem, struct ggml_tensor *rows) {
+    return problem->workload.token_major ? ggml_permute(problem->context, rows, 0, 2, 1, 3) : rows;
+}
+
+static void describe_tensors(peer_problem *problem) {
+    const bench_workload *workload = &problem->workload;
+    struct ggml_context *context = problem->context;
+    problem->q = new_rows(problem, bench_query_layout(workload), OA_F32, workload->dim);
+    if (workload->mask != BENCH_MASK_NONE || bench_needs_mask(workload)) {
+        problem->mask =
+            ggml_new_tensor_4d(context, GGML_TYPE_F16, workload->kv_len,
+                               GGML_PAD((int64_t)workload->q_len, MASK_ROW_PADDING),
+                               bench_dense_mask_heads(workload), bench_dense_mask_batch(workload));
+    }
+    for (int cache = 0; cache < bench_cache_count(workload); cache++) {
+        struct ggml_tensor *k = new_cache(problem, BENCH_K);
+        struct ggml_tensor *v = workload->latent
+                                    ? ggml_view_4d(context, k, workload->v_dim, k->ne[1], k->ne[2],
+                                                   k->ne[3], k->nb[1], k->nb[2], k->nb[3], 0)
+                                    : new_cache(problem, BENCH_V);
+        problem->k[cache] = k;
+        problem->v[cache] = v;
+        problem->out[cache] = ggml_flash_attn_ext(
+            context, operand(problem, problem->q), operand(problem, k), operand(problem, v),
+            problem->mask, 1 / sqrtf((float)workload->dim), 0, workload->softcap);
+        ggml_flash_attn_ext_set_prec(problem->out[cache], GGML_PREC_F32);
+    }
+}
+
+static oa_status check_expressible(const bench_workload *workload, oa_error *error) {
+    if (bench_is_backward(workload)) {
+        return CLI_FAIL(error, OA_ERROR_UNSUPPORTED,
+                        "ggml's Vulkan attention has no backward pass");
+    }
+    if (workload->alibi) {
+        return CLI_FAIL(error, OA_ERROR_UNSUPPORTED, "this program does not give ggml ALiBi");
+    }
+    if (!bench_is_contiguous(workload)) {
+        return CLI_FAIL(error, OA_ERROR_UNSUPPORTED, "ggml takes no pages or packed sequences");
+    }
+    if (type_of(bench_k_dtype(workload)) == GGML_TYPE_COUNT ||
+        type_of(bench_v_dtype(workload)) == GGML_TYPE_COUNT) {
+        return CLI_FAIL(error, OA_ERROR_UNSUPPORTED, "ggml has no f8_e4m3 cache");
+    }
+    if (workload->kv_len > BENCH_MAX_DENSE_MASK_KEYS) {
+        return CLI_FAIL(error, OA_ERROR_UNSUPPORTED, "this program gives ggml at most %d keys",
+                        BENCH_MAX_DENSE_MASK_KEYS);
+    }
+    return OA_OK;
+}
+
+oa_status peer_problem_describe(peer_problem *problem, ggml_backend_t backend, oa_error *error) {
+    bench_workload *workload = &problem->workload;
+    workload->wide_q = true;
+    CLI_TRY(check_expressible(workload, error));
+    CLI_TRY(bench_inputs_create(&problem->inputs, workload, error));
+    CLI_TRY(bench_placement_create(&problem->placement, workload, error));
+    problem->context = ggml_init((struct ggml_init_params){CONTEXT_BYTES, NULL, true});
+    describe_tensors(problem);
+    const double mask_bytes = problem->mask ? (double)ggml_nbytes(problem->mask) : 0;
+    if (mask_bytes >= max_mask_bytes) {
+        return CLI_FAIL(error, OA_ERROR_UNSUPPORTED, "ggml's dense mask would take %.0f GiB",
+                        mask_bytes / 0x1p30);
+    }
+    if (!ggml_backend_supports_op(backend, problem->out[0])) {
+        return CLI_FAIL(error, OA_ERROR_UNSUPPORTED, "ggml declines %s keys of size %d",
+                        oa_dtype_name(bench_k_dtype(workload)), workload->dim);
+    }
+    return OA_OK;
+}
+
+static size_t rows_from(const struct ggml_tensor *tensor, size_t first) {
+    const size_t left = (size_t)ggml_nrows(tensor) - first;
+    const size_t most = CHUNK_BYTES / tensor->nb[1];
+    return left < most ? left : most;
+}
+
+static void upload_chunk(const peer_problem *problem, struct ggml_tensor *tensor, size_t first,
+                         size_t count) {
+    ggml_backend_tensor_set(tensor, problem->chunk, first * tensor->nb[1], count * tensor->nb[1]);
+}
+
+static void upload_q(const peer_problem *problem) {
+    const bench_workload *workload = &problem->workload;
+    for (size_t first = 0, count = 0; (count = rows_from(problem->q, first)) > 0; first += count) {
+        bench_fill_query_rows(workload, &problem->inputs.q, workload->dim, first, count,
+                              problem->chunk);
+        upload_chunk(problem, problem->q, first, count);
+    }
+}
+
+static void upload_caches(const peer_problem *problem, bench_part part,
+                          struct ggml_tensor *const *caches) {
+    for (size_t first = 0, count = 0; (count = rows_from(caches[0], first)) > 0; first += count) {
+        bench_fill_cache_rows(&problem->placement, &problem->inputs, part, first, count,
+                              problem->chunk);
+        for (int cache = 0; cache < bench_cache_count(&problem->workload); cache++) {
+            upload_chunk(problem, caches[cache], first, count);
+        }
+    }
+}
+
+/* The rows of padding repeat the last. */
+static void upload_mask(const peer_problem *problem) {
+    const bench_workload *workload = &problem->workload;
+    const int64_t rows = problem->mask->ne[1];
+    for (size_t first = 0, count = 0; (count = rows_from(problem->mask, first)) > 0;
+         first += count) {
+        for (size_t i = 0; i < count; i++) {
+            const int32_t row = (int32_t)((int64_t)(first + i) % rows);
+            bench_fill_dense_mask(workload, (int64_t)(first + i) / rows,
+                                  row < workload->q_len ? row : workload->q_len - 1,
+                                  (uint16_t *)problem->chunk + i * (size_t)workload->kv_len);
+        }
+        upload_chunk(problem, problem->mask, first, count);
+    }
+}
+
+oa_status peer_problem_upload(peer_problem *problem, ggml_backend_t backend, oa_error *error) {
+    problem->chunk = cli_allocate(CHUNK_BYTES, 1, error);
+    if (!problem->chunk) {
+        return OA_ERROR_OUT_OF_HOST_MEMORY;
+    }
+    problem->buffer = ggml_backend_alloc_ctx_tensors(problem->context, backend);
+    if (!problem->buffer) {
+        return CLI_OTHER_FAILURE(error, "ggml could not allocate the tensors");
+    }
+    upload_q(problem);
+    upload_caches(problem, BENCH_K, problem->k);
+    if (!problem->workload.latent) {
+        upload_caches(problem, BENCH_V, problem->v);
+    }
+    if (problem->mask) {
+        upload_mask(problem);
+    }
+    return OA_OK;
+}
+
+void peer_problem_destroy(peer_problem *problem) {
+    free(problem->chunk);
+    ggml_backend_buffer_free(problem->buffer);
+    ggml_free(problem->context);
+    bench_placement_destroy(&problem->placement);
+    bench_inputs_destroy(&problem->inputs);
+}
