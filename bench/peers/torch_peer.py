@@ -1,9 +1,10 @@
 """Time cuDNN, FlashAttention-2 and compiled FlexAttention through PyTorch, on a CUDA GPU.
 
-Each line of standard input is a request, {"peer": NAME, "workload": {...}, "timed": BOOL}, with a
-workload from `omniattn bench --list --json`. Each gets one line in reply, a result as `omniattn
-bench --json` prints it. The process keeps what it has compiled, so later rounds cost only timing.
-An argument names a lock file, as `omniattn bench --lock` does.
+Each line of standard input is a request, {"peer": NAME, "workload": {...}, "timed": BOOL,
+"mask_file": PATH or null}, with a workload from `omniattn bench --list --json`. Each gets one line
+in reply, a result as `omniattn bench --json` prints it. The peer "ceilings" measures the GPU's
+limits instead. The process keeps what it has compiled, so later rounds cost only timing. An
+argument names a lock file, as `omniattn bench --lock` does.
 """
 
 import contextlib
@@ -13,7 +14,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,16 +22,19 @@ import torch
 import torch._dynamo.config
 import torch._functorch.config
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+from torch.nn.attention.flex_attention import flex_attention
+from torch_check import gradient_errors, output_error
+from torch_problem import DTYPES, Function, Problem, make_problem
 
 RUNS = 12
 WARM_UP_RUNS = 3
 # omniattn's set-up lets the GPU rest before each timing, so the peer gets a rest too.
 REST_SECONDS = 0.25
 SDPA_BACKENDS = {"cudnn": SDPBackend.CUDNN_ATTENTION, "fa2": SDPBackend.FLASH_ATTENTION}
-
-Workload = dict[str, Any]
-Attend = Callable[..., Any]
+# This shows only that the peer got the right problem: it need not meet omniattn's bounds.
+ERROR_BOUND = 2e-2
+MATRIX_SIDES = (4096, 8192)
+MOST_READ_BYTES = 1 << 31
 
 
 @dataclass
@@ -41,101 +45,95 @@ class Run:
     calls: int
     lead_in: Callable[[], object] = lambda: None
     kept: object = None  # what owns the memory that a graph reads
+    findings: dict[str, float] = field(default_factory=dict)
 
 
-def mask_function(workload: Workload) -> Callable[..., Any] | None:
-    shift = workload["kv_len"] - workload["q_len"]
-    window = workload["window"]
-    if workload["mask"] == "causal":
-        return lambda _b, _h, q, kv: q + shift >= kv
-    if workload["mask"] == "window":
-        return lambda _b, _h, q, kv: (q + shift >= kv) & (q + shift - kv < window)
-    if workload["mask"] == "documents":
-        if shift != 0:
-            raise ValueError("documents need equal query and key lengths")
-        document = torch.repeat_interleave(torch.tensor(workload["documents"])).cuda()
-        return lambda _b, _h, q, kv: (q >= kv) & (document[q] == document[kv])
-    return None
-
-
-def score_function(workload: Workload) -> Callable[..., Any] | None:
-    if workload["alibi"]:
-        shift, heads = workload["kv_len"] - workload["q_len"], workload["q_heads"]
-        slopes = torch.exp2(-8 * torch.arange(1, heads + 1) / heads).cuda()
-        return lambda s, _b, h, q, kv: s - slopes[h] * torch.abs(q + shift - kv)
-    cap = workload["softcap"]
-    return (lambda s, _b, _h, _q, _kv: cap * torch.tanh(s / cap)) if cap else None
-
-
-def flex(workload: Workload) -> Attend:
-    visible = mask_function(workload)
-    blocks = None
-    if visible:
-        blocks = create_block_mask(visible, None, None, workload["q_len"], workload["kv_len"])
-    score = score_function(workload)
+def flex(problem: Problem) -> Function:
     compiled = torch.compile(flex_attention, dynamic=False)
-    return lambda q, k, v: compiled(q, k, v, score, blocks, enable_gqa=True)
+    if not problem.workload["dense_mask"]:
+        blocks = problem.block_mask()
+        return lambda q, k, v: compiled(q, k, v, problem.score, blocks, enable_gqa=True)
+    mask, score = problem.dense_mask(), problem.score
+    batch, heads = mask.shape[:2]
+
+    def add_mask(s: Any, b: Any, h: Any, q: Any, kv: Any) -> Any:
+        return (score(s, b, h, q, kv) if score else s) + mask[b % batch, h % heads, q, kv]
+
+    return lambda q, k, v: compiled(q, k, v, add_mask, enable_gqa=True)
 
 
-def sdpa(peer: str, workload: Workload) -> Attend:
-    causal = workload["mask"] == "causal" and workload["q_len"] == workload["kv_len"]
-    if workload["softcap"] or workload["alibi"] or not (causal or workload["mask"] == "none"):
-        raise ValueError("PyTorch's interface to this peer cannot express the workload")
-    backend = SDPA_BACKENDS[peer]
+def sdpa(peer: str, problem: Problem) -> Function:
+    mask = problem.dense_mask() if problem.workload["dense_mask"] else None
+    causal = mask is None and problem.workload["mask"] == "causal"
 
     def attend(q: Any, k: Any, v: Any) -> Any:
-        with sdpa_kernel(backend):
+        bias = None if mask is None else mask.to(q.dtype)
+        with sdpa_kernel(SDPA_BACKENDS[peer]):
             return torch.nn.functional.scaled_dot_product_attention(
-                q, k, v, is_causal=causal, enable_gqa=True
+                q, k, v, bias, is_causal=causal, enable_gqa=True
             )
 
     return attend
 
 
-def forward_run(attend: Attend, inputs: list[list[Any]], calls: int) -> Run:
-    attend(*inputs[0])  # compiles, which a capture may not do
+def make_attend(peer: str, problem: Problem) -> Function:
+    """With whatever conversions the workload's types need."""
+    attend = flex(problem) if peer == "flex" else sdpa(peer, problem)
+    dtype, out_dtype = (DTYPES[problem.workload[key]] for key in ("dtype", "out_dtype"))
+    return lambda q, k, v: attend(q.to(dtype), k, v).to(out_dtype)
+
+
+def scratch_bytes(call: Callable[[], list[Any]]) -> int:
+    """The most that PyTorch allocates during the call, less its results."""
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    results = sum(result.nbytes for result in call())
+    return int(max(0, torch.cuda.max_memory_allocated() - before - results))
+
+
+def seconds_since(start: float) -> float:
     torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def forward_run(peer: str, problem: Problem, inputs: list[list[Any]]) -> Run:
+    start = time.perf_counter()
+    attend = make_attend(peer, problem)
+    out = attend(*inputs[0])  # compiles, which a capture may not do
+    findings = {"first_result_seconds": seconds_since(start)}
+    findings["out_error"] = output_error(problem, inputs[0], out)
+    findings["workspace_bytes"] = scratch_bytes(lambda: [attend(*inputs[0])])
+    calls = problem.workload["calls_per_run"]
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         for call in range(calls):
             attend(*inputs[call % len(inputs)])
-    return Run(graph.replay, calls, kept=(attend, inputs))
+    return Run(graph.replay, calls, kept=(attend, inputs), findings=findings)
 
 
-def backward_run(attend: Attend, qkv: list[Any], calls: int) -> Run:
+def backward_run(peer: str, problem: Problem, qkv: list[Any]) -> Run:
     """A call ahead of the timer keeps the GPU busy, so that autograd's host time is not counted."""
-    out = attend(*(tensor.requires_grad_() for tensor in qkv))
-    dout = torch.randn_like(out)
+    dout = problem.rows("q_heads", "q_len", "out_dtype")
+    start = time.perf_counter()
+    out = make_attend(peer, problem)(*(tensor.requires_grad_() for tensor in qkv))
 
-    def differentiate(times: int = 1) -> None:
-        for _ in range(times):
-            torch.autograd.grad(out, qkv, dout, retain_graph=True)
+    def differentiate() -> list[Any]:
+        return list(torch.autograd.grad(out, qkv, dout, retain_graph=True))
 
-    differentiate()  # compiles
-    torch.cuda.synchronize()
-    return Run(lambda: differentiate(calls), calls, lead_in=differentiate)
+    def repeat() -> None:
+        for _ in range(calls):
+            differentiate()
 
-
-def prepare(peer: str, workload: Workload) -> Run:
-    is_f16 = workload["k_dtype"] == workload["v_dtype"] == "f16"
-    if not (workload["contiguous"] and is_f16) or workload["latent"]:
-        raise ValueError("this program gives PyTorch only separate, contiguous f16 K and V")
-    if workload["gradients"] not in ([], ["dq", "dk", "dv"]):
-        raise ValueError("PyTorch computes all three gradients at once")
-    attend = flex(workload) if peer == "flex" else sdpa(peer, workload)
-    q_shape = tuple(workload[axis] for axis in ("batch", "q_heads", "q_len", "dim"))
-    kv_shape = tuple(workload[axis] for axis in ("batch", "kv_heads", "kv_len", "dim"))
-    shapes = (q_shape, kv_shape, kv_shape)
-    inputs = [
-        [torch.randn(shape, device="cuda", dtype=torch.float16) for shape in shapes]
-        for _ in range(workload["caches"])
-    ]
-    if workload["gradients"]:
-        return backward_run(attend, inputs[0], workload["calls_per_run"])
-    return forward_run(attend, inputs, workload["calls_per_run"])
+    gradients = differentiate()  # compiles
+    findings = {"first_result_seconds": seconds_since(start)}
+    errors = gradient_errors(problem, qkv, dout, gradients)
+    findings |= errors | {"out_error": float(torch.tensor(list(errors.values())).max())}
+    findings["workspace_bytes"] = scratch_bytes(differentiate)
+    calls = problem.workload["calls_per_run"]
+    return Run(repeat, calls, lead_in=differentiate, findings=findings)
 
 
-def median_seconds(run: Run) -> float:
+def time_run(run: Run) -> dict[str, float]:
     seconds: list[float] = []
     for _ in range(RUNS):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -145,7 +143,12 @@ def median_seconds(run: Run) -> float:
         end.record()
         end.synchronize()
         seconds.append(start.elapsed_time(end) / 1e3 / run.calls)
-    return statistics.median(seconds[WARM_UP_RUNS:])
+    counted = seconds[WARM_UP_RUNS:]
+    return {
+        "seconds": statistics.median(counted),
+        "min_seconds": min(counted),
+        "max_seconds": max(counted),
+    }
 
 
 @contextlib.contextmanager
@@ -158,6 +161,70 @@ def turn(kind: int) -> Iterator[None]:
         yield
 
 
+def time_alone(run: Run) -> dict[str, float]:
+    time.sleep(REST_SECONDS)
+    with turn(fcntl.LOCK_EX):
+        return time_run(run)
+
+
+def least_seconds(operation: Function, *operands: Any) -> float:
+    def twice() -> None:
+        operation(*operands)
+        operation(*operands)
+
+    return time_alone(Run(twice, 2, lead_in=lambda: operation(*operands)))["min_seconds"]
+
+
+def measure_ceilings() -> dict[str, float]:
+    """cuBLAS on large square matrices, and the sum of far more memory than any cache holds."""
+    with turn(fcntl.LOCK_SH):
+        squares = [torch.randn(n, n, device="cuda", dtype=torch.float16) for n in MATRIX_SIDES]
+        values = torch.randn(
+            min(MOST_READ_BYTES, torch.cuda.mem_get_info()[0] // 2) // 4, device="cuda"
+        )
+        torch.cuda.synchronize()
+    flops = max(2 * len(a) ** 3 / least_seconds(torch.mm, a, a.T) for a in squares)
+    return {
+        "matrix_tflops": flops / 1e12,
+        "read_gbps": values.nbytes / least_seconds(torch.sum, values) / 1e9,
+    }
+
+
+@dataclass
+class Server:
+    inputs: dict[str, list[list[Any]]] = field(default_factory=dict)  # which the peers share
+    runs: dict[tuple[str, str], Run] = field(default_factory=dict)
+
+    def prepare(self, peer: str, problem: Problem) -> Run:
+        workload = problem.workload
+        torch.manual_seed(0)
+        if workload["name"] not in self.inputs:
+            self.inputs[workload["name"]] = [
+                problem.make_inputs() for _ in range(workload["caches"])
+            ]
+        inputs = self.inputs[workload["name"]]
+        torch.cuda.synchronize()
+        if workload["gradients"]:
+            return backward_run(peer, problem, inputs[0])
+        return forward_run(peer, problem, inputs)
+
+    def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        peer, workload = request["peer"], request["workload"]
+        if peer == "ceilings":
+            return {"status": "ok"} | measure_ceilings()
+        key = (peer, workload["name"])
+        if key not in self.runs:
+            with turn(fcntl.LOCK_SH):
+                problem = make_problem(workload, request["mask_file"], "cuda")
+                self.runs[key] = self.prepare(peer, problem)
+                torch.cuda.synchronize()
+        run = self.runs[key]
+        error = run.findings["out_error"]
+        if not error <= ERROR_BOUND:
+            return {"status": "wrong", "message": f"error {error:.2e} is above {ERROR_BOUND:.0e}"}
+        return {"status": "ok"} | run.findings | (time_alone(run) if request["timed"] else {})
+
+
 def main() -> None:
     # Past its limit of shapes, torch.compile would fall back to unfused attention.
     torch._dynamo.config.recompile_limit = 256
@@ -168,20 +235,12 @@ def main() -> None:
         "torch": str(torch.__version__),
         "cudnn": str(torch.backends.cudnn.version()),
     }
-    runs: dict[str, Run] = {}
+    server = Server()
     for line in sys.stdin:
         request = json.loads(line)
         reply = {"workload": request["workload"]["name"], "device": device}
-        key = json.dumps([request["peer"], request["workload"]])
         try:
-            if key not in runs:
-                with turn(fcntl.LOCK_SH):
-                    runs[key] = prepare(request["peer"], request["workload"])
-            if request["timed"]:
-                time.sleep(REST_SECONDS)
-                with turn(fcntl.LOCK_EX):
-                    reply["seconds"] = median_seconds(runs[key])
-            reply["status"] = "ok"
+            reply |= server.answer(request)
         except Exception as error:  # a peer's failure is a result
             reply |= {"status": "failed", "message": f"{type(error).__name__}: {error}"[:500]}
         print(json.dumps(reply), flush=True)

@@ -78,6 +78,9 @@ static oa_status report_workload(timed_workload *timed, const cli_device *device
                                  oa_error *error) {
     const bench_configuration defaults = {0};
     CLI_TRY(bench_workload_parse(name, &timed->workload, error));
+    if (timed->workload.dense_mask) {
+        return CLI_BAD_INPUT(error, "a dense mask makes two calls, and only one is timed");
+    }
     if (bench_is_backward(&timed->workload)) {
         return CLI_BAD_INPUT(error, "this program times only forward calls");
     }
