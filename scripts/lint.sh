@@ -29,13 +29,15 @@ ggml_prefix=$cache/ggml-headers
 # tidy_each OPTION... checks the files on standard input. One that CMake does not build gets the
 # flags of its nearest neighbour.
 tidy_each() {
-    xargs -d '\n' -n 1 -P "$(nproc)" "$tidy_prefix/bin/clang-tidy" --quiet -p "$build_root/lint" \
+    xargs -r -d '\n' -n 1 -P "$(nproc)" "$tidy_prefix/bin/clang-tidy" --quiet -p "$build_root/lint" \
         --extra-arg=--no-default-config "$@"
 }
 
+# Only tools/mesa-chip has the headers of the stand-in, and compiles it with warnings on.
 tidy_c() {
-    printf '%s\n' "$@" | tidy_each "--extra-arg=-isystem$ggml_prefix/include" \
-        "--extra-arg=-idirafter$root/cli" "--extra-arg=-idirafter$root/bench"
+    printf '%s\n' "$@" | sed '\|^tools/intel_stand_in.c$|d' |
+        tidy_each "--extra-arg=-isystem$ggml_prefix/include" \
+            "--extra-arg=-idirafter$root/cli" "--extra-arg=-idirafter$root/bench"
 }
 
 tidy_cpp() {

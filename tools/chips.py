@@ -39,6 +39,21 @@ INSTRUCTION = re.compile(
 SPILL_STATISTICS = ("Spilled VGPRs", "Spilled SGPRs", "Spills")
 SCRATCH_STATISTICS = ("Scratch size", "Scratch Memory Size")
 
+COLUMNS = {
+    "chip": "<7",
+    "case": "<12",
+    "pipeline": "<9",
+    "kernel": "<8",
+    "lanes": ">5",
+    "registers": ">9",
+    "spills": ">6",
+    "scratch": ">7",
+    "shared": ">6",
+    "waves": ">5",
+    "instructions": ">12",
+    "matrix": ">6",
+}
+
 
 @dataclass
 class Pipeline:
@@ -141,8 +156,7 @@ def compile_cases(chip: str, cases: list[str]) -> tuple[list[Pipeline], list[str
 
 
 def print_row(*cells: object) -> None:
-    widths = (-7, -12, -9, -8, 5, 9, 6, 7, 6, 5, 12, 6)
-    padded = (str(c).ljust(-w) if w < 0 else str(c).rjust(w) for c, w in zip(cells, widths))
+    padded = (format(str(cell), style) for cell, style in zip(cells, COLUMNS.values(), strict=True))
     print(" ".join(padded), flush=True)
 
 
@@ -167,8 +181,9 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--chips", nargs="+", choices=MATRIX_UNITS, default=USUAL_CHIPS)
     parser.add_argument("--sizes", nargs="+", type=int, default=[64, 128, 256])
-    parser.add_argument("--types", nargs="+", choices=["f16", "bf16", "f32"],
-                        default=["f16", "bf16"])
+    parser.add_argument(
+        "--types", nargs="+", choices=["f16", "bf16", "f32"], default=["f16", "bf16"]
+    )
     parser.add_argument("--passes", nargs="+", choices=PASSES, default=PASSES)
     parser.add_argument("--cases", nargs="+", help="chip_compile's, in place of the defaults")
     parser.add_argument("--listings", type=Path, help="a folder for the machine code")
@@ -185,8 +200,7 @@ def main() -> int:
     ]
     # Unpacks Mesa, which the runs below would race to do.
     subprocess.run([Path(__file__).with_name("mesa-chip"), "tgl", "true"], check=True)
-    print_row("chip", "case", "pipeline", "kernel", "lanes", "registers", "spills", "scratch",
-              "shared", "waves", "instructions", "matrix")
+    print_row(*COLUMNS)
     failures: list[str] = []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for pipelines, errors in pool.map(lambda chip: compile_cases(chip, cases), arguments.chips):
