@@ -13,7 +13,7 @@ from pathlib import Path
 from results import BadReportError, Figure, Report, device_name, load_report, write_whole
 
 WIDTH, MARGIN = 920, 20
-NAMES_END, PLOT_START, PLOT_END = 272, 280, 790  # columns of the workload's panel
+NAMES_END, PLOT_START, PLOT_END = 272, 280, 775  # columns of the workload's panel
 ROW, BAR, GROUP_GAP = 17, 13, 12
 INK, FAINT, RULE = "#1f2328", "#6e7781", "#d8dee4"
 # omniattn's kernels have a hue for each backend, and peers are grey.
@@ -84,7 +84,7 @@ def draw_row(svg: ET.Element, y: float, figure: Figure, rate: str, scale: float)
     whisker = f"M{slowest:.1f} {y + 3.5:.1f}v6m0 -3H{PLOT_START + length:.1f}"
     add(svg, "path", d=whisker, stroke=INK, fill="none")
     weight = "normal" if figure["peer"] else "bold"
-    write(svg, PLOT_END + 56, baseline, number(figure[rate]), text_anchor="end", font_weight=weight)
+    write(svg, PLOT_END + 71, baseline, number(figure[rate]), text_anchor="end", font_weight=weight)
     share = figure["ceiling_share"]
     share_text = "" if share is None else f"{share:.0%}"
     write(svg, WIDTH - MARGIN, baseline, share_text, text_anchor="end", fill=FAINT)
