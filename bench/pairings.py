@@ -96,7 +96,7 @@ def list_kernels(setup: Setup, *, has_workloads: bool) -> list[str]:
 
 def absent_peers(setup: Setup, kernels: Sequence[str]) -> dict[str, str]:
     """Those that are not installed, with the reason."""
-    absent = {}
+    absent: dict[str, str] = {}
     if not importlib.util.find_spec("torch"):
         absent |= dict.fromkeys(TORCH_PEERS, "this Python has no PyTorch")
     elif not any(kernel.startswith("cuda") for kernel in kernels):

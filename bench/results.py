@@ -21,7 +21,7 @@ Figure = dict[str, Any]
 
 def spread_of(best: Result, rounds: Sequence[Result]) -> float:
     """The wider of two ranges: of the best round's runs, and of the rounds' medians."""
-    seconds = best["seconds"]
+    seconds: float = best["seconds"]
     runs = best.get("max_seconds", seconds) - best.get("min_seconds", seconds)
     slowest = max(result["seconds"] for result in rounds if result["status"] == "ok")
     return float(max(runs, slowest - seconds) / seconds)

@@ -45,7 +45,7 @@ bool bench_needs_mask(const bench_workload *workload) {
 }
 
 static oa_mask_view user_lists(const bench_workload *workload) {
-    oa_mask_view lists = OA_MASK_VIEW(.batch = 1, .heads = 1);
+    oa_mask_view lists = OA_MASK_VIEW(.batch = 1, .heads = 1, .block_q = 1, .block_kv = 1);
     if (workload->user_visible) {
         oa_mask_get_lists(workload->user_visible, &lists, NULL);
     }
