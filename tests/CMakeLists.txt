@@ -162,7 +162,7 @@ target_link_libraries(inflate_test PRIVATE omniattn::static)
 add_test(NAME inflate COMMAND inflate_test)
 
 if(OMNIATTN_CUDA)
-  target_sources(omniattn_suite PRIVATE cuda_mma_test.cpp cuda_target_test.cpp)
+  target_sources(omniattn_suite PRIVATE cuda_choice_test.cpp cuda_mma_test.cpp cuda_target_test.cpp)
   add_subdirectory(tcgen05)
   target_sources(omniattn_suite PRIVATE blackwell_descriptors_test.cpp blackwell_test.cpp)
   set_source_files_properties(support/devices.cpp PROPERTIES COMPILE_DEFINITIONS WITH_TCGEN05_MODEL)

@@ -230,7 +230,7 @@ TEST_P(BackwardQuery, TellsTheKernelAndSettingsThatAreAcceptedAsReported) {
     const Plan plan = plan_for(problem);
     const oa_call_info info = query_backward(plan.get(), problem);
     const std::string fastest = open_device(kernel.device).prefill_kernels()[0];
-    EXPECT_EQ(info.kernel, fastest == "mma" ? "portable" : fastest) << info.passed_over;
+    EXPECT_EQ(info.kernel, fastest) << info.passed_over;
     problem.settings = info.kernel_settings;
     EXPECT_TRUE(problem.settings.starts_with("dq.tile_q=")) << problem.settings;
     EXPECT_NE(problem.settings.find(",dkv.tile_q="), std::string::npos) << problem.settings;

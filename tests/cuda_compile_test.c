@@ -12,12 +12,7 @@
 #include "score_inputs.h"
 #include "settings.h"
 
-enum {
-    SKIPPED = 77,
-    NEWEST_DRIVER = 13,
-    HOPPER_SHARED_BYTES = 232448,
-    SM_120_SHARED_BYTES = 101376
-};
+enum { SKIPPED = 77, NEWEST_DRIVER = 13 };
 
 typedef struct test_case {
     const char *name;
@@ -104,11 +99,12 @@ static const test_case cases[] = {
               .softcap = true, .alibi = true, .sinks = true, .dropout = true, .mask = true),
     MMA("mma-d64", 80, .dtype = OA_F16, .qk_dim = 64),
     MMA("mma-d128", 120, .dtype = OA_BF16, .qk_dim = 128),
+    MMA("mma-d128-mask", 100, .dtype = OA_F16, .qk_dim = 128, .mask = true),
     MMA("mma-d256-everything", 120, .dtype = OA_F16, .bias_dtype = OA_F16, .qk_dim = 256,
         .softcap = true, .alibi = true, .sinks = true, .dropout = true, BY_POSITION, .ring = true),
-    MMA("mma-d128-quantised", 90, .dtype = OA_F16, CACHE(OA_Q8_0, OA_F8_E4M3), .qk_dim = 128,
+    MMA("mma-d128-quantised", 89, .dtype = OA_F16, CACHE(OA_Q8_0, OA_F8_E4M3), .qk_dim = 128,
         .page_size = 1, .packed = true),
-    MMA("decode-d128-paged", 90, DECODE, .dtype = OA_F16, .qk_dim = 128, .page_size = 16),
+    MMA("decode-d128-paged", 100, DECODE, .dtype = OA_F16, .qk_dim = 128, .page_size = 16),
     MMA("decode-d128-q8", 90, DECODE, .dtype = OA_F16, CACHE(OA_Q8_0, OA_Q8_0), .qk_dim = 128),
     MMA("decode-d128-quantised", 80, DECODE, .dtype = OA_BF16, CACHE(OA_F8_E4M3, OA_Q4_0),
         .qk_dim = 128, .sinks = true, .ring = true),
@@ -130,6 +126,15 @@ static const test_case cases[] = {
     DKV("d256", hopper, 90, .dtype = OA_BF16, .qk_dim = 256),
     DQ("d256-everything", hopper, 90, F32_QUERIES, .bias_dtype = OA_F32, .qk_dim = 256,
        .softcap = true, .alibi = true, .dropout = true, .bias_gradient = true),
+    DQ("mma-d128", mma, 100, .dtype = OA_BF16, .qk_dim = 128),
+    DKV("mma-d128", mma, 120, .dtype = OA_F16, .qk_dim = 128),
+    DKV("mma-d128-bf16", mma, 89, .dtype = OA_BF16, .qk_dim = 128),
+    DQ("mma-d64", mma, 120, .dtype = OA_F16, .qk_dim = 64),
+    DQ("mma-d256-everything", mma, 80, F32_QUERIES, .bias_dtype = OA_F32, .qk_dim = 256,
+       .softcap = true, .alibi = true, .dropout = true, .bias_gradient = true),
+    DKV("mma-d128-softcap-position", mma, 80, .dtype = OA_F16, .qk_dim = 128, .softcap = true,
+        BY_POSITION, .packed = true),
+    DKV("mma-d256", mma, 89, .dtype = OA_BF16, .qk_dim = 256),
     DQ("d5-everything", portable, 75, .dtype = OA_F32, .bias_dtype = OA_F16, .qk_dim = 5,
        .alignment = 4, .bias_gradient = true, .mask = true, .mask_block_q = 16,
        SCORE("score * table[h, q - kv]")),
@@ -150,15 +155,21 @@ static const test_case cases[] = {
     UTILITY("columns", 90, 0, 0, OA_MASK_COLUMNS),
 };
 
+static uint32_t shared_bytes_of(int architecture) {
+    const uint32_t kilobytes = architecture == 90 || architecture == 100 ? 227
+                               : architecture == 80                      ? 163
+                               : architecture == 75                      ? 64
+                                                                         : 99;
+    return kilobytes << 10;
+}
+
 static oa_status choose_program(const test_case *test, oa_program *program, oa_error *error) {
     if (test->kernel == &oa_cuda_utility) {
         *program = (oa_program){.kernel = &test->kernel->base, .settings = test->utility};
         return OA_OK;
     }
     oa_cuda_device cuda = {.architecture = test->architecture};
-    const bool has_less = test->architecture == 120;
-    const oa_device device = {.native = &cuda,
-                              .shared_bytes = has_less ? SM_120_SHARED_BYTES : HOPPER_SHARED_BYTES};
+    const oa_device device = {.native = &cuda, .shared_bytes = shared_bytes_of(test->architecture)};
     oa_problem problem;
     oa_status status = oa_problem_from_desc(&test->desc, &problem, error);
     problem.structure.decode = test->desc.passes == OA_PASS_DECODE;

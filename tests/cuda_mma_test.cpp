@@ -3,7 +3,8 @@ extern "C" {
 #include "../backends/cuda/kernel.h"
 }
 
-#include "support/fixture.hpp"
+#include "support/backward.hpp"
+#include "support/masks.hpp"
 
 namespace oa_test {
 namespace {
@@ -68,7 +69,7 @@ OA_INSTANTIATE(Mma, both_passes());
 
 TEST_P(Mma, WarpsDivideRowsColumnsAndKeysAtOnce) {
     check_causal({.shape = {.dim = 72, .v_dim = 104},
-                  .settings = "tile_q=32,tile_kv=48,warp_rows=16,column_warps=2,teams=2,stages=4"});
+                  .settings = "tile_q=32,tile_kv=48,warp_rows=16,column_warps=2,teams=2,stages=2"});
 }
 
 TEST_P(Mma, TeamsOfOneWarpWithTwoBands) {
@@ -89,6 +90,47 @@ TEST_P(Mma, WithTheSharedMemoryOfSm120) {
     kernel.device.max_shared_bytes = sm_120_shared_bytes;
     check_causal({.shape = {.dim = 128}, .types = cache_of(OA_Q8_0, OA_Q8_0)});
     check_causal({.shape = {.dim = 576, .v_dim = 512}});
+}
+
+class MmaBackward : public BackwardTest {
+protected:
+    // Both kernels get the settings. Five heads share each tile of keys, and both walks pass the
+    // end of a batch of steps.
+    void check_settings(int resident, int streamed, const std::string &others, Problem problem) {
+        std::ostringstream text;
+        text << "dq.tile_q=" << resident << ",dq.tile_kv=" << streamed
+             << ",dkv.tile_kv=" << resident << ",dkv.tile_q=" << streamed;
+        std::istringstream list(others);
+        for (std::string setting; list >> setting;) {
+            text << ",dq." << setting << ",dkv." << setting;
+        }
+        problem.settings = text.str();
+        problem.shape = {2, 5, 1, 330, 1700, problem.shape.dim, problem.shape.v_dim};
+        problem.causal = true;
+        problem.kv_lens = {1700, 37};
+        EXPECT_TRUE(check_backward(problem).has_value()) << "declined: " << context(problem);
+    }
+};
+OA_INSTANTIATE(MmaBackward, kernels_named("mma"));
+
+TEST_P(MmaBackward, LoneWarps) {
+    check_settings(48, 48, "pairing=0 warp_tokens=16 strip=16 stages=2 parked_columns=32",
+                   {.shape = {.dim = 72, .v_dim = 24}, .scale = -0.1F});
+}
+
+TEST_P(MmaBackward, PairsByTensor) {
+    check_settings(96, 32, "pairing=1 warp_tokens=32 strip=16 stages=3",
+                   {.shape = {.dim = 40, .v_dim = 104}, .types = {OA_BF16}});
+}
+
+TEST_P(MmaBackward, PairsByTensorWithWorkOnScores) {
+    check_settings(32, 16, "pairing=1 warp_tokens=16 strip=16 stages=6",
+                   {.shape = {.dim = 64}, .softcap = 3.0F, .mask = patchwork(1, 32)});
+}
+
+TEST_P(MmaBackward, PairsByPhase) {
+    check_settings(32, 32, "pairing=2 warp_tokens=16 strip=16 stages=3",
+                   {.shape = {.dim = 104, .v_dim = 40}, .mask = patchwork(2, 32)});
 }
 
 }  // namespace

@@ -9,8 +9,10 @@ target_sources(omniattn_objects PRIVATE
   kernel.c
   launch.c
   mma.c
+  mma_backward.c
   portable.c
   portable_backward.c
+  tuning.c
   utility.c)
 
 # Kernels ship as source: each plan compiles the one instantiation that it needs.

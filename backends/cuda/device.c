@@ -223,6 +223,7 @@ static oa_status download(const oa_buffer *buffer, uint64_t offset, void *to, si
 static const oa_kernel *const kernels[] = {&oa_cuda_blackwell.base, &oa_cuda_hopper.base,
                                            &oa_cuda_mma.base, &oa_cuda_portable.base, NULL};
 static const oa_kernel *const backward_kernels[] = {&oa_cuda_hopper_backward.base,
+                                                    &oa_cuda_mma_backward.base,
                                                     &oa_cuda_portable_backward.base, NULL};
 
 const oa_backend_table oa_cuda_backend = {

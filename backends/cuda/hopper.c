@@ -3,6 +3,7 @@
 
 #include "error.h"
 #include "tensor.h"
+#include "tuning.h"
 
 enum { STAGES = OA_FIRST_OWN_SETTING, Q_STAGES, TAKE_TURNS };
 static const char *const own_settings[] = {"stages", "q_stages", "take_turns", NULL};
@@ -39,16 +40,10 @@ static oa_status check_cache(const oa_structure *structure, oa_error *reason) {
 }
 
 oa_status oa_hopper_check_structure(const oa_structure *structure, oa_error *reason) {
-    const oa_dtype compute = structure->compute_dtype;
-    if (compute == OA_F32) {
+    if (structure->compute_dtype == OA_F32) {
         return OA_UNSUPPORTED(reason, "compute_dtype is f32; it must be f16 or bf16");
     }
-    if (structure->k_dtype != compute || structure->v_dtype != compute) {
-        return OA_UNSUPPORTED(reason,
-                              "k_dtype and v_dtype are %s and %s; both must be compute_dtype, %s",
-                              oa_dtype_name(structure->k_dtype), oa_dtype_name(structure->v_dtype),
-                              oa_dtype_name(compute));
-    }
+    OA_TRY(oa_cuda_check_unconverted_cache(structure, reason));
     OA_TRY(oa_cuda_check_multiple(structure->qk_dim, 8, 8, LARGEST_DIM, "qk_dim", reason));
     OA_TRY(oa_cuda_check_multiple(structure->v_dim, 8, 8, LARGEST_DIM, "v_dim", reason));
     if (structure->alignment != 16) {
@@ -85,27 +80,20 @@ typedef enum need {
 
 enum { LONG_ROWS = 3072 };
 
-typedef struct tuning {
-    int32_t most_qk_dim;
-    int32_t most_v_dim;
-    need needs;
-    oa_settings settings;
-} tuning;
-
 /* Fastest first. The first row that suits the problem, the mask and shared memory is taken. */
 /* clang-format off */
-static const tuning tunings[] = {
+static const oa_cuda_tuning tunings[] = {
     /* Settings: tile_q, tile_kv, stages, q_stages, take_turns */
-    { 64,  64, PLAIN_SCORES,  {{192, 128, 2, 2, 1}}},
-    {128, 128, LONG_AND_EVEN, {{192,  80, 2, 2, 1}}},
-    {128, 128, NOTHING,       {{128, 128, 2, 2, 1}}},
-    {192, 128, NOTHING,       {{128, 128, 2, 1, 1}}},
-    {256, 256, PLAIN_SCORES,  {{128,  80, 2, 1, 1}}},
-    {256, 256, NOTHING,       {{128,  64, 2, 2, 1}}},
-    {256, 256, NOTHING,       {{128,  64, 2, 1, 1}}},
-    {128, 128, NOTHING,       {{ 64, 128, 2, 2, 0}}},
-    {256, 256, NOTHING,       {{ 64,  64, 2, 2, 0}}},
-    {256, 256, NOTHING,       {{ 64,  32, 2, 1, 0}}},
+    {OA_NO_GRADIENTS,  64,  64, PLAIN_SCORES,  {{192, 128, 2, 2, 1}}},
+    {OA_NO_GRADIENTS, 128, 128, LONG_AND_EVEN, {{192,  80, 2, 2, 1}}},
+    {OA_NO_GRADIENTS, 128, 128, NOTHING,       {{128, 128, 2, 2, 1}}},
+    {OA_NO_GRADIENTS, 192, 128, NOTHING,       {{128, 128, 2, 1, 1}}},
+    {OA_NO_GRADIENTS, 256, 256, PLAIN_SCORES,  {{128,  80, 2, 1, 1}}},
+    {OA_NO_GRADIENTS, 256, 256, NOTHING,       {{128,  64, 2, 2, 1}}},
+    {OA_NO_GRADIENTS, 256, 256, NOTHING,       {{128,  64, 2, 1, 1}}},
+    {OA_NO_GRADIENTS, 128, 128, NOTHING,       {{ 64, 128, 2, 2, 0}}},
+    {OA_NO_GRADIENTS, 256, 256, NOTHING,       {{ 64,  64, 2, 2, 0}}},
+    {OA_NO_GRADIENTS, 256, 256, NOTHING,       {{ 64,  32, 2, 1, 0}}},
 };
 /* clang-format on */
 
@@ -116,30 +104,19 @@ static bool meets(const oa_problem *problem, need needs) {
     return needs == NOTHING || (!works_on_scores && (needs == PLAIN_SCORES || is_long_and_even));
 }
 
-static bool suits(const tuning *row, const oa_problem *problem) {
-    const oa_structure *structure = &problem->structure;
+static bool suits(const oa_cuda_tuning *row, const oa_problem *problem) {
     const int64_t rows = problem->typical_q_len;
     const bool idles_a_consumer =
         rows != 0 && rows + OA_CONSUMER_ROWS <= row->settings.value[OA_TILE_Q];
-    return structure->qk_dim <= row->most_qk_dim && structure->v_dim <= row->most_v_dim &&
-           meets(problem, row->needs) && !idles_a_consumer;
+    return meets(problem, (need)row->needs) && !idles_a_consumer;
 }
 
 static oa_status configure(const oa_device *device, const oa_problem *problem,
                            oa_settings *settings, oa_error *reason) {
+    static const oa_cuda_tuning_table table = {tunings, sizeof tunings / sizeof *tunings,
+                                               TAKE_TURNS + 1, suits, check_settings};
     OA_TRY(oa_hopper_check_structure(&problem->structure, reason));
-    for (size_t i = 0; i < sizeof tunings / sizeof *tunings; i++) {
-        oa_settings candidate = *settings;
-        for (int setting = 0; setting <= TAKE_TURNS; setting++) {
-            oa_setting_default(&candidate, setting, tunings[i].settings.value[setting]);
-        }
-        if (suits(&tunings[i], problem) &&
-            check_settings(device, &problem->structure, &candidate, reason) == OA_OK) {
-            *settings = candidate;
-            return OA_OK;
-        }
-    }
-    return OA_ERROR_UNSUPPORTED; /* the last row suits every problem, so it has given the reason */
+    return oa_cuda_tune(&table, device, problem, settings, reason);
 }
 
 oa_status oa_hopper_encode(const oa_cu_driver *driver, oa_mapped_tensor tensor,

@@ -1,6 +1,7 @@
 /* The settings and tensor maps of kernels/hopper_backward.cu. It accepts what hopper.cu does. */
 #include "error.h"
 #include "hopper.h"
+#include "tuning.h"
 
 enum {
     STAGES = OA_FIRST_OWN_SETTING,
@@ -14,26 +15,13 @@ static const char *const own_settings[] = {"stages",     "weighed_stages",     "
 
 enum { MOST_CONSUMERS = 3, MOST_STAGES = 6, ROW_TERM_BYTES = 8, PANEL_ALIGNMENT = 1024 };
 
-static bool owns_keys(const oa_structure *structure) {
-    return structure->backward == OA_KEY_GRADIENTS;
-}
-
-/* The setting with the tile of the side whose gradients an item makes, and that of the other. */
-static int resident_side(const oa_structure *structure) {
-    return owns_keys(structure) ? OA_TILE_KV : OA_TILE_Q;
-}
-
-static int streamed_side(const oa_structure *structure) {
-    return owns_keys(structure) ? OA_TILE_Q : OA_TILE_KV;
-}
-
 static oa_cuda_block block(const oa_structure *structure, const oa_settings *settings) {
     const int32_t *value = settings->value;
-    const int32_t resident = value[resident_side(structure)];
-    const int32_t streamed = value[streamed_side(structure)];
+    const int32_t resident = value[oa_cuda_resident_side(structure)];
+    const int32_t streamed = value[oa_cuda_streamed_side(structure)];
     const int32_t scored_bytes = oa_panel_row_bytes(structure->qk_dim);
     const int32_t weighed_bytes = oa_panel_row_bytes(structure->v_dim);
-    const int32_t term_bytes = owns_keys(structure) ? ROW_TERM_BYTES : 0;
+    const int32_t term_bytes = oa_cuda_owns_keys(structure) ? ROW_TERM_BYTES : 0;
     const int32_t bytes = resident * (scored_bytes + weighed_bytes) +
                           streamed * (value[STAGES] * (scored_bytes + term_bytes) +
                                       value[WEIGHED_STAGES] * weighed_bytes);
@@ -45,16 +33,15 @@ static oa_cuda_block block(const oa_structure *structure, const oa_settings *set
 
 static oa_status check_settings(const oa_device *device, const oa_structure *structure,
                                 const oa_settings *settings, oa_error *reason) {
-    static const char *const tile_names[] = {[OA_TILE_Q] = "tile_q", [OA_TILE_KV] = "tile_kv"};
     const int32_t *value = settings->value;
-    const int resident = resident_side(structure);
-    const int streamed = streamed_side(structure);
-    OA_TRY(oa_cuda_check_multiple(value[SPLIT_RESULTS], 1, 0, owns_keys(structure), "split_results",
+    const int resident = oa_cuda_resident_side(structure);
+    const int streamed = oa_cuda_streamed_side(structure);
+    OA_TRY(oa_cuda_check_multiple(value[SPLIT_RESULTS], 1, 0, oa_cuda_owns_keys(structure), "split_results",
                                   reason));
     const int32_t most_slices = MOST_CONSUMERS / (1 + value[SPLIT_RESULTS]);
     OA_TRY(oa_cuda_check_multiple(value[resident], OA_CONSUMER_ROWS, OA_CONSUMER_ROWS,
-                                  most_slices * OA_CONSUMER_ROWS, tile_names[resident], reason));
-    OA_TRY(oa_cuda_check_multiple(value[streamed], 16, 32, 192, tile_names[streamed], reason));
+                                  most_slices * OA_CONSUMER_ROWS, oa_cuda_side_name(resident), reason));
+    OA_TRY(oa_cuda_check_multiple(value[streamed], 16, 32, 192, oa_cuda_side_name(streamed), reason));
     OA_TRY(oa_cuda_check_multiple(value[STAGES], 1, 2, MOST_STAGES, "stages", reason));
     OA_TRY(
         oa_cuda_check_multiple(value[WEIGHED_STAGES], 1, 1, MOST_STAGES, "weighed_stages", reason));
@@ -77,17 +64,9 @@ typedef enum need {
 
 enum { LONG_ROWS = 3072 };
 
-typedef struct tuning {
-    oa_gradients gradients;
-    int32_t most_qk_dim;
-    int32_t most_v_dim;
-    need needs;
-    oa_settings settings;
-} tuning;
-
 /* Fastest first. The first row that suits the problem, the mask and shared memory is taken. */
 /* clang-format off */
-static const tuning tunings[] = {
+static const oa_cuda_tuning tunings[] = {
     /* Settings: tile_q, tile_kv, stages, weighed_stages, split_results, take_turns,
      * producer_registers */
     {OA_QUERY_GRADIENTS,  64,  64, LONG_AND_SIMPLE, {{192,  96, 4, 4, 0, 1, 32}}},
@@ -121,29 +100,16 @@ static need most_that_it_meets(const oa_problem *problem) {
     return is_long && is_simple ? LONG_AND_SIMPLE : PLAIN_SCORES;
 }
 
-static bool suits(const tuning *row, const oa_problem *problem) {
-    const oa_structure *structure = &problem->structure;
-    return row->gradients == structure->backward && structure->qk_dim <= row->most_qk_dim &&
-           structure->v_dim <= row->most_v_dim && row->needs <= most_that_it_meets(problem);
+static bool suits(const oa_cuda_tuning *row, const oa_problem *problem) {
+    return (need)row->needs <= most_that_it_meets(problem);
 }
 
 static oa_status configure(const oa_device *device, const oa_problem *problem,
                            oa_settings *settings, oa_error *reason) {
-    const oa_structure *structure = &problem->structure;
-    OA_TRY(oa_hopper_check_structure(structure, reason));
-    for (size_t i = 0; i < sizeof tunings / sizeof *tunings; i++) {
-        oa_settings candidate = *settings;
-        for (int setting = 0; setting <= PRODUCER_REGISTERS; setting++) {
-            oa_setting_default(&candidate, setting, tunings[i].settings.value[setting]);
-        }
-        if (suits(&tunings[i], problem) &&
-            check_settings(device, structure, &candidate, reason) == OA_OK) {
-            *settings = candidate;
-            return OA_OK;
-        }
-    }
-    return OA_ERROR_UNSUPPORTED; /* each kernel's last row suits every problem, and gave the reason
-                                  */
+    static const oa_cuda_tuning_table table = {tunings, sizeof tunings / sizeof *tunings,
+                                               PRODUCER_REGISTERS + 1, suits, check_settings};
+    OA_TRY(oa_hopper_check_structure(&problem->structure, reason));
+    return oa_cuda_tune(&table, device, problem, settings, reason);
 }
 
 /* One side of the call: rows or keys. */
@@ -177,9 +143,9 @@ static oa_status map_tensors(const oa_cu_driver *driver, const oa_dispatch *disp
     /* Only the list knows a packed call's batch, and no entry of it is out of range. */
     const uint64_t batch = structure->packed ? INT32_MAX : args->lanes / args->head_tiles;
     const side rows = {
-        owns_keys(structure) ? settings[OA_TILE_Q] : OA_CONSUMER_ROWS,
+        oa_cuda_owns_keys(structure) ? settings[OA_TILE_Q] : OA_CONSUMER_ROWS,
         {(uint64_t)(structure->packed ? args->q_tokens : args->q_len), args->q_heads, batch}};
-    const side keys = {owns_keys(structure) ? OA_CONSUMER_ROWS : settings[OA_TILE_KV],
+    const side keys = {oa_cuda_owns_keys(structure) ? OA_CONSUMER_ROWS : settings[OA_TILE_KV],
                        {(uint64_t)(structure->packed ? args->kv_slots : args->kv_len),
                         args->q_heads / args->heads_per_kv_head, batch}};
     OA_TRY(map_tensor(driver, rows, MAPPED(args, q, structure->qk_dim),

@@ -41,6 +41,17 @@ oa_status oa_cuda_check_mask_blocks(const oa_structure *structure, const oa_sett
     return OA_OK;
 }
 
+oa_status oa_cuda_check_unconverted_cache(const oa_structure *structure, oa_error *reason) {
+    const oa_dtype compute = structure->compute_dtype;
+    if (structure->k_dtype != compute || structure->v_dtype != compute) {
+        return OA_UNSUPPORTED(reason,
+                              "k_dtype and v_dtype are %s and %s; both must be compute_dtype, %s",
+                              oa_dtype_name(structure->k_dtype), oa_dtype_name(structure->v_dtype),
+                              oa_dtype_name(compute));
+    }
+    return OA_OK;
+}
+
 oa_status oa_cuda_check_shared(const oa_device *device, oa_cuda_block block, oa_error *reason) {
     if (block.shared_bytes > device->shared_bytes) {
         return OA_UNSUPPORTED(reason, "it needs %u bytes of shared memory, and the limit is %u",

@@ -34,6 +34,7 @@ extern const oa_cuda_kernel oa_cuda_hopper;
 extern const oa_cuda_kernel oa_cuda_mma;
 extern const oa_cuda_kernel oa_cuda_portable;
 extern const oa_cuda_kernel oa_cuda_hopper_backward;
+extern const oa_cuda_kernel oa_cuda_mma_backward;
 extern const oa_cuda_kernel oa_cuda_portable_backward;
 extern const oa_cuda_kernel oa_cuda_utility;
 
@@ -67,6 +68,7 @@ oa_status oa_cuda_check_multiple(int32_t value, int32_t step, int32_t least, int
                                  const char *name, oa_error *reason);
 oa_status oa_cuda_check_mask_blocks(const oa_structure *structure, const oa_settings *settings,
                                     oa_error *reason);
+oa_status oa_cuda_check_unconverted_cache(const oa_structure *structure, oa_error *reason);
 oa_status oa_cuda_check_shared(const oa_device *device, oa_cuda_block block, oa_error *reason);
 
 oa_status oa_cuda_compile_program(oa_device *device, oa_program *program, oa_error *error);

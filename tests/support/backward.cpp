@@ -33,8 +33,7 @@ std::optional<Gradients> BackwardTest::check_backward(Problem problem) {
 std::vector<Kernel> backward_kernels() {
     std::vector<Kernel> kernels = all_kernels();
     std::erase_if(kernels, [](const Kernel &kernel) {
-        return kernel.decode || std::string_view(kernel.name) == "blackwell" ||
-               std::string_view(kernel.name) == "mma";
+        return kernel.decode || std::string_view(kernel.name) == "blackwell";
     });
     return kernels;
 }

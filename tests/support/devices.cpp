@@ -53,7 +53,7 @@ public:
         const oa_device_desc desc = OA_DEVICE_DESC(.backend = id.backend, .index = id.index,
                                                    .validate = id.backend == OA_BACKEND_VULKAN,
                                                    .no_matrix_units = id.no_matrix_units,
-                                                   .max_shared_bytes = id.max_shared_bytes,
+                                                   .max_shared_bytes = shared_limit(id),
                                                    .log = log_message, .log_user = &device);
         if (open_as(id, desc, device) == OA_OK) {
             MUST(oa_device_get_info(device.handle, &device.info, &error));
@@ -119,6 +119,12 @@ std::vector<Kernel> kernels_of(const DeviceId &id) {
 }
 
 }  // namespace
+
+uint32_t shared_limit(const DeviceId &id) {
+    const std::vector<std::string> given = list_in_environment("OMNIATTN_MAX_SHARED_BYTES");
+    return id.max_shared_bytes != 0 || given.empty() ? id.max_shared_bytes
+                                                     : static_cast<uint32_t>(std::stoul(given[0]));
+}
 
 std::string label(const DeviceId &id) {
     return oa_backend_name(id.backend) + (id.index == 0 ? "" : std::to_string(id.index));

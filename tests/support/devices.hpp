@@ -22,6 +22,9 @@ struct Kernel {
     bool decode = false;         // the decode pass alone, with `name` as its base or as "decode"
 };
 
+// Its own, or else OMNIATTN_MAX_SHARED_BYTES; 0 for none.
+uint32_t shared_limit(const DeviceId &id);
+
 // "vulkan", "cuda1", "vulkan_matrix", "cuda_portable_decode", "reference": the ends of test names.
 std::string label(const DeviceId &id);
 std::string label(const Kernel &kernel);

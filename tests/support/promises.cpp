@@ -35,6 +35,20 @@ bool blackwell_takes(const Problem &problem) {
            blocks_fit && !problem.pages;
 }
 
+// The least that a chip with mma has is 99 KB, where the widest rows of f32 do not fit.
+bool mma_takes(const Problem &problem, uint32_t shared_bytes) {
+    const Types &types = problem.types;
+    if (shared_bytes < 99 << 10) {
+        return false;
+    }
+    if (problem.backward) {
+        return suits_matrix_units(problem, 256) && types.k == types.compute &&
+               types.v == types.compute;
+    }
+    const bool is_tight = shared_bytes < 200 << 10 && (types.k == OA_F32 || types.v == OA_F32);
+    return suits_matrix_units(problem, is_tight ? 256 : OA_MAX_HEAD_DIM);
+}
+
 // The API does not tell, so a device that takes one bf16 problem is held to all of them.
 bool has_bf16_matrices(const Kernel &kernel) {
     const Device &device = open_device(kernel.device);
@@ -58,8 +72,13 @@ bool promises(const Kernel &kernel, const Problem &problem) {
     if (name != "blackwell" && name != "hopper" && name != "mma" && name != "matrix") {
         return true;
     }
-    const bool restricted = kernel.device.max_shared_bytes != 0 || kernel.device.no_matrix_units;
-    if (restricted) {
+    if (kernel.device.no_matrix_units) {
+        return false;
+    }
+    if (name == "mma") {
+        return mma_takes(problem, open_device(kernel.device).info.shared_bytes);
+    }
+    if (shared_limit(kernel.device) != 0) {
         return false;
     }
     if (name == "blackwell") {
@@ -69,7 +88,7 @@ bool promises(const Kernel &kernel, const Problem &problem) {
         return matrix_takes(problem) &&
                (problem.types.compute == OA_F16 || has_bf16_matrices(kernel));
     }
-    return name == "hopper" ? hopper_takes(problem) : suits_matrix_units(problem, OA_MAX_HEAD_DIM);
+    return hopper_takes(problem);
 }
 
 }  // namespace oa_test

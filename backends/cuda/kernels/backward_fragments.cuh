@@ -24,13 +24,14 @@ DEVICE KeyTile without_words(KeyTile tile, u32 words) {
 
 // Each lane finds what some rows see, and hands that to the lanes that hold them. `key` is the
 // quad's first, within the tile; a warp's keys share a word.
-DEVICE void hide_transposed(f32 (&levels)[ELEMENTS], const KeyTile &tile, u32 key) {
+template <int COUNT>
+DEVICE void hide_transposed(f32 (&levels)[COUNT], const KeyTile &tile, u32 key, int first_row) {
     const int lane = thread_index_here() % WARP;
     const KeyTile own = without_words(tile, key / 32);
-    UNROLL for (int first = 0; first < TILE_Q; first += WARP) {
+    UNROLL for (int first = 0; first < 2 * COUNT; first += WARP) {
         u32 words[1];
-        own.visible_columns(min(first + lane, TILE_Q - 1), words);
-        UNROLL for (int i = 0; i < ELEMENTS; i++) {
+        own.visible_columns(min(first_row + first + lane, TILE_Q - 1), words);
+        UNROLL for (int i = 0; i < COUNT; i++) {
             if (half_of(i) == 0 && 2 * i / WARP * WARP == first) {
                 const u32 seen = __shfl_sync(ALL_LANES, words[0], column_of(i) - first) >> key % 32;
                 levels[i] = seen & 1 ? levels[i] : minus_infinity();
@@ -40,14 +41,35 @@ DEVICE void hide_transposed(f32 (&levels)[ELEMENTS], const KeyTile &tile, u32 ke
     }
 }
 
-// `token` is the quad's first resident token, within the tile.
-DEVICE void hide_in_pair(f32 (&levels)[ELEMENTS], [[maybe_unused]] const Arguments &args,
-                         const TilePair &at, int token) {
-#if OWNS_KEYS
-    hide_transposed(levels, at.tile, token);
-#else
-    hide_invisible(levels, args, at.rows, at.tile, token);
-#endif
+// As hide_invisible, for at most 64 columns from a multiple of 16.
+template <int COUNT>
+DEVICE void hide_from_column(f32 (&levels)[COUNT], const KeyTile &tile, int row, u32 first) {
+    constexpr int WORDS = divide_up(2 * COUNT, 32);
+    const KeyTile own = without_words(tile, first / 32);
+    UNROLL for (int half = 0; half < 2; half++) {
+        u32 words[WORDS];
+        own.visible_columns(row + 8 * half, words);
+        const u64 seen = (u64(words[WORDS - 1]) << 32 | words[0]) >> (first % 32 + column_of(0));
+        UNROLL for (int i = 0; i < COUNT; i++) {
+            if (half_of(i) == half && (seen >> (8 * (i / 4) + i % 2) & 1) == 0) {
+                levels[i] = minus_infinity();
+            }
+        }
+    }
+}
+
+// `token` is the quad's first resident token, within the tile. The levels start at the streamed
+// token `first`.
+template <int COUNT>
+DEVICE void hide_in_pair(f32 (&levels)[COUNT], [[maybe_unused]] const Arguments &args,
+                         const TilePair &at, int token, int first = 0) {
+    if constexpr (OWNS_KEYS) {
+        hide_transposed(levels, at.tile, token, first);
+    } else if constexpr (COUNT == ELEMENTS) {
+        hide_invisible(levels, args, at.rows, at.tile, token);
+    } else {
+        hide_from_column(levels, at.tile, token, first);
+    }
 }
 
 #if OA_SCORE
@@ -55,6 +77,31 @@ constexpr int TURN_ELEMENTS = !SCORE_IS_LONG ? ELEMENTS : SCORE_COST <= 100 ? 8 
 #else
 constexpr int TURN_ELEMENTS = ELEMENTS;
 #endif
+
+// The terms of a streamed tile of rows. The four that a lane needs of each 16 lie together.
+struct __align__(16) StreamedTerms {
+    f32 offsets[OWNS_KEYS ? TILE_Q : 1];
+    f32 deltas[OWNS_KEYS ? TILE_Q : 1];
+
+    DEVICE static int place_of(int row) {
+        return row / 16 * 16 + row % 8 / 2 * 4 + row / 8 % 2 * 2 + row % 2;
+    }
+
+    // Of element first + i, where `first` starts a turn or 16 rows.
+    DEVICE RowTerms of(int first, int i) const {
+        if constexpr (TURN_ELEMENTS % 8 != 0) {
+            const int place = place_of(column_of(first + i));
+            return {offsets[place], deltas[place]};
+        } else {
+            const int place = 2 * first + i / 8 * 16 + threadIdx.x % 4 * 4;
+            const auto pick = [i](const f32 &start) {
+                const float4 four = reinterpret_cast<const float4 &>(start);
+                return i % 8 < 4 ? (i % 2 == 0 ? four.x : four.y) : (i % 2 == 0 ? four.z : four.w);
+            };
+            return {pick(offsets[place]), pick(deltas[place])};
+        }
+    }
+};
 
 // `turn(done, first)` gives the results for the elements from `first`, whose inputs are then at the
 // front. A long expression makes the turns a loop, and since registers have no indices, each turn
@@ -124,16 +171,56 @@ DEVICE void differentiate_modified(f32 (&levels)[ELEMENTS], f32 (&dots)[ELEMENTS
     }
 }
 
+// Without work on scores, levels become weights before their dots are needed.
+template <int COUNT, typename TermsOf>
+DEVICE void weigh_plain(f32 (&levels)[COUNT], const Scoring &scoring, TermsOf terms_of) {
+    if constexpr (!WORKS_ON_SCORES) {
+        UNROLL for (int i = 0; i < COUNT; i++) {
+            levels[i] = weight_of(levels[i], terms_of(0, i).offset, scoring);
+        }
+    }
+}
+
+// After weigh_plain. Hidden values are finite, but in bf16 their dots may not be.
+template <int COUNT>
+DEVICE void clear_hidden_dots(f32 (&dots)[COUNT], const f32 (&levels)[COUNT]) {
+    const f32 hidden = WORKS_ON_SCORES ? minus_infinity() : 0;
+    UNROLL for (int i = 0; i < COUNT; i++) { dots[i] = levels[i] == hidden ? 0 : dots[i]; }
+}
+
+// After weigh_plain. Leaves weights in `levels` and the scores' gradients in `dots`. Work on scores
+// needs a whole tile's.
+template <int COUNT, typename TermsOf>
+DEVICE void differentiate(f32 (&levels)[COUNT], f32 (&dots)[COUNT], const Arguments &args,
+                          const Scoring &scoring, const TilePair &at, int token, TermsOf terms_of) {
+    if constexpr (WORKS_ON_SCORES) {
+        differentiate_modified(levels, dots, args, scoring, at, token, terms_of);
+    } else {
+        UNROLL for (int i = 0; i < COUNT; i++) {
+            dots[i] = score_gradient(levels[i], dots[i], terms_of(0, i).delta);
+        }
+    }
+}
+
 // As a left operand, which has the accumulator's layout with two elements to a register.
-DEVICE void pack(u32 (&to)[ELEMENTS / 2], const f32 (&from)[ELEMENTS]) {
-    UNROLL for (int i = 0; i < ELEMENTS; i += 2) {
+template <int COUNT>
+DEVICE void pack(u32 (&to)[COUNT / 2], const f32 (&from)[COUNT]) {
+    UNROLL for (int i = 0; i < COUNT; i += 2) {
         to[i / 2] = narrow_pair<OA_COMPUTE_DTYPE>(from[i], from[i + 1]);
     }
 }
 
+template <int COUNT>
+DEVICE void unpack(f32 (&to)[COUNT], const u32 (&from)[COUNT / 2]) {
+    UNROLL for (int i = 0; i < COUNT; i++) {
+        to[i] = widen<OA_COMPUTE_DTYPE>(u16(from[i / 2] >> i % 2 * 16));
+    }
+}
+
 // A quad's two tokens, of which `token` is the first. Sums past the sequence's end may be NaN, and
-// are stored as zeros. Tensor::DIM is a multiple of 8, and rows are 16-byte aligned.
-template <typename Tensor, int COUNT>
+// are stored as zeros unless the caller has cleared them. Tensor::DIM is a multiple of 8, and rows
+// are 16-byte aligned.
+template <typename Tensor, bool ARE_CLEARED = false, int COUNT>
 DEVICE void store_gradients(const f32 (&sums)[COUNT], f32 factor, const Arguments &args,
                             const TilePair &at, int token) {
     constexpr int OCTETS = Tensor::DIM / 8;
@@ -141,7 +228,7 @@ DEVICE void store_gradients(const f32 (&sums)[COUNT], f32 factor, const Argument
     const int lane = lane_in_quad();
     UNROLL for (int half = 0; half < 2; half++) {
         const bool is_stored = token + 8 * half < at.results;
-        const bool is_zero = OWNS_KEYS && token + 8 * half >= span.count;
+        const bool is_zero = OWNS_KEYS && !ARE_CLEARED && token + 8 * half >= span.count;
         const u64 address = Tensor::row(args, span, token + 8 * half);
         const auto pair_of = [&](int octet) {
             const int i = 4 * (octet < OCTETS ? octet : 0) + 2 * half;

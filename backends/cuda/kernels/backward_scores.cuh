@@ -17,6 +17,9 @@ struct RowTerms {
     f32 delta;
 };
 
+// From the two that memory holds.
+DEVICE RowTerms boosted_terms(f32 lse, f32 delta) { return {BOOST_BITS - lse, delta * UNBOOST}; }
+
 // A token past the sequence's end gets no weight.
 DEVICE RowTerms load_terms(const Arguments &args, const Span &rows, int token) {
     float2 terms = {0x1p126f, 0};
@@ -24,7 +27,7 @@ DEVICE RowTerms load_terms(const Arguments &args, const Span &rows, int token) {
         terms = read_global<float2>(
             ROW_ADDRESS(args, terms, rows.sequence, rows.head, rows.first + token));
     }
-    return {BOOST_BITS - terms.x, terms.y * UNBOOST};
+    return boosted_terms(terms.x, terms.y);
 }
 
 // Gives the levels of scoring.cuh. The whole warp calls it.

@@ -40,6 +40,7 @@ DEVICE Span streamed_span(const Arguments &args, const TilePair &at) {
         DEVICE static u64 row(const Arguments &args, const Span &span, int token) {                \
             return ROW_ADDRESS(args, name, span.sequence, span.head, span.first + token);          \
         }                                                                                          \
+        DEVICE static u64 token_stride(const Arguments &args) { return args.name##_token_stride; } \
         DEVICE static u64 head_stride(const Arguments &args) { return args.name##_head_stride; }   \
         DEVICE static u64 batch_stride(const Arguments &args) { return args.name##_batch_stride; } \
     }

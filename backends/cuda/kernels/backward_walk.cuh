@@ -28,6 +28,12 @@ public:
 
     DEVICE bool next(const Arguments &args) { return keys_.next(args, item_, at.tile); }
 
+    // As `count` calls of next, up to the first that fails. `count` is at least 1.
+    DEVICE bool advance(const Arguments &args, u32 count) {
+        keys_.skip(args, item_, count - 1);
+        return next(args);
+    }
+
 private:
     WorkItem item_;
     KeyWalk keys_;
@@ -103,6 +109,26 @@ public:
         at.tile.bits = MASKED && span_bits_ != 0 ? span_bits_ + word : 0;
 #endif
         return true;
+    }
+
+    // As `count` calls of next, up to the first that fails. `count` is at least 1.
+    DEVICE bool advance(const Arguments &args, u32 count) {
+        if constexpr (MASKED) {
+            NO_UNROLL while (count > 0 && next(args)) { count--; }
+            return count == 0;
+        }
+        const u32 heads = heads_together(args);
+        const u32 heads_left = last_head_ - at.rows.head;
+        if (count <= heads_left) {
+            at.rows.head += count;
+            return true;
+        }
+        const u32 passed = count - heads_left - 1;
+        row_ -= i32(passed / heads) * TILE_Q;
+        at.rows.head = last_head_;
+        const bool exists = next(args);
+        at.rows.head += passed % heads;
+        return exists;
     }
 
 private:

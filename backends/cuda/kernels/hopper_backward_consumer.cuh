@@ -6,6 +6,7 @@
 
 #include "backward_fragments.cuh"
 #include "hopper_backward_pipeline.cuh"
+#include "hopper_turns.cuh"
 
 // MAKES_SCORED stands for dq or dk, and MAKES_VALUES for dv.
 template <bool MAKES_SCORED, bool MAKES_VALUES>
@@ -15,9 +16,7 @@ public:
         : pipeline_(pipeline), args_(args), scoring_(args), index_(index) {}
 
     DEVICE void run() {
-        if (index_ == CONSUMERS - 1) {
-            pass_turn();
-        }
+        Turn::begin(index_);
         NO_UNROLL for (u32 flags = await_step(count_); flags != ENDS_STREAM;
                        flags = await_step(count_)) {
             UNROLL for (f32 &sum : scored_sums_) { sum = 0; }
@@ -32,13 +31,11 @@ public:
             }
             store_results(pipeline_.step(count_ - 1).pair);
         }
-        if (index_ == 0) {
-            await_turn();  // leaves no barrier half passed
-        }
+        Turn::end(index_);
     }
 
 private:
-    static constexpr bool TAKES_TURNS = OA_TAKE_TURNS && CONSUMERS > 1;
+    using Turn = Turns<CONSUMERS, TURN_BARRIERS>;
     static constexpr u32 SLICE_PANEL_BYTES = CONSUMER_ROWS * PANEL_ROW_BYTES;
     static constexpr u32 STREAMED_PANEL_BYTES = STREAMED_TOKENS * PANEL_ROW_BYTES;
 
@@ -62,7 +59,7 @@ private:
             pipeline_.weighed_ring.wait_filled({count_});
             start_dots();
             if (!is_first) {
-                pass_turn();
+                Turn::pass(index_);
             }
             products_wait<MAKES_SCORED ? 1 : 0>();
             finish_scores(hides_keys);
@@ -75,7 +72,7 @@ private:
             finish_dots(hides_keys, is_last);
             // An item's last products go out of turn, so that its stores hold up no one.
             if (!is_last) {
-                await_turn();
+                Turn::await(index_);
             }
             start_gradients();
             count_++;
@@ -95,18 +92,6 @@ private:
     DEVICE int token() const {
         const u32 thread = thread_index_here() % WARPGROUP;
         return slice() * CONSUMER_ROWS + thread / WARP * 16 + thread % WARP / 4;
-    }
-
-    DEVICE void await_turn() const {
-        if constexpr (TAKES_TURNS) {
-            named_barrier_sync(TURN_BARRIERS + index_, 2 * WARPGROUP);
-        }
-    }
-
-    DEVICE void pass_turn() const {
-        if constexpr (TAKES_TURNS) {
-            named_barrier_arrive(TURN_BARRIERS + (index_ + 1) % CONSUMERS, 2 * WARPGROUP);
-        }
     }
 
     DEVICE u32 await_step(u32 count) {
@@ -161,23 +146,11 @@ private:
         }
     }
 
-    // Of element first + i, where `first` starts a turn.
-    DEVICE RowTerms terms_of(int first, int i) const {
-        if constexpr (!OWNS_KEYS) {
-            return own_terms_[half_of(i)];
-        } else if constexpr (TURN_ELEMENTS % 8 != 0) {
-            const StreamedTerms &terms = pipeline_.terms[count_ % STAGES];
-            const int place = StreamedTerms::place_of(column_of(first + i));
-            return {terms.offsets[place], terms.deltas[place]};
-        } else {
-            const StreamedTerms &terms = pipeline_.terms[count_ % STAGES];
-            const int place = 2 * first + i / 8 * 16 + threadIdx.x % 4 * 4;
-            const auto pick = [i](const f32 &start) {
-                const float4 four = reinterpret_cast<const float4 &>(start);
-                return i % 8 < 4 ? (i % 2 == 0 ? four.x : four.y) : (i % 2 == 0 ? four.z : four.w);
-            };
-            return {pick(terms.offsets[place]), pick(terms.deltas[place])};
-        }
+    DEVICE auto terms() const {
+        return [this](int first, int i) {
+            return OWNS_KEYS ? pipeline_.terms[count_ % STAGES].of(first, i)
+                             : own_terms_[half_of(i)];
+        };
     }
 
     DEVICE void finish_scores(bool hides_keys) {
@@ -186,20 +159,8 @@ private:
         if (RARELY(hides_keys)) {
             hide_in_pair(levels_, args_, pipeline_.step(count_).pair, token());
         }
-        if constexpr (!WORKS_ON_SCORES) {
-            UNROLL for (int i = 0; i < ELEMENTS; i++) {
-                levels_[i] = weight_of(levels_[i], terms_of(0, i).offset, scoring_);
-            }
-        }
+        weigh_plain(levels_, scoring_, terms());
         pin(levels_);
-    }
-
-    // Hidden values are finite, but in bf16 their dots may not be.
-    DEVICE void clear_hidden_dots() {
-        const f32 hidden = WORKS_ON_SCORES ? minus_infinity() : 0;
-        UNROLL for (int i = 0; i < ELEMENTS; i++) {
-            dots_[i] = levels_[i] == hidden ? 0 : dots_[i];
-        }
     }
 
     DEVICE void finish_dots(bool hides_keys, bool is_last) {
@@ -213,16 +174,10 @@ private:
             pipeline_.slice_barriers[slice()].ring.release(slice_at_);
         }
         if (MAKES_SCORED && OA_COMPUTE_DTYPE == BF16 && RARELY(hides_keys)) {
-            clear_hidden_dots();
+            clear_hidden_dots(dots_, levels_);
         }
-        if constexpr (WORKS_ON_SCORES) {
-            differentiate_modified(levels_, dots_, args_, scoring_, pipeline_.step(count_).pair,
-                                   token(), [&](int first, int i) { return terms_of(first, i); });
-        } else {
-            UNROLL for (int i = 0; i < ELEMENTS; i++) {
-                dots_[i] = score_gradient(levels_[i], dots_[i], terms_of(0, i).delta);
-            }
-        }
+        differentiate(levels_, dots_, args_, scoring_, pipeline_.step(count_).pair,
+                      WORKS_ON_SCORES ? token() : 0, terms());
         if constexpr (MAKES_SCORED) {
             pack(score_gradients_, dots_);
             pin(score_gradients_);

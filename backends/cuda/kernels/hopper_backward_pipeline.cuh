@@ -4,7 +4,7 @@
 // starts its next item without waiting for the others to finish theirs.
 #pragma once
 
-#include "backward_scores.cuh"
+#include "backward_fragments.cuh"
 #include "hopper_rings.cuh"
 
 constexpr int SLICES = RESIDENT_TOKENS / CONSUMER_ROWS;
@@ -32,16 +32,6 @@ struct __align__(16) Step {
 // A step is written before its stage is free, and read until the next one's is released.
 constexpr int STEP_SLOTS = 8;
 static_assert(STEP_SLOTS >= STAGES + 2, "a step outlives its stage by two");
-
-// The terms of a streamed tile of rows. The four that a lane needs of each 16 lie together.
-struct __align__(16) StreamedTerms {
-    f32 offsets[OWNS_KEYS ? TILE_Q : 1];
-    f32 deltas[OWNS_KEYS ? TILE_Q : 1];
-
-    DEVICE static int place_of(int row) {
-        return row / 16 * 16 + row % 8 / 2 * 4 + row / 8 % 2 * 2 + row % 2;
-    }
-};
 
 struct Slice {
     Panels<CONSUMER_ROWS, QK_DIM> scored;

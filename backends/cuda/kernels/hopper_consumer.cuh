@@ -4,6 +4,7 @@
 
 #include "fragments.cuh"
 #include "hopper_pipeline.cuh"
+#include "hopper_turns.cuh"
 
 class Consumer {
 public:
@@ -11,9 +12,7 @@ public:
         : pipeline_(pipeline), args_(args), scoring_(args), index_(index) {}
 
     DEVICE void run() {
-        if (index_ == CONSUMERS - 1) {
-            pass_turn();
-        }
+        Turn::begin(index_);
         u32 flags = await_keys();
         await_queries();
         start_scores();
@@ -28,10 +27,10 @@ public:
                 query_at_.count++;
                 await_queries();
             }
-            await_turn();
+            Turn::await(index_);
             start_scores();
             start_previous_output();
-            pass_turn();
+            Turn::pass(index_);
             products_wait<1>();
             finish_scores<Pace::FAST>(flags);
 
@@ -50,33 +49,18 @@ public:
         }
         start_previous_output();
         finish_previous_item();
-        if (index_ == 0) {
-            await_turn();  // leaves no barrier half passed
-        }
+        Turn::end(index_);
     }
 
 private:
-    static constexpr bool TAKES_TURNS = OA_TAKE_TURNS && CONSUMERS > 1;
     static constexpr int TURN_BARRIERS = 1;
     static constexpr int QUERY_BARRIERS = TURN_BARRIERS + CONSUMERS;
+    using Turn = Turns<CONSUMERS, TURN_BARRIERS>;
 
     // The first of this thread's two rows, within the tile.
     DEVICE static int row() {
         const u32 thread = thread_index_here() - WARPGROUP;
         return thread / WARP * 16 + thread % WARP / 4;
-    }
-
-    // Starting products in turn keeps one warpgroup's softmax beside another's products.
-    DEVICE void await_turn() const {
-        if constexpr (TAKES_TURNS) {
-            named_barrier_sync(TURN_BARRIERS + index_, 2 * WARPGROUP);
-        }
-    }
-
-    DEVICE void pass_turn() const {
-        if constexpr (TAKES_TURNS) {
-            named_barrier_arrive(TURN_BARRIERS + (index_ + 1) % CONSUMERS, 2 * WARPGROUP);
-        }
     }
 
     DEVICE u32 await_keys() {

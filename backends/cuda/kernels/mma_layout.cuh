@@ -6,11 +6,10 @@
 
 #include "cache.cuh"
 #include "fragments.cuh"
-#include "mma_instructions.cuh"
+#include "mma_tile.cuh"
 
 constexpr int STAGES = OA_STAGES;
 constexpr int TEAMS = OA_TEAMS;
-constexpr int BAND_ROWS = 16;  // of one product
 constexpr int BANDS = OA_WARP_ROWS / BAND_ROWS;
 constexpr int ROW_WARPS = TILE_Q / OA_WARP_ROWS;
 constexpr int COLUMN_WARPS = OA_COLUMN_WARPS;  // each repeats the scores, for a part of V's columns
@@ -44,26 +43,6 @@ DEVICE void team_barrier() {
         named_barrier_sync(1 + team_index(), TEAM_THREADS);
     }
 }
-
-// Rows in the compute type. A swizzle, or else an odd pitch, spreads eight of them over the banks.
-template <int ROWS, int COLUMNS>
-struct __align__(128) Tile {
-    static constexpr int CHUNKS = COLUMNS / 8;
-    static constexpr bool IS_SWIZZLED = CHUNKS % 8 == 0;
-    static constexpr int PITCH = (IS_SWIZZLED ? CHUNKS : CHUNKS + 1) * CHUNK_BYTES;
-    char bytes[ROWS * PITCH];
-
-    DEVICE u32 address(u32 row, u32 chunk) const {
-        return shared_address(this) + row * PITCH +
-               (IS_SWIZZLED ? chunk ^ row % 8 : chunk) * CHUNK_BYTES;
-    }
-
-    // From the address of chunk 0 or 1, modulo 8, by multiples of 16 rows and 16 columns.
-    DEVICE static u32 moved(u32 address, int rows, int columns) {
-        const int within_swizzle = IS_SWIZZLED ? 2 * columns % 128 : 0;
-        return (address ^ within_swizzle) + (rows * PITCH + 2 * columns - within_swizzle);
-    }
-};
 
 // What a lane converts at a time.
 template <int DTYPE>

@@ -136,8 +136,8 @@ private:
             if constexpr (HAS_BLOCKS<Tensor::DTYPE>) {
                 copy_blocks(stage, key, lane, row, places[i].exists, end);
             } else {
-                copy_elements<Tensor, To::COPIED_CHUNKS>(stage.address(key, lane), lane, row,
-                                                         places[i].exists);
+                copy_row<bytes_of<Tensor::DTYPE>(Tensor::DIM), To::COPIED_CHUNKS, KEY_LANES>(
+                    stage.address(key, lane), lane, row, places[i].exists);
             }
             if constexpr (Tensor::DTYPE == E4M3) {
                 if (lane == 0 && Tensor::has_scales(args_)) {
@@ -145,23 +145,6 @@ private:
                                             Tensor::scale(args_, head, places[i]),
                                             places[i].exists);
                 }
-            }
-        }
-    }
-
-    // Chunks past the row's end are zeros. A row of bytes may end in the middle of one.
-    template <typename Tensor, int CHUNKS>
-    DEVICE static void copy_elements(u32 to, u32 lane, u64 row, bool exists) {
-        constexpr int ROW_BYTES = bytes_of<Tensor::DTYPE>(Tensor::DIM);
-        constexpr int HALF = CHUNK_BYTES / 2;
-        const u64 from = row + lane * CHUNK_BYTES;
-        UNROLL for (int passed = 0; passed < CHUNKS * CHUNK_BYTES; passed += PASS_BYTES) {
-            const u32 offset = passed + lane * CHUNK_BYTES;
-            if (ROW_BYTES % CHUNK_BYTES != 0 && offset + HALF == ROW_BYTES) {
-                copy_small<HALF>(to + passed, from + passed, exists);
-                copy_small<HALF>(to + passed + HALF, from + passed, false);
-            } else if (offset < CHUNKS * CHUNK_BYTES) {
-                copy_chunk(to + passed, from + passed, exists && offset < ROW_BYTES);
             }
         }
     }

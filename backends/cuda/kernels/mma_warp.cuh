@@ -25,7 +25,7 @@ public:
         UNROLL for (int band = 0; band < BANDS; band++) {
             weigh(weights[band], levels[band], step, band);
         }
-        add_values(weights, values);
+        add_weighted_rows(output_, weights, values, 0, first_column(), lane());
     }
 
     DEVICE void hand_over(Handover &to) const {
@@ -84,9 +84,7 @@ private:
         return thread / WARP % ROW_WARPS * OA_WARP_ROWS + band * BAND_ROWS + thread % WARP / 4;
     }
 
-    struct QueryOperands {
-        u32 of_band[BANDS][4];
-    };
+    using QueryOperands = LeftOperands<BANDS>;
 
     DEVICE u32 query_corner() const {
         const u32 own = lane();
@@ -106,28 +104,11 @@ private:
         return HOLDS_QUERIES ? held_queries_[depth] : load_queries_at(corner, depth);
     }
 
-    // For the eight keys from `key`.
-    DEVICE static void add_dots(f32 (&levels)[BANDS][SCORES], const QueryOperands &queries, int key,
-                                const u32 *b) {
-        UNROLL for (int band = 0; band < BANDS; band++) {
-            product_add(&levels[band][key / 2], queries.of_band[band], b);
-        }
-    }
-
     DEVICE void multiply_keys(f32 (&levels)[BANDS][SCORES],
                               const Tile<TILE_KV, QK_PADDED> &keys) const {
         const u32 own = lane();
-        const u32 corner = keys.address(own % 8 + own / 16 * 8, own / 8 % 2);
-        const u32 queries_from = query_corner();
-        UNROLL for (int depth = 0; depth < DEPTHS; depth++) {
-            const QueryOperands queries = queries_at(queries_from, depth);
-            UNROLL for (int key = 0; key < TILE_KV; key += 16) {
-                u32 b[4];
-                load_matrices(b, Tile<TILE_KV, QK_PADDED>::moved(corner, key, 16 * depth));
-                add_dots(levels, queries, key, &b[0]);
-                add_dots(levels, queries, key + 8, &b[2]);
-            }
-        }
+        const u32 corner = query_corner();
+        add_dots(levels, [&](int depth) { return queries_at(corner, depth); }, keys, 0, own);
     }
 
     template <typename Tensor>
@@ -146,8 +127,8 @@ private:
                 UNROLL for (int i = 0; i < TILE_KV / 8; i++) {
                     const uint4 chunk = pieces[i].chunk(depth / 2);
                     const u32 b[4] = {chunk.x, chunk.y, chunk.z, chunk.w};
-                    add_dots(levels, low, 8 * i, &b[0]);
-                    add_dots(levels, high, 8 * i, &b[2]);
+                    add_eight_dots(levels, low, 8 * i, &b[0]);
+                    add_eight_dots(levels, high, 8 * i, &b[2]);
                 }
             }
         }
@@ -172,22 +153,6 @@ private:
         }
         if constexpr (OA_DROPOUT) {
             drop_weights(weights, args_, rows_, step.tile, quad_row(band));
-        }
-    }
-
-    DEVICE void add_values(const u32 (&weights)[BANDS][SCORES / 2],
-                           const ValueBuffers::Operand &values) {
-        const u32 own = lane();
-        const u32 corner = values.address(own % 16, first_column() / 8 + own / 16);
-        UNROLL for (int key = 0; key < TILE_KV; key += 16) {
-            UNROLL for (int column = 0; column < WARP_COLUMNS; column += 16) {
-                u32 b[4];
-                load_transposed_matrices(b, ValueBuffers::Operand::moved(corner, key, column));
-                UNROLL for (int band = 0; band < BANDS; band++) {
-                    product_add(&output_[band][column / 2], &weights[band][key / 4], &b[0]);
-                    product_add(&output_[band][column / 2 + 4], &weights[band][key / 4], &b[2]);
-                }
-            }
         }
     }
 

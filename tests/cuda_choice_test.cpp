@@ -1,0 +1,192 @@
+// The kernels and tiles that plans take on each kind of NVIDIA chip. It needs neither a GPU nor
+// NVRTC: the backend's own lists and rules run on a device that compiles nothing.
+extern "C" {
+#include "../backends/cuda/device.h"
+#include "../backends/cuda/kernel.h"
+#include "plan.h"
+}
+
+#include <deque>
+
+#include "support/fixture.hpp"
+
+namespace oa_test {
+namespace {
+
+struct CudaChip {
+    int architecture;
+    uint32_t shared_bytes;
+};
+
+constexpr CudaChip sm_75{75, 64 << 10};
+constexpr CudaChip sm_80{80, 163 << 10};
+constexpr CudaChip sm_89{89, 99 << 10};
+constexpr CudaChip sm_90{90, 227 << 10};
+constexpr CudaChip sm_100{100, 227 << 10};
+constexpr CudaChip sm_120{120, 99 << 10};
+
+class PaperDevice {
+public:
+    explicit PaperDevice(CudaChip chip, uint32_t max_shared_bytes = 0) : chip_(chip) {
+        cuda_.architecture = chip.architecture;
+        table_.kernels = without_compiler(table_.kernels);
+        table_.backward_kernels = without_compiler(table_.backward_kernels);
+        table_.utility = without_compiler(table_.utility);
+        table_.open = [](oa_device *device, const void *borrowed, oa_error *) {
+            const auto *self = static_cast<const PaperDevice *>(borrowed);
+            device->native = &self->cuda_;
+            device->shared_bytes = self->chip_.shared_bytes;
+            return OA_OK;
+        };
+        table_.close = [](oa_device *) {};
+        table_.release_program = [](oa_device *, oa_program *) {};
+        const oa_device_desc desc = OA_DEVICE_DESC(.max_shared_bytes = max_shared_bytes);
+        MUST(oa_device_open_on(&table_, &desc, this, &device_, &error));
+    }
+
+    PaperDevice(const PaperDevice &) = delete;
+    PaperDevice &operator=(const PaperDevice &) = delete;
+    ~PaperDevice() { oa_device_close(device_); }
+
+    // Of prefill, decode, dq and dkv, as far as the plan has them; or else its refusal.
+    [[nodiscard]] std::string choices(const oa_plan_desc &desc, bool with_settings = false) const {
+        oa_plan *created = nullptr;
+        oa_error error{};
+        if (oa_plan_create(device_, &desc, &created, &error) != OA_OK) {
+            return error.message;
+        }
+        const Plan plan(created);
+        std::string text;
+        for (const oa_choice *one : {&plan->prefill, &plan->decode, &plan->queries, &plan->keys}) {
+            if (one->program != nullptr) {
+                text += std::string(text.empty() ? "" : " ") + one->program->kernel->name;
+                text += with_settings ? std::string(":") + one->settings_text : "";
+            }
+        }
+        return text;
+    }
+
+private:
+    const oa_kernel *without_compiler(const oa_kernel *kernel) {
+        oa_kernel &copy =
+            kernels_.emplace_back(*reinterpret_cast<const oa_cuda_kernel *>(kernel)).base;
+        copy.compile = [](oa_device *, oa_program *, oa_error *) { return OA_OK; };
+        return &copy;
+    }
+
+    const oa_kernel *const *without_compiler(const oa_kernel *const *kernels) {
+        std::vector<const oa_kernel *> &list = lists_.emplace_back();
+        for (; *kernels != nullptr; kernels++) {
+            list.push_back(without_compiler(*kernels));
+        }
+        list.push_back(nullptr);
+        return list.data();
+    }
+
+    CudaChip chip_;
+    mutable oa_cuda_device cuda_{};
+    oa_backend_table table_ = oa_cuda_backend;
+    std::deque<oa_cuda_kernel> kernels_;
+    std::deque<std::vector<const oa_kernel *>> lists_;
+    oa_device *device_ = nullptr;
+};
+
+oa_plan_desc every_pass(int32_t qk_dim, int32_t v_dim, oa_dtype dtype = OA_BF16) {
+    oa_plan_desc desc = OA_PLAN_DESC(.dtype = dtype, .q_heads = 8, .kv_heads = 2, .qk_dim = qk_dim);
+    desc.v_dim = v_dim;
+    desc.passes = OA_PASS_PREFILL | OA_PASS_DECODE | OA_PASS_BACKWARD;
+    return desc;
+}
+
+TEST(CudaChoice, MmaIsTheDefaultOfEveryPassButOnHopper) {
+    for (const oa_dtype dtype : {OA_F16, OA_BF16}) {
+        for (const int32_t dim : {64, 128, 256}) {
+            const oa_plan_desc desc = every_pass(dim, dim, dtype);
+            for (const CudaChip chip : {sm_80, sm_89, sm_100, sm_120}) {
+                EXPECT_EQ(PaperDevice(chip).choices(desc), "mma mma mma mma") << chip.architecture;
+            }
+            EXPECT_EQ(PaperDevice(sm_90).choices(desc), "hopper mma hopper hopper");
+            EXPECT_EQ(PaperDevice(sm_75).choices(desc), "portable portable portable portable");
+        }
+    }
+}
+
+// Each mask block, with plain scores and with work on them.
+std::vector<oa_plan_desc> variants_of(oa_plan_desc desc) {
+    std::vector<oa_plan_desc> variants;
+    for (const int32_t block_q : {0, 16, 32, 64, 128}) {
+        for (const int32_t block_kv : {16, 32, 64, 128}) {
+            for (const bool softcap : {false, true}) {
+                desc.mask = block_q != 0;
+                desc.mask_block_q = block_q;
+                desc.mask_block_kv = block_q != 0 ? block_kv : 0;
+                desc.softcap = softcap;
+                variants.push_back(desc);
+            }
+        }
+    }
+    return variants;
+}
+
+TEST(CudaChoice, MmaTakesEveryHeadSizeAndMaskBlockOnSm120) {
+    for (int32_t qk_dim = 8; qk_dim <= 256; qk_dim += 8) {
+        for (const int32_t v_dim : {8, qk_dim, 248}) {
+            const PaperDevice device(sm_120);
+            for (const oa_plan_desc &desc : variants_of(every_pass(qk_dim, v_dim))) {
+                ASSERT_EQ(device.choices(desc), "mma mma mma mma")
+                    << qk_dim << " over " << v_dim << ", blocks " << desc.mask_block_q << " by "
+                    << desc.mask_block_kv << ", softcap " << desc.softcap;
+            }
+        }
+    }
+}
+
+// So what runs on an H100 under that limit is what sm_120 would run.
+TEST(CudaChoice, ALimitOnSharedMemoryGivesAnotherChipsTiles) {
+    for (const CudaChip chip : {sm_80, sm_89, sm_120}) {
+        const PaperDevice own(chip);
+        const PaperDevice limited(sm_90, chip.shared_bytes);
+        for (const int32_t dim : {40, 64, 128, 192, 256}) {
+            for (oa_plan_desc desc : variants_of(every_pass(dim, dim))) {
+                const std::string wanted = own.choices(desc, true);
+                desc.kernel = "mma";
+                ASSERT_EQ(limited.choices(desc, true), wanted);
+            }
+        }
+    }
+    EXPECT_NE(PaperDevice(sm_120).choices(every_pass(256, 256), true),
+              PaperDevice(sm_100).choices(every_pass(256, 256), true));
+}
+
+TEST(CudaChoice, BackwardFallsBackToPortableWhereMmaDeclines) {
+    const PaperDevice device(sm_120);
+    EXPECT_EQ(device.choices(every_pass(576, 512)), "mma mma portable portable");
+    oa_plan_desc mixed = every_pass(64, 64);
+    mixed.k_dtype = OA_F32;
+    mixed.compute_dtype = OA_BF16;
+    EXPECT_EQ(device.choices(mixed), "mma mma portable portable");
+}
+
+TEST(CudaChoice, MmaBackwardNamesASettingThatItRefuses) {
+    const std::pair<const char *, const char *> cases[] = {
+        {"dq.warp_tokens=24", "warp_tokens is 24"},
+        {"dq.tile_q=72", "tile_q is 72"},
+        {"dkv.tile_kv=512", "tile_kv is 512"},
+        {"dkv.tile_q=48,dkv.strip=32", "tile_q is 48"},
+        {"dq.pairing=3", "pairing is 3"},
+        {"dq.pairing=2,dq.stages=2", "stages is 2"},
+        {"dq.tile_kv=128,dq.stages=6", "shared memory"},
+    };
+    const PaperDevice device(sm_120);
+    for (const auto &[settings, words] : cases) {
+        oa_plan_desc desc = every_pass(128, 128);
+        desc.kernel = "mma";
+        desc.passes = OA_PASS_BACKWARD;
+        desc.kernel_settings = settings;
+        const std::string refusal = device.choices(desc);
+        EXPECT_NE(refusal.find(words), std::string::npos) << settings << ": " << refusal;
+    }
+}
+
+}  // namespace
+}  // namespace oa_test
