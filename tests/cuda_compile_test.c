@@ -129,6 +129,7 @@ static const test_case cases[] = {
     DQ("mma-d128", mma, 100, .dtype = OA_BF16, .qk_dim = 128),
     DKV("mma-d128", mma, 120, .dtype = OA_F16, .qk_dim = 128),
     DKV("mma-d128-bf16", mma, 89, .dtype = OA_BF16, .qk_dim = 128),
+    DKV("mma-d64", mma, 120, .dtype = OA_F16, .qk_dim = 64),
     DQ("mma-d64", mma, 120, .dtype = OA_F16, .qk_dim = 64),
     DQ("mma-d256-everything", mma, 80, F32_QUERIES, .bias_dtype = OA_F32, .qk_dim = 256,
        .softcap = true, .alibi = true, .dropout = true, .bias_gradient = true),

@@ -99,7 +99,7 @@ static const oa_cuda_tuning tunings[] = {
     {OA_QUERY_GRADIENTS, 256, 256, NOTHING,      {{ 64,  16, 4, 16, 16, BY_PHASE,   0}}},
     {OA_QUERY_GRADIENTS, 256, 256, NOTHING,      {{ 32,  16, 4, 16, 16, BY_PHASE,   0}}},
     {OA_QUERY_GRADIENTS, 256, 256, NOTHING,      {{ 16,  16, 4, 16, 16, BY_PHASE,   0}}},
-    {OA_KEY_GRADIENTS,    64,  64, PLAIN_SCORES, {{128, 256, 2, 16, 32, ALONE,      0}}},
+    {OA_KEY_GRADIENTS,    64,  64, PLAIN_SCORES, {{128, 256, 2, 16, 32, ALONE,     16}}},
     {OA_KEY_GRADIENTS,   128, 128, PLAIN_SCORES, {{ 32, 128, 4, 32, 32, BY_TENSOR, 16}}},
     {OA_KEY_GRADIENTS,    64,  64, NOTHING,      {{ 32, 128, 3, 32, 16, ALONE,      0}}},
     {OA_KEY_GRADIENTS,   128, 128, NOTHING,      {{ 32,  64, 4, 32, 16, BY_PHASE,   0}}},
