@@ -81,7 +81,6 @@ const char *const left_out[] = {
     "MatrixKernel.StagesWideQueriesInChunks",
     "MatrixKernel.NarrowsByHandOrNatively",
     "MatrixKernel.SmallestMaskBlocks",
-    "VulkanPortable.RunsTheTilesOfOtherChips",
     "VulkanPortable.RunsATileNarrowerThanItsColumns",
 };
 
