@@ -108,3 +108,7 @@ __device__ bool isnan(float);
 #define OA_WEIGHED_STAGES 2
 #define OA_SPLIT_RESULTS 1
 #define OA_PRODUCER_REGISTERS 40
+#define OA_PAIRING 1
+#define OA_WARP_TOKENS 32
+#define OA_STRIP 128
+#define OA_PARKED_COLUMNS 16

@@ -36,12 +36,14 @@ static oa_status check_settings(const oa_device *device, const oa_structure *str
     const int32_t *value = settings->value;
     const int resident = oa_cuda_resident_side(structure);
     const int streamed = oa_cuda_streamed_side(structure);
-    OA_TRY(oa_cuda_check_multiple(value[SPLIT_RESULTS], 1, 0, oa_cuda_owns_keys(structure), "split_results",
-                                  reason));
+    OA_TRY(oa_cuda_check_multiple(value[SPLIT_RESULTS], 1, 0, oa_cuda_owns_keys(structure),
+                                  "split_results", reason));
     const int32_t most_slices = MOST_CONSUMERS / (1 + value[SPLIT_RESULTS]);
     OA_TRY(oa_cuda_check_multiple(value[resident], OA_CONSUMER_ROWS, OA_CONSUMER_ROWS,
-                                  most_slices * OA_CONSUMER_ROWS, oa_cuda_side_name(resident), reason));
-    OA_TRY(oa_cuda_check_multiple(value[streamed], 16, 32, 192, oa_cuda_side_name(streamed), reason));
+                                  most_slices * OA_CONSUMER_ROWS, oa_cuda_side_name(resident),
+                                  reason));
+    OA_TRY(
+        oa_cuda_check_multiple(value[streamed], 16, 32, 192, oa_cuda_side_name(streamed), reason));
     OA_TRY(oa_cuda_check_multiple(value[STAGES], 1, 2, MOST_STAGES, "stages", reason));
     OA_TRY(
         oa_cuda_check_multiple(value[WEIGHED_STAGES], 1, 1, MOST_STAGES, "weighed_stages", reason));

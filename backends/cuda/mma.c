@@ -41,17 +41,20 @@ static int32_t buffer_bytes(const oa_structure *structure, const int32_t *value,
     if (dtype == structure->compute_dtype) {
         return value[STAGES] * operand_bytes;
     }
-    const int32_t row_bytes = (int32_t)oa_dtype_bytes(dtype, (uint64_t)oa_mma_round_up(dim, OA_BAND));
-    const int32_t chunks = oa_mma_round_up(row_bytes, OA_CHUNK_BYTES) / OA_CHUNK_BYTES + has_blocks(dtype);
-    const int32_t raw_bytes = oa_mma_round_up(value[OA_TILE_KV] * ((chunks | 1) * OA_CHUNK_BYTES + 4), 128);
+    const int32_t row_bytes =
+        (int32_t)oa_dtype_bytes(dtype, (uint64_t)oa_mma_round_up(dim, OA_BAND));
+    const int32_t chunks =
+        oa_mma_round_up(row_bytes, OA_CHUNK_BYTES) / OA_CHUNK_BYTES + has_blocks(dtype);
+    const int32_t raw_bytes =
+        oa_mma_round_up(value[OA_TILE_KV] * ((chunks | 1) * OA_CHUNK_BYTES + 4), 128);
     return value[STAGES] * raw_bytes + operand_bytes;
 }
 
 static oa_cuda_block block(const oa_structure *structure, const oa_settings *settings) {
     const int32_t *value = settings->value;
     const int32_t qk_padded = oa_mma_round_up(structure->qk_dim, OA_BAND);
-    const int32_t columns =
-        oa_mma_round_up(structure->v_dim, value[COLUMN_WARPS] > 1 ? 64 * value[COLUMN_WARPS] : OA_BAND);
+    const int32_t columns = oa_mma_round_up(
+        structure->v_dim, value[COLUMN_WARPS] > 1 ? 64 * value[COLUMN_WARPS] : OA_BAND);
     const bool values_may_be_keys =
         structure->k_dtype == structure->v_dtype && structure->v_dim > 256 && columns <= qk_padded;
     const int32_t team_warps = value[OA_TILE_Q] / value[WARP_ROWS] * value[COLUMN_WARPS];
@@ -77,7 +80,8 @@ static oa_cuda_block block(const oa_structure *structure, const oa_settings *set
 
 /* ---- Settings ---- */
 
-oa_status oa_mma_check_structure(const oa_structure *structure, int32_t most_dim, oa_error *reason) {
+oa_status oa_mma_check_structure(const oa_structure *structure, int32_t most_dim,
+                                 oa_error *reason) {
     if (structure->compute_dtype == OA_F32) {
         return OA_UNSUPPORTED(reason, "compute_dtype is f32; it must be f16 or bf16");
     }
@@ -156,11 +160,12 @@ static oa_settings decode_wish(const oa_problem *problem, int32_t column_warps) 
     const int32_t team_warps = rows / OA_BAND * column_warps;
     const bool converts = is_quantised(structure->k_dtype) && is_quantised(structure->v_dtype);
     const bool is_alone = problem->typical_batch == 1 && !problem->batch_invariant;
-    const bool is_wide = rows > OA_BAND || has_heads_within(structure, 64) || (is_alone && !converts);
+    const bool is_wide =
+        rows > OA_BAND || has_heads_within(structure, 64) || (is_alone && !converts);
     const bool needs_few_registers =
         rows == OA_BAND && has_heads_within(structure, 128) && !oa_cuda_works_on_scores(structure);
-    return (oa_settings){{rows, is_wide ? 2 * OA_BAND : OA_BAND, converts ? 2 : 3, OA_BAND, column_warps,
-                          team_warps < 4 ? 4 / team_warps : 1,
+    return (oa_settings){{rows, is_wide ? 2 * OA_BAND : OA_BAND, converts ? 2 : 3, OA_BAND,
+                          column_warps, team_warps < 4 ? 4 / team_warps : 1,
                           converts && needs_few_registers ? 3 : 1}};
 }
 
@@ -169,7 +174,7 @@ static const struct {
     int setting;
     int32_t least;
 } retreats[] = {
-    {STAGES, 2},        {OA_TILE_KV, 32}, {OA_TILE_Q, 64},
+    {STAGES, 2},           {OA_TILE_KV, 32}, {OA_TILE_Q, 64},
     {OA_TILE_KV, OA_BAND}, {TEAMS, 1},       {OA_TILE_Q, OA_BAND},
 };
 
@@ -189,7 +194,8 @@ static oa_status configure(const oa_device *device, const oa_problem *problem,
                            oa_settings *settings, oa_error *reason) {
     const oa_structure *structure = &problem->structure;
     OA_TRY(oa_mma_check_structure(structure, OA_MAX_HEAD_DIM, reason));
-    const int32_t column_warps = oa_mma_round_up(structure->v_dim, MOST_WARP_COLUMNS) / MOST_WARP_COLUMNS;
+    const int32_t column_warps =
+        oa_mma_round_up(structure->v_dim, MOST_WARP_COLUMNS) / MOST_WARP_COLUMNS;
     oa_settings wish = structure->decode ? decode_wish(problem, column_warps)
                                          : prefill_wish(problem, column_warps);
     wish.value[OA_TILE_KV] = within_block(wish.value[OA_TILE_KV], structure->mask_block_kv);

@@ -108,7 +108,8 @@ private:
                               const Tile<TILE_KV, QK_PADDED> &keys) const {
         const u32 own = lane();
         const u32 corner = query_corner();
-        add_dots(levels, [&](int depth) { return queries_at(corner, depth); }, keys, 0, own);
+        add_dots(
+            levels, [&](int depth) { return queries_at(corner, depth); }, keys, 0, own);
     }
 
     template <typename Tensor>
