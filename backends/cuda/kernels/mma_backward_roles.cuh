@@ -105,9 +105,10 @@ private:
         warp_.multiply_scored(levels, at);
         warp_.finish_scores(levels, at);
         warp_.multiply_weighed(dots, at, [] {});
-        const Factors factors = warp_.finish_dots(levels, dots, at);
-        warp_.add_gradients(factors, at);
-        hold_back_loads();
+        warp_.add_gradients(warp_.finish_dots(levels, dots, at), at);
+        if constexpr (OWNS_KEYS) {
+            hold_back_loads();
+        }
     }
 
     // The block's barrier tells that the lockers are empty, and after a tile's last strip that the
