@@ -88,7 +88,7 @@ enum {
 /* clang-format off */
 static const oa_cuda_tuning tunings[] = {
     /* Settings: tile_q, tile_kv, stages, strip, warp_tokens, pairing, parked_columns */
-    {OA_QUERY_GRADIENTS,  64,  64, PLAIN_SCORES, {{256, 128, 2, 32, 32, ALONE,      0}}},
+    {OA_QUERY_GRADIENTS,  64,  64, PLAIN_SCORES, {{256, 128, 2, 32, 32, ALONE,     16}}},
     {OA_QUERY_GRADIENTS,  64,  64, PLAIN_SCORES, {{128,  64, 2, 32, 32, ALONE,      0}}},
     {OA_QUERY_GRADIENTS, 128, 128, PLAIN_SCORES, {{128,  64, 3, 32, 32, BY_PHASE,   0}}},
     {OA_QUERY_GRADIENTS, 128, 128, PLAIN_SCORES, {{128,  32, 5, 32, 32, BY_PHASE,   0}}},

@@ -105,8 +105,12 @@ private:
         warp_.multiply_scored(levels, at);
         warp_.finish_scores(levels, at);
         warp_.multiply_weighed(dots, at, [] {});
-        warp_.add_gradients(warp_.finish_dots(levels, dots, at), at);
+        const Factors factors = warp_.finish_dots(levels, dots, at);
         if constexpr (OWNS_KEYS) {
+            hold_back_loads();
+        }
+        warp_.add_gradients(factors, at);
+        if constexpr (!OWNS_KEYS) {
             hold_back_loads();
         }
     }
