@@ -66,14 +66,17 @@ const char *oa_forced_kernel(const oa_plan_desc *desc, oa_kernel_pass pass) {
     return is_any ? NULL : desc->kernel;
 }
 
-oa_status oa_configure(oa_device *device, const oa_problem *problem, const oa_kernel *kernel,
-                       oa_settings *settings, oa_error *error) {
+static oa_status check_runs_pass(const oa_device *device, const oa_problem *problem,
+                                 const oa_kernel *kernel, oa_error *error) {
     if (problem->structure.decode && !kernel->decodes) {
         return OA_UNSUPPORTED(error, "passes has OA_PASS_DECODE, and it runs only prefill");
     }
-    if (kernel->available != NULL) {
-        OA_TRY(kernel->available(device, error));
-    }
+    return kernel->available != NULL ? kernel->available(device, error) : OA_OK;
+}
+
+oa_status oa_configure(oa_device *device, const oa_problem *problem, const oa_kernel *kernel,
+                       oa_settings *settings, oa_error *error) {
+    OA_TRY(check_runs_pass(device, problem, kernel, error));
     if (kernel->prepare != NULL) {
         OA_TRY(kernel->prepare(device, &problem->structure, error));
     }
@@ -83,6 +86,8 @@ oa_status oa_configure(oa_device *device, const oa_problem *problem, const oa_ke
 static oa_status try_kernel(const search *s, const oa_kernel *kernel, oa_error *error) {
     oa_choice *choice = s->choice;
     oa_program wanted = {.kernel = kernel, .structure = s->problem.structure, .score = s->score};
+    /* First, since the settings are then meant for a later kernel. */
+    OA_TRY(check_runs_pass(s->device, &s->problem, kernel, error));
     OA_TRY(oa_settings_parse(kernel, s->settings, &wanted.settings, error));
     OA_TRY(oa_configure(s->device, &s->problem, kernel, &wanted.settings, error));
     oa_settings_format(kernel, &wanted.settings, choice->settings_text,

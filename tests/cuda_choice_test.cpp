@@ -188,5 +188,11 @@ TEST(CudaChoice, MmaBackwardNamesASettingThatItRefuses) {
     }
 }
 
+TEST(CudaChoice, SettingsOfDecodeGoToTheFirstKernelThatDecodes) {
+    const oa_plan_desc desc = OA_PLAN_DESC(.dtype = OA_F16, .q_heads = 8, .qk_dim = 64,
+                                           .kernel = "decode", .kernel_settings = "warp_rows=16");
+    EXPECT_EQ(PaperDevice(sm_90).choices(desc), "mma");
+}
+
 }  // namespace
 }  // namespace oa_test
