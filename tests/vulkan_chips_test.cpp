@@ -82,7 +82,11 @@ void check_every_pass(oa_device *device, const char *kernel, int32_t dim,
 class AsChip : public testing::TestWithParam<std::tuple<const char *, const char *>> {
 protected:
     void SetUp() override {
-        const Device &real = open_device({.backend = OA_BACKEND_VULKAN});
+        const DeviceId id{.backend = OA_BACKEND_VULKAN};
+        if (std::ranges::count(all_devices(), id) == 0) {
+            GTEST_SKIP() << "OMNIATTN_DEVICES leaves Vulkan out";
+        }
+        const Device &real = open_device(id);
         if (real.handle == nullptr || !real.offers(kernel)) {
             ASSERT_FALSE(is_required(std::string("vulkan_") + kernel));
             GTEST_SKIP() << "no Vulkan device has this kernel";
