@@ -7,6 +7,9 @@
 #ifdef __linux__
 #include <dlfcn.h>
 #endif
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 namespace oa_test {
 namespace {
@@ -17,6 +20,9 @@ constexpr std::align_val_t block_alignment{16};
 
 // 0 where it is unknown, and under AddressSanitizer, which holds freed memory back.
 int64_t resident_bytes() {
+#ifdef __GLIBC__
+    malloc_trim(0);  // or a leak would hide in what the driver's compiler has freed
+#endif
 #ifdef __linux__
     std::ifstream status("/proc/self/status");
     for (std::string word; dlsym(RTLD_DEFAULT, "__asan_init") == nullptr && status >> word;) {
@@ -126,14 +132,20 @@ void expect_flat_memory(const WatchedAllocator &allocator,
         run_frame(frame);
     }
     const size_t allocated = allocator.live_bytes;
-    const int64_t resident = resident_bytes();
-    for (int64_t frame = 0; frame < measured_frames; frame++) {
-        run_frame(frame);
+    constexpr int64_t most_growth = 1
+                                    << 20;  // malloc's smallest block, lost in each call, is 3 MiB
+    // The process may take a single step, such as a huge page. A leak grows it in every span.
+    int64_t growth = most_growth;
+    for (int span = 0; span < 2 && growth >= most_growth; span++) {
+        const int64_t resident = resident_bytes();
+        for (int64_t frame = 0; frame < measured_frames; frame++) {
+            run_frame(frame);
+        }
+        growth = resident_bytes() - resident;
+        std::cout << "Resident memory grew by " << growth / 1024 << " KiB\n";
+        EXPECT_EQ(allocator.live_bytes, allocated);
     }
-    const int64_t growth = resident_bytes() - resident;
-    std::cout << "Resident memory grew by " << growth / 1024 << " KiB\n";
-    EXPECT_EQ(allocator.live_bytes, allocated);
-    EXPECT_LT(growth, 1 << 20);  // malloc's smallest block, lost in each call, would make 3 MiB
+    EXPECT_LT(growth, most_growth);
 }
 
 }  // namespace oa_test
