@@ -21,8 +21,8 @@ int oa_cache_compare(const oa_cache_key *a, const oa_cache_key *b) {
 }
 
 static oa_cache_key code_key(const oa_device *device, const char *name) {
-    return (oa_cache_key){device->cache.kind, device->cache.target, oa_kernel_revision, name,
-                          (uint32_t)strlen(name)};
+    return (oa_cache_key){device->backend->cache_kind, device->cache.target, oa_kernel_revision,
+                          name, (uint32_t)strlen(name)};
 }
 
 /* The name tells the device too. The target only lets an import count what is foreign. */

@@ -27,7 +27,6 @@ typedef struct oa_cache_entry {
 } oa_cache_entry;
 
 typedef struct oa_cache {
-    uint32_t kind;   /* of the code that this device runs, or 0 */
     uint32_t target; /* set by the backend's open, if such code does not serve every device */
     oa_cache_entry **entries; /* in the order of their keys */
     size_t count;

@@ -53,7 +53,6 @@ static oa_status open_on(const oa_backend_table *backend, const oa_device_desc *
         return OA_NO_MEMORY(error, "a device");
     }
     device->backend = backend;
-    device->cache.kind = backend->cache_kind;
     device->desc = *desc;
     device->desc.backend = backend->id;
     oa_mutex_init(&device->compile_lock);

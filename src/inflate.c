@@ -5,6 +5,7 @@
 #include "allocator.h"
 #include "crc32.h"
 #include "error.h"
+#include "stored.h"
 
 enum {
     TRAILER_BYTES = 8,
@@ -36,12 +37,8 @@ typedef struct inflater {
     huffman_table distances;
 } inflater;
 
-static uint32_t word_at(const uint8_t *bytes) {
-    return bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16 | (uint32_t)bytes[3] << 24;
-}
-
 static unsigned peek(const inflater *state, unsigned bits) {
-    const uint32_t word = word_at(state->from + state->read_bits / 8);
+    const uint32_t word = oa_word_at(state->from + state->read_bits / 8);
     return word >> state->read_bits % 8 & ((1U << bits) - 1);
 }
 
@@ -216,7 +213,7 @@ oa_status oa_inflate(const oa_allocator *allocator, const void *from, size_t fro
         return fail_as_damaged(error);
     }
     const uint8_t *trailer = (const uint8_t *)from + from_bytes - TRAILER_BYTES;
-    *to_bytes = word_at(trailer + 4);
+    *to_bytes = oa_word_at(trailer + 4);
     inflater *state = oa_allocate(allocator, 1, sizeof *state);
     uint8_t *bytes = state != NULL ? oa_allocate_unzeroed(allocator, *to_bytes) : NULL;
     if (bytes == NULL) {
@@ -230,7 +227,7 @@ oa_status oa_inflate(const oa_allocator *allocator, const void *from, size_t fro
     read_blocks(state);
     const bool is_whole = !state->damaged && state->written == *to_bytes;
     oa_release(state);
-    if (!is_whole || oa_crc32(bytes, *to_bytes) != word_at(trailer)) {
+    if (!is_whole || oa_crc32(bytes, *to_bytes) != oa_word_at(trailer)) {
         oa_release(bytes);
         return fail_as_damaged(error);
     }

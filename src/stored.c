@@ -15,10 +15,8 @@ void oa_put_word(unsigned char **at, uint32_t word) {
 }
 
 uint32_t oa_take_word(const unsigned char **at) {
-    const unsigned char *bytes = *at;
     *at += OA_WORD_BYTES;
-    return (uint32_t)bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16 |
-           (uint32_t)bytes[3] << 24;
+    return oa_word_at(*at - OA_WORD_BYTES);
 }
 
 unsigned char *oa_stored_begin(const oa_stored_format *format, void *to) {
@@ -45,8 +43,7 @@ oa_status oa_stored_check(const oa_stored_format *format, const void *from, size
                        "the %s is damaged: it is cut short at %zu bytes, and the smallest has %zu",
                        name, bytes, format->least_bytes);
     }
-    const unsigned char *at = (const unsigned char *)from + bytes - OA_WORD_BYTES;
-    const uint32_t stored = oa_take_word(&at);
+    const uint32_t stored = oa_word_at((const unsigned char *)from + bytes - OA_WORD_BYTES);
     const uint32_t computed = oa_crc32(from, bytes - OA_WORD_BYTES);
     if (stored != computed) {
         return OA_FAIL(error, OA_ERROR_DAMAGED_DATA,
@@ -55,8 +52,7 @@ oa_status oa_stored_check(const oa_stored_format *format, const void *from, size
                        "%08" PRIx32 ", so it was cut short, extended or altered",
                        name, stored, bytes, computed);
     }
-    at = (const unsigned char *)from + OA_MAGIC_BYTES;
-    const uint32_t version = oa_take_word(&at);
+    const uint32_t version = oa_word_at((const unsigned char *)from + OA_MAGIC_BYTES);
     if (version > format->version) {
         return OA_UNSUPPORTED(error,
                               "the %s has format version %" PRIu32

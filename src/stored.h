@@ -14,6 +14,11 @@ typedef struct oa_stored_format {
     size_t least_bytes;
 } oa_stored_format;
 
+static inline uint32_t oa_word_at(const unsigned char *bytes) {
+    return (uint32_t)bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16 |
+           (uint32_t)bytes[3] << 24;
+}
+
 /* Both step past the word. */
 void oa_put_word(unsigned char **at, uint32_t word);
 uint32_t oa_take_word(const unsigned char **at);

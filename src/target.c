@@ -190,7 +190,6 @@ oa_status oa_target_send(oa_device *device, const oa_target *target, oa_call *ca
         const oa_budget budget = oa_budget_of_part(call->max_part_flops);
         call->count =
             oa_portion(call->dispatches, call->count, budget, call->part, call->dispatches);
-        call->in_workspace_count = 0;
     }
     if (is_native) {
         return device->backend->record(device, to.handle, call->dispatches, call->count, error);
