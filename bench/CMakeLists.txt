@@ -5,8 +5,8 @@ add_library(omniattn_workloads OBJECT
 target_include_directories(omniattn_workloads PRIVATE ../cli ${PROJECT_SOURCE_DIR}/include)
 set(workload_objects $<TARGET_OBJECTS:omniattn_workloads>)
 target_sources(omniattn_cli PRIVATE ${workload_objects}
-  bench.c call.c gradient_check.c gradient_reference.c measure.c report.c request.c tune.c
-  tune_report.c turns.c)
+  bench.c call.c gradient_check.c gradient_reference.c measure.c report.c request.c session.c
+  tune.c tune_report.c turns.c)
 
 if(WIN32) # the rest are tools for tuning
   return()

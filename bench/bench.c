@@ -1,39 +1,22 @@
 /* omniattn bench */
-#include <stdio.h>
-#include <stdlib.h>
-
-#include "cache_file.h"
 #include "commands.h"
-#include "report.h"
-#include "request.h"
+#include "session.h"
 
 typedef struct split_list {
     int32_t items[CLI_MAX_REPEATS];
     size_t count;
 } split_list;
 
-typedef struct bench_options {
-    bench_request request;
-    cli_device_choice device;
+typedef struct bench_state {
+    bench_session session;
     cli_text_list kernels;
     cli_text_list settings;
     split_list kv_splits;
     uint32_t passes;
-    const char *lock;
-    const char *cache;
+    bool brief;
     bool list;
-    bool json;
-} bench_options;
-
-typedef struct bench_state {
-    bench_options options;
-    cli_device device;
-    bench_turns turns;
-    bench_expected expected;
     bench_report report;
     size_t results;
-    size_t failures;
-    oa_error first_failure;
 } bench_state;
 
 static oa_status add_kv_splits(const char *text, void *field, oa_error *error) {
@@ -52,11 +35,10 @@ static oa_status parse_shared_bytes(const char *text, void *field, oa_error *err
     return OA_OK;
 }
 
-#define FIELD(name) offsetof(bench_options, name)
+#define FIELD(name) offsetof(bench_state, name)
 static const cli_option option_table[] = {
-    BENCH_REQUEST_OPTION_ROWS(FIELD(request), "by default all"),
-    {"--device", "DEVICE", cli_parse_device, FIELD(device), CLI_DEVICE_HELP},
-    {"--max-shared-bytes", "N", parse_shared_bytes, FIELD(device.max_shared_bytes),
+    BENCH_SESSION_OPTION_ROWS("by default all", CLI_CACHE_HELP),
+    {"--max-shared-bytes", "N", parse_shared_bytes, FIELD(session.choice.max_shared_bytes),
      "choose tiles as for a chip with only this much shared memory"},
     {"--kernel", "NAME", cli_parse_text_list, FIELD(kernels),
      "by default the fastest that accepts the workload", CLI_REPEATED},
@@ -67,18 +49,11 @@ static const cli_option option_table[] = {
      "the parts into which decode divides the keys; 0 is the default", CLI_REPEATED},
     {"--pass", "PASS", cli_parse_pass, FIELD(passes),
      "prefill or decode; by default what the workload's rows need"},
-    {CLI_CACHE_OPTION, "FILE", cli_parse_text, FIELD(cache), CLI_CACHE_HELP},
-    {"--lock", "FILE", cli_parse_text, FIELD(lock), BENCH_LOCK_HELP},
+    {"--brief", NULL, cli_parse_switch, FIELD(brief),
+     "time in four short runs, which is enough to sort a large sweep"},
     {"--list", NULL, cli_parse_switch, FIELD(list), "describe the workloads and run nothing"},
-    {"--json", NULL, cli_parse_switch, FIELD(json), "print JSON"},
-    {"--verbose", NULL, cli_parse_switch, FIELD(device.verbose), CLI_VERBOSE_HELP},
     {0},
 };
-
-static bench_report start_report(const bench_options *options) {
-    const bench_request *request = &options->request;
-    return bench_report_create(options->json, request->dtype, request->workloads, request->count);
-}
 
 /* A list that was not given has one choice: the library's. So has empty text. */
 static size_t choices(size_t given) { return given > 0 ? given : 1; }
@@ -87,107 +62,87 @@ static const char *choice_at(const cli_text_list *list, size_t index) {
     return list->count > 0 && list->items[index][0] != '\0' ? list->items[index] : NULL;
 }
 
-static void record_result(bench_state *state, const bench_workload *workload,
-                          const bench_result *result) {
-    bench_report_result(&state->report, workload, result);
-    state->results++;
-    if (result->outcome != BENCH_OK && state->failures++ == 0) {
-        state->first_failure = result->cause;
-        cli_add_context(&state->first_failure, "%s", workload->name);
-    }
+static size_t configuration_count(const bench_state *state) {
+    return choices(state->kernels.count) * choices(state->settings.count) *
+           choices(state->kv_splits.count);
 }
 
-static size_t configuration_count(const bench_options *options) {
-    return choices(options->kernels.count) * choices(options->settings.count) *
-           choices(options->kv_splits.count);
-}
-
-static bench_configuration configuration_at(const bench_options *options, size_t index) {
-    const size_t splits = choices(options->kv_splits.count);
-    const size_t settings = choices(options->settings.count);
-    return (bench_configuration){choice_at(&options->kernels, index / splits / settings),
-                                 choice_at(&options->settings, index / splits % settings),
-                                 options->passes, options->kv_splits.items[index % splits]};
+static bench_configuration configuration_at(const bench_state *state, size_t index) {
+    const size_t splits = choices(state->kv_splits.count);
+    const size_t settings = choices(state->settings.count);
+    return (bench_configuration){choice_at(&state->kernels, index / splits / settings),
+                                 choice_at(&state->settings, index / splits % settings),
+                                 state->passes, state->kv_splits.items[index % splits],
+                                 .is_brief = state->brief};
 }
 
 /* Measures every configuration. Returns false once the device is lost. */
 static bool sweep_workload(bench_state *state, const bench_workload *workload) {
+    bench_session *session = &state->session;
     bench_inputs inputs = {0};
     bench_tensors tensors = {0};
     oa_error error = {0};
-    const bool ready = bench_prepare(workload, state->device.handle, &state->turns, &inputs,
-                                     &tensors, &state->expected, &error) == OA_OK;
+    const bool ready = bench_prepare(workload, session->device.handle, &session->turns, &inputs,
+                                     &tensors, &session->expected, &error) == OA_OK;
     bool usable = true;
-    for (size_t i = 0; i < configuration_count(&state->options) && usable; i++) {
-        const bench_configuration configuration = configuration_at(&state->options, i);
+    for (size_t i = 0; i < configuration_count(state) && usable; i++) {
+        const bench_configuration configuration = configuration_at(state, i);
         const bench_result result =
-            ready ? bench_measure(&tensors, &state->expected, &configuration, &state->turns)
+            ready ? bench_measure(&tensors, &session->expected, &configuration, &session->turns)
                   : bench_failed_result(&configuration, &error);
-        record_result(state, workload, &result);
+        bench_report_result(&state->report, workload, &result);
+        state->results++;
+        if (result.outcome != BENCH_OK) {
+            bench_session_add_failure(session, workload, &result.cause);
+        }
         usable = result.cause.status != OA_ERROR_DEVICE_LOST;
     }
     /* If this fails, so does the next workload's turn, which reports it. */
-    bench_turns_take(&state->turns, BENCH_USE_SHARED, &error);
+    bench_turns_take(&session->turns, BENCH_USE_SHARED, &error);
     bench_tensors_destroy(&tensors);
     bench_inputs_destroy(&inputs);
     return usable;
 }
 
 static oa_status measure_workloads(bench_state *state, oa_error *error) {
-    bench_options *options = &state->options;
-    bench_request *request = &options->request;
-    CLI_TRY(bench_turns_open(&state->turns, options->lock, error));
-    CLI_TRY(bench_turns_take(&state->turns, BENCH_USE_SHARED, error));
-    CLI_TRY(cli_device_open(&options->device, &state->device, error));
-    cli_device_note_software(&state->device);
-    CLI_TRY(cli_cache_import(&state->device, options->cache, error));
-    CLI_TRY(bench_request_complete(request, state->device.info.is_software, error));
+    bench_session *session = &state->session;
+    CLI_TRY(bench_session_open(session, error));
+    CLI_TRY(cli_cache_import(&session->device, session->cache, error));
 
-    state->report = start_report(options);
-    bench_report_begin(&state->report, &state->device);
+    state->report = bench_session_report(session);
+    bench_report_begin(&state->report, &session->device);
     bool usable = true;
-    for (size_t i = 0; i < request->count && usable; i++) {
-        usable = sweep_workload(state, &request->workloads[i]);
+    for (size_t i = 0; i < session->request.count && usable; i++) {
+        usable = sweep_workload(state, &session->request.workloads[i]);
     }
     bench_report_end(&state->report);
-    if (state->failures > 0) {
+    if (session->failures > 0) {
         return CLI_OTHER_FAILURE(error, "%zu of %zu configurations have no time%s. The first is %s",
-                                 state->failures, state->results,
+                                 session->failures, state->results,
                                  usable ? "" : ", and the device was lost",
-                                 state->first_failure.message);
+                                 session->first_failure.message);
     }
     return OA_OK;
 }
 
-static oa_status list_workloads(bench_options *options, oa_error *error) {
-    bench_request *request = &options->request;
+static oa_status list_workloads(bench_session *session, oa_error *error) {
+    bench_request *request = &session->request;
     CLI_TRY(bench_request_complete(request, false, error));
-    bench_report report = start_report(options);
+    bench_report report = bench_session_report(session);
     bench_report_workloads(&report, request->workloads, request->count);
     return OA_OK;
 }
 
-static oa_status parse_and_run(bench_state *state, char **arguments, oa_error *error) {
-    bench_options *options = &state->options;
-    CLI_TRY(cli_parse_options(option_table, arguments, options, error));
-    if (options->settings.count > 0 && options->kernels.count == 0) {
+static oa_status bench(void *parsed, oa_error *error) {
+    bench_state *state = parsed;
+    if (state->settings.count > 0 && state->kernels.count == 0) {
         return CLI_BAD_INPUT(error, "--settings needs --kernel, since each kernel has its own");
     }
-    return options->list ? list_workloads(options, error) : measure_workloads(state, error);
+    return state->list ? list_workloads(&state->session, error) : measure_workloads(state, error);
 }
 
 static oa_status run_bench(char **arguments, oa_error *error) {
-    bench_state *state = cli_allocate(1, sizeof *state, error);
-    if (!state) {
-        return OA_ERROR_OUT_OF_HOST_MEMORY;
-    }
-    state->turns.file = -1;
-    const oa_status status = parse_and_run(state, arguments, error);
-    oa_device_close(state->device.handle);
-    bench_turns_close(&state->turns);
-    bench_request_destroy(&state->options.request);
-    free(state);
-    return status;
+    return bench_session_run(sizeof(bench_state), option_table, arguments, bench, error);
 }
 
 const cli_command cli_bench_command = {

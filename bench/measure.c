@@ -5,10 +5,11 @@
 
 #include "clock.h"
 
-enum { RUNS = 12, SLOW_RUNS = 4 };
+enum { RUNS = 12, FEW_RUNS = 4 };
 
 /* Slow kernels get fewer calls a run, then fewer runs, and at last a single call. */
 static const double longest_run_seconds = 0.05;
+static const double brief_run_seconds = 0.002;
 static const double slow_call_seconds = 0.1;
 static const double single_call_seconds = 5;
 
@@ -50,10 +51,11 @@ static oa_status time_runs(const bench_call *call, int calls, int runs, double *
     return status;
 }
 
-static oa_status time_call(const bench_call *call, double estimate, bench_timing *timing,
-                           oa_error *error) {
+static oa_status time_call(const bench_call *call, double estimate, bool is_brief,
+                           bench_timing *timing, oa_error *error) {
     const int most_calls = bench_calls_per_run(call->tensors->workload);
-    if (estimate * most_calls > longest_run_seconds) {
+    const double run_seconds = is_brief ? brief_run_seconds : longest_run_seconds;
+    if (estimate * most_calls > run_seconds) {
         /* The first call may have paid for loading the kernel or waking the device. */
         CLI_TRY(time_runs(call, 1, 1, &estimate, error));
     }
@@ -61,8 +63,8 @@ static oa_status time_call(const bench_call *call, double estimate, bench_timing
         *timing = (bench_timing){estimate, estimate, estimate, 1, 1};
         return OA_OK;
     }
-    const int calls = (int)fmax(1, fmin(most_calls, longest_run_seconds / estimate));
-    const int runs = estimate > slow_call_seconds ? SLOW_RUNS : RUNS;
+    const int calls = (int)fmax(1, fmin(most_calls, run_seconds / estimate));
+    const int runs = is_brief || estimate > slow_call_seconds ? FEW_RUNS : RUNS;
     double seconds[RUNS] = {0};
     CLI_TRY(time_runs(call, calls, runs, seconds, error));
     *timing = bench_summarise(seconds, runs, calls);
@@ -132,7 +134,8 @@ oa_status bench_prepare(const bench_workload *workload, oa_device *device, const
 }
 
 static oa_status check_and_time(const bench_call *call, const bench_expected *expected,
-                                const bench_turns *turns, bench_result *result, oa_error *error) {
+                                const bench_turns *turns, bool is_brief, bench_result *result,
+                                oa_error *error) {
     first_call first = {0};
     CLI_TRY(run_and_check(call, expected, &first, &result->accuracy, error));
     result->first_result_seconds = call->setup_seconds + first.wall_seconds;
@@ -140,7 +143,7 @@ static oa_status check_and_time(const bench_call *call, const bench_expected *ex
         return OA_OK;
     }
     CLI_TRY(bench_turns_take(turns, BENCH_USE_ALONE, error));
-    return time_call(call, first.device_seconds, &result->timing, error);
+    return time_call(call, first.device_seconds, is_brief, &result->timing, error);
 }
 
 bench_result bench_failed_result(const bench_configuration *configuration, const oa_error *cause) {
@@ -157,7 +160,8 @@ bench_result bench_measure(const bench_tensors *tensors, const bench_expected *e
     oa_status status = plan_call(&call, tensors, configuration, turns, &result.cause);
     if (status == OA_OK) {
         describe_call(&result, &call);
-        status = check_and_time(&call, expected, turns, &result, &result.cause);
+        status =
+            check_and_time(&call, expected, turns, configuration->is_brief, &result, &result.cause);
     }
     if (status == OA_ERROR_INVALID_ARGUMENT || status == OA_ERROR_UNSUPPORTED) {
         result.outcome = BENCH_REFUSED;

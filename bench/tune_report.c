@@ -1,6 +1,8 @@
 #include "tune_report.h"
 
+#include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Backward has two kernels, so each of its settings starts with its pass. */
@@ -36,12 +38,35 @@ void bench_tuning_add(bench_tuning *tuning, const oa_tune_progress *progress) {
     }
 }
 
+oa_status bench_tuning_list(bench_tuning *tuning, const oa_tune_progress *candidate,
+                            oa_error *error) {
+    bench_candidate *added = cli_allocate(1, sizeof *added, error);
+    if (!added) {
+        return OA_ERROR_OUT_OF_HOST_MEMORY;
+    }
+    snprintf(added->choice.kernel, sizeof added->choice.kernel, "%s", candidate->kernel);
+    append_settings(&added->choice, bench_is_backward(tuning->workload) ? candidate->pass : NULL,
+                    candidate->kernel_settings);
+    added->seconds = candidate->seconds;
+    *(tuning->last_candidate ? &tuning->last_candidate->next : &tuning->candidates) = added;
+    tuning->last_candidate = added;
+    return OA_OK;
+}
+
+void bench_tuning_destroy(bench_tuning *tuning) {
+    while (tuning->candidates) {
+        bench_candidate *first = tuning->candidates;
+        tuning->candidates = first->next;
+        free(first);
+    }
+}
+
 static void write_choice(cli_json *json, const char *key, const bench_choice *choice,
                          double seconds) {
     cli_json_begin_object(json, key);
     cli_json_text(json, "kernel", choice->kernel);
     cli_json_text(json, "settings", choice->settings);
-    cli_json_number(json, "seconds", seconds);
+    cli_json_number(json, "seconds", seconds > 0 ? seconds : NAN);
     cli_json_end_object(json);
 }
 
@@ -57,6 +82,13 @@ static void write_tuning(cli_json *json, const bench_tuning *tuning) {
         cli_json_count(json, "timed", info->timed);
         cli_json_count(json, "rejected", info->rejected);
         cli_json_count(json, "untried", info->untried);
+        if (tuning->candidates) {
+            cli_json_begin_array(json, "candidates");
+            for (const bench_candidate *each = tuning->candidates; each; each = each->next) {
+                write_choice(json, NULL, &each->choice, each->seconds);
+            }
+            cli_json_end_array(json);
+        }
     } else {
         cli_json_text(json, "message", tuning->cause.message);
     }
@@ -64,7 +96,11 @@ static void write_tuning(cli_json *json, const bench_tuning *tuning) {
 }
 
 static void print_choice(const char *label, const bench_choice *choice, double seconds) {
-    printf("  %-7s %11.1f us  %s %s\n", label, seconds * 1e6, choice->kernel, choice->settings);
+    char time[32] = "no time";
+    if (seconds > 0) {
+        snprintf(time, sizeof time, "%.1f us", seconds * 1e6);
+    }
+    printf("  %-7s %14s  %s %s\n", label, time, choice->kernel, choice->settings);
 }
 
 static void print_tuning(const bench_tuning *tuning) {
@@ -78,6 +114,9 @@ static void print_tuning(const bench_tuning *tuning) {
            (unsigned long long)info->rejected, (unsigned long long)info->untried);
     print_choice("default", &tuning->built_in, info->default_seconds);
     print_choice("tuned", &tuning->winner, info->tuned_seconds);
+    for (const bench_candidate *each = tuning->candidates; each; each = each->next) {
+        print_choice("", &each->choice, each->seconds);
+    }
 }
 
 void bench_tuning_report(bench_report *report, const bench_tuning *tuning) {

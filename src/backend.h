@@ -194,6 +194,8 @@ struct oa_kernel {
     bool decodes;                    /* it can be the base of the decode pass */
     bool has_matrix_units;           /* so the own queue may give a submit more of its work */
     const char *opt_in_reason;       /* if given, it runs only when a plan names it */
+    /* NULL, or gives a smaller tuned_settings where the rest cannot win, and otherwise NULL. */
+    const char *(*narrow_tuning)(const oa_problem *problem);
     /* NULL, or fails with OA_ERROR_UNSUPPORTED and the reason if the device can never run this. */
     oa_status (*available)(const oa_device *device, oa_error *reason);
     /* NULL, or learns from the device what configure needs for this structure. Runs before every

@@ -430,6 +430,18 @@ static oa_status compile(oa_device *device, oa_program *program, oa_error *error
     return create_kernel(device, program, error);
 }
 
+/* Splits and streaming repeat work, in order to occupy the subgroups of a call with few rows or to
+ * fit a large head in registers. */
+static const char *narrow_tuning(const oa_problem *problem) {
+    const oa_structure *structure = &problem->structure;
+    const bool has_few_rows =
+        structure->decode || (problem->typical_q_len != 0 && problem->typical_q_len <= 64);
+    return has_few_rows || structure->v_dim > 128
+               ? NULL
+               : "tile_q=32|64|128|256,tile_kv=16|32|64|128,subgroup_rows=8|16|32,shared_q=0|1,"
+                 "prefetch=0|1";
+}
+
 const oa_kernel oa_vk_matrix_kernel = {
     .name = "matrix",
     .tuned_settings =
@@ -439,6 +451,7 @@ const oa_kernel oa_vk_matrix_kernel = {
     .has_matrix_units = true,
     .own_settings = oa_matrix_setting_names,
     .decodes = true,
+    .narrow_tuning = narrow_tuning,
     .available = available,
     .prepare = prepare,
     .configure = configure,

@@ -69,10 +69,12 @@ static bool write_combination(const char *choices, size_t index, char *text, siz
 
 oa_status oa_candidates_add_all(oa_candidates *candidates, oa_device *device,
                                 const oa_problem *problem, oa_program wanted, oa_error *error) {
-    const char *choices = wanted.kernel->tuned_settings;
+    const oa_kernel *kernel = wanted.kernel;
+    const char *narrow = kernel->narrow_tuning != NULL ? kernel->narrow_tuning(problem) : NULL;
+    const char *choices = narrow != NULL ? narrow : kernel->tuned_settings;
     char text[256];
     for (size_t i = 0; choices != NULL && write_combination(choices, i, text, sizeof text); i++) {
-        OA_TRY(oa_settings_parse(wanted.kernel, text, &wanted.settings, error));
+        OA_TRY(oa_settings_parse(kernel, text, &wanted.settings, error));
         OA_TRY(oa_candidates_add(candidates, device, problem, wanted, error));
     }
     return OA_OK;

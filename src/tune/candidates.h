@@ -6,6 +6,7 @@
 
 typedef struct oa_candidate {
     oa_program program; /* its score is borrowed */
+    double seconds;     /* 0 unless it was timed */
     bool is_tried;
     bool is_compiled; /* for the search alone, which must release it */
 } oa_candidate;

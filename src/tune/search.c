@@ -85,6 +85,7 @@ static double median(double *values, int count) {
 static oa_status duel(search *s, size_t index, bool may_stop, double *ratio, oa_error *error) {
     double ratios[MOST_ROUNDS];
     double bests[MOST_ROUNDS];
+    OA_TRY(oa_trial_take_turn(&s->tuner->trial, OA_USE_ALONE, error));
     for (int round = 0; round < MOST_ROUNDS; round++) {
         const size_t order[2] = {index, s->best};
         double seconds[2];
@@ -101,28 +102,35 @@ static oa_status duel(search *s, size_t index, bool may_stop, double *ratio, oa_
             break;
         }
     }
-    return OA_OK;
+    return oa_trial_take_turn(&s->tuner->trial, OA_USE_NONE, error);
 }
 
 /* ---- Trying candidates ---- */
 
-static void report(search *s, size_t index, const char *rejection, double seconds) {
-    oa_tuner *tuner = s->tuner;
-    const oa_program *program = &s->candidates.list[index].program;
-    char settings[256];
-    oa_settings_format(program->kernel, &program->settings, settings, sizeof settings);
-    tuner->info.timed += rejection == NULL;
-    tuner->info.rejected += rejection != NULL;
-    const oa_tune_progress progress = {
-        .size = sizeof progress,
+/* The result points into `text`. */
+static oa_tune_progress describe(const search *s, size_t index, oa_tuning *text) {
+    const oa_candidate *candidate = &s->candidates.list[index];
+    const oa_program *program = &candidate->program;
+    oa_settings_format(program->kernel, &program->settings, text->settings, sizeof text->settings);
+    return (oa_tune_progress){
+        .size = sizeof(oa_tune_progress),
         .pass = oa_kernel_pass_name(s->pass),
         .kernel = program->kernel->name,
-        .kernel_settings = settings,
-        .rejection = rejection,
-        .seconds = seconds,
+        .kernel_settings = text->settings,
+        .seconds = candidate->seconds,
         .best_seconds = s->best_seconds,
-        .elapsed_seconds = oa_host_seconds() - tuner->start,
+        .elapsed_seconds = oa_host_seconds() - s->tuner->start,
     };
+}
+
+static void report(search *s, size_t index, const char *rejection, double seconds) {
+    oa_tuner *tuner = s->tuner;
+    s->candidates.list[index].seconds = seconds;
+    tuner->info.timed += rejection == NULL;
+    tuner->info.rejected += rejection != NULL;
+    oa_tuning text;
+    oa_tune_progress progress = describe(s, index, &text);
+    progress.rejection = rejection;
     if (tuner->args.progress != NULL && !tuner->args.progress(tuner->args.user, &progress)) {
         tuner->is_stopped = true;
     }
@@ -213,11 +221,12 @@ static oa_status start_from_the_default(search *s, oa_error *error) {
                        s->candidates.list[0].program.kernel->name, reason.message);
     }
     s->repeats = 1;
+    OA_TRY(oa_trial_take_turn(&s->tuner->trial, OA_USE_ALONE, error));
     OA_TRY(time_of(s, 0, &s->best_seconds, error));
     s->repeats = (int)fmin(ceil(sample_seconds / s->best_seconds), MOST_REPEATS);
     OA_TRY(time_of(s, 0, &s->best_seconds, error));
     report(s, 0, NULL, s->best_seconds);
-    return OA_OK;
+    return oa_trial_take_turn(&s->tuner->trial, OA_USE_NONE, error);
 }
 
 static bool may_go_on(const search *s) {
@@ -277,11 +286,22 @@ static oa_status conclude(search *s, oa_error *error) {
     return status;
 }
 
+static oa_status list_candidates(const search *s, oa_error *error) {
+    const oa_trial *trial = &s->tuner->trial;
+    for (size_t i = 0; trial->hooks.list_candidate != NULL && i < s->candidates.count; i++) {
+        oa_tuning text;
+        const oa_tune_progress candidate = describe(s, i, &text);
+        OA_TRY(trial->hooks.list_candidate(trial->user, &candidate, error));
+    }
+    return OA_OK;
+}
+
 static oa_status run(search *s, oa_error *error) {
     OA_TRY(find_expected_results(s, error));
     OA_TRY(add_first_candidates(s, error));
     OA_TRY(start_from_the_default(s, error));
     OA_TRY(explore(s, error));
+    OA_TRY(list_candidates(s, error));
     return conclude(s, error);
 }
 

@@ -10,6 +10,10 @@
 
 enum { CHUNK_BYTES = OA_TRIAL_CHUNK * sizeof(float), GROUP = 1024 };
 
+oa_status oa_trial_take_turn(const oa_trial *trial, oa_device_use use, oa_error *error) {
+    return trial->hooks.take_turn != NULL ? trial->hooks.take_turn(trial->user, use, error) : OA_OK;
+}
+
 static oa_status send(const oa_trial *trial, const oa_plan *plan, const oa_target *target,
                       oa_error *error) {
     return trial->is_backward ? oa_backward(plan, &trial->backward, target, error)
@@ -116,6 +120,7 @@ void oa_trial_close(oa_trial *trial) {
 static oa_status run_from_zeros(oa_trial *trial, const oa_plan *plan, bool is_expected,
                                 oa_error *error) {
     memset(trial->chunks, 0, CHUNK_BYTES);
+    OA_TRY(oa_trial_take_turn(trial, OA_USE_SHARED, error));
     for (size_t i = 0; i < trial->result_count; i++) {
         const oa_trial_result *result = &trial->results[i];
         oa_buffer *buffer = is_expected ? result->expected : result->actual;
@@ -126,7 +131,8 @@ static oa_status run_from_zeros(oa_trial *trial, const oa_plan *plan, bool is_ex
             OA_TRY(oa_buffer_upload(buffer, at, trial->chunks, more, error));
         }
     }
-    return send(trial, plan, NULL, error);
+    OA_TRY(send(trial, plan, NULL, error));
+    return oa_trial_take_turn(trial, OA_USE_NONE, error);
 }
 
 oa_status oa_trial_expect(oa_trial *trial, const oa_plan *plan, oa_error *error) {
@@ -140,8 +146,10 @@ oa_status oa_trial_expect(oa_trial *trial, const oa_plan *plan, oa_error *error)
 static oa_status read_chunk(const oa_trial *trial, const oa_buffer *buffer, oa_dtype dtype,
                             uint64_t first, size_t count, float *to, oa_error *error) {
     void *raw = trial->chunks + (size_t)2 * OA_TRIAL_CHUNK;
+    OA_TRY(oa_trial_take_turn(trial, OA_USE_SHARED, error));
     OA_TRY(oa_buffer_download(buffer, oa_dtype_bytes(dtype, first), raw,
                               (size_t)oa_dtype_bytes(dtype, count), error));
+    OA_TRY(oa_trial_take_turn(trial, OA_USE_NONE, error));
     return oa_convert(to, OA_F32, raw, dtype, count, error);
 }
 

@@ -3,6 +3,7 @@
 #define OA_TUNE_TRIAL_H
 
 #include "plan.h"
+#include "tune/hooks.h"
 
 typedef struct oa_trial_result {
     const char *name;
@@ -17,6 +18,8 @@ enum { OA_MOST_TRIAL_RESULTS = 5 + OA_MAX_SCORE_GRADIENTS, OA_TRIAL_CHUNK = 1 <<
 /* It points into itself, so it must not be moved. */
 typedef struct oa_trial {
     oa_device *device;
+    oa_tune_hooks hooks;
+    void *user;
     bool is_backward;
     oa_forward_args forward;
     oa_backward_args backward;
@@ -26,11 +29,14 @@ typedef struct oa_trial {
     float *chunks; /* three, on the host */
 } oa_trial;
 
-/* Exactly one of the calls is given, and is checked against the plan. `trial` starts as zeros, and
- * must be closed after a failure too. */
+/* Exactly one of the calls is given, and is checked against the plan. `trial` starts as zeros
+ * but for its hooks, and must be closed after a failure too. */
 oa_status oa_trial_open(oa_trial *trial, const oa_plan *plan, const oa_forward_args *forward,
                         const oa_backward_args *backward, oa_error *error);
 void oa_trial_close(oa_trial *trial);
+
+/* The next two functions take their own turns, and end with OA_USE_NONE. Timing takes none. */
+oa_status oa_trial_take_turn(const oa_trial *trial, oa_device_use use, oa_error *error);
 
 /* Keeps this plan's results as the ones to expect. */
 oa_status oa_trial_expect(oa_trial *trial, const oa_plan *plan, oa_error *error);

@@ -101,14 +101,15 @@ static oa_status read_request(const oa_plan_desc *desc, const oa_tune_args *args
     return OA_OK;
 }
 
-oa_status oa_tune(oa_device *device, const oa_plan_desc *desc, const oa_tune_args *args,
-                  oa_tune_info *info, oa_error *error) {
+oa_status oa_tune_with_hooks(oa_device *device, const oa_plan_desc *desc, const oa_tune_args *args,
+                             oa_tune_hooks hooks, oa_tune_info *info, oa_error *error) {
     OA_REQUIRE(device);
     if (info != NULL) {
         OA_TRY(oa_descriptor_check(info, "info", error));
     }
     oa_tuner tuner = {.start = oa_host_seconds(), .gain = 1};
     OA_TRY(read_request(desc, args, &tuner, error));
+    tuner.trial = (oa_trial){.hooks = hooks, .user = tuner.args.user};
     oa_plan *plan = NULL;
     OA_TRY(oa_plan_create(device, &tuner.desc, &plan, error));
     const oa_status status = tune_passes(&tuner, &plan, error);
@@ -117,4 +118,9 @@ oa_status oa_tune(oa_device *device, const oa_plan_desc *desc, const oa_tune_arg
     OA_TRY(status);
     return info != NULL ? oa_descriptor_write(info, &tuner.info, sizeof tuner.info, "info", error)
                         : OA_OK;
+}
+
+oa_status oa_tune(oa_device *device, const oa_plan_desc *desc, const oa_tune_args *args,
+                  oa_tune_info *info, oa_error *error) {
+    return oa_tune_with_hooks(device, desc, args, (oa_tune_hooks){0}, info, error);
 }

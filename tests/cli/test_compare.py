@@ -222,22 +222,25 @@ def result(tile):
     return dict(kernel="k", settings=f"tile={{tile}}", seconds=(100 + abs(tile - 8)) * 1e-6)
 tiles = [int(word.split("=")[2]) for word in sys.argv if word.startswith("--settings")]
 tuning = dict(default=result(1), tuned=result({choice}), timed=2, untried=0)
+tuning["candidates"] = [result(tile) for tile in (1, 2, 7, 16, 32)]
 results = [tuning] if sys.argv[1] == "tune" else map(result, tiles)
-print(json.dumps(dict(results=[each | dict(workload="w", status="ok") for each in results])))
+results = [each | dict(workload="w", status="ok") for each in results]
+print(json.dumps(dict(device=dict(name="mock"), results=results)))
 """
 
 
-@pytest.mark.parametrize(("choice", "status"), [(6, 0), (4, 1)])
-def test_the_tuner_is_held_to_the_grids_best(choice: int, status: int, tmp_path: Path) -> None:
+@pytest.mark.parametrize(
+    ("choice", "grid", "best", "status"),
+    [(4, [], 7, 0), (3, [], 7, 1), (4, ["--kernel=k", "--grid", "tile=8,9"], 8, 1)],
+)
+def test_the_tuner_is_held_to_the_best_of_all(
+    choice: int, grid: list[str], best: int, status: int, tmp_path: Path
+) -> None:
     text = MOCK_OMNIATTN.format(python=sys.executable, choice=choice)
-    flags = [
-        "--kernel=k",
-        f"--omniattn={mock_program(tmp_path / 'mock', text)}",
-        "--json=check.json",
-    ]
-    process = script("check_tuner", "w", *flags, "--grid", "tile=2,8,16,32", folder=tmp_path)
+    flags = [f"--omniattn={mock_program(tmp_path / 'mock', text)}", "--json=check.json"]
+    process = script("check_tuner", "w", *flags, *grid, folder=tmp_path)
     assert process.returncode == status, process.stderr
     (verdict,) = json.loads((tmp_path / "check.json").read_text())["results"]
-    assert verdict["best"]["settings"] == "tile=8"
-    assert verdict["tuned"]["excess"] == pytest.approx((8 - choice) / 100)
-    assert verdict["default"]["excess"] == pytest.approx(0.07)
+    assert verdict["best"]["settings"] == f"tile={best}"
+    assert verdict["tuned"]["excess"] == pytest.approx((best - choice) / (108 - best))
+    assert verdict["default"]["excess"] == pytest.approx((best - 1) / (108 - best))
