@@ -82,11 +82,17 @@ oa_backward_geometry oa_backward_geometry_of(const oa_vk_capabilities *capabilit
     return to;
 }
 
-static uint32_t bytes_of(const oa_structure *structure, const int32_t *value,
-                         const oa_backward_geometry *geometry) {
+static oa_vk_footprint footprint(const oa_vk_capabilities *capabilities,
+                                 const oa_structure *structure, const oa_settings *settings) {
+    const int32_t *value = settings->value;
+    const oa_backward_geometry geometry =
+        oa_backward_geometry_of(capabilities, structure, settings);
     const int32_t terms =
         structure->backward == OA_KEY_GRADIENTS ? ring_lines(structure, value) : value[OA_TILE_Q];
-    return (uint32_t)(geometry->shared_vectors * VECTOR_BYTES + terms * TERM_BYTES);
+    return (oa_vk_footprint){
+        .invocations = (uint32_t)geometry.threads,
+        .shared_bytes = (uint32_t)(geometry.shared_vectors * VECTOR_BYTES + terms * TERM_BYTES),
+    };
 }
 
 static oa_backward_tiling find_tiling(const oa_vk_capabilities *capabilities,
@@ -142,13 +148,21 @@ static oa_status settle_quirks(const oa_vk_capabilities *capabilities, oa_settin
     return settle(settings, ADDS_APART, copies, 0, can_add_apart, reason);
 }
 
-/* Gives up one step of whatever the caller has not fixed. False if nothing is left. */
-static bool shrink_memory(const oa_settings *given, const oa_structure *structure,
-                          const oa_backward_geometry *geometry, oa_settings *settings) {
+static bool shrink_group(const oa_structure *structure, const oa_settings *given,
+                         oa_settings *settings) {
+    return oa_setting_halve(given, oa_vk_own_tile(structure), settings->value[SUBGROUP_LINES],
+                            settings) ||
+           oa_setting_halve(given, SPLITS, 1, settings);
+}
+
+static bool shrink_memory(const oa_vk_capabilities *capabilities, const oa_structure *structure,
+                          const oa_settings *given, oa_settings *settings) {
+    const oa_backward_geometry geometry =
+        oa_backward_geometry_of(capabilities, structure, settings);
     const int32_t *value = settings->value;
     const int own = oa_vk_own_tile(structure);
-    const int32_t pitch = larger(geometry->qk_padded, geometry->vo_padded) / 8 + 1;
-    const bool own_lines_decide = value[own] * pitch == geometry->shared_vectors;
+    const int32_t pitch = larger(geometry.qk_padded, geometry.vo_padded) / 8 + 1;
+    const bool own_lines_decide = value[own] * pitch == geometry.shared_vectors;
     return (own_lines_decide && oa_setting_halve(given, own, value[SUBGROUP_LINES], settings)) ||
            oa_setting_halve(given, oa_vk_walked_tile(structure), value[STEP], settings) ||
            oa_setting_halve(given, STEP, value[OA_MATRIX_K], settings) ||
@@ -158,48 +172,19 @@ static bool shrink_memory(const oa_settings *given, const oa_structure *structur
            oa_setting_halve(given, SPLITS, 1, settings);
 }
 
-static bool has_too_many_threads(const oa_vk_capabilities *capabilities,
-                                 const oa_backward_geometry *geometry) {
-    return (uint32_t)geometry->threads > capabilities->max_invocations ||
-           (capabilities->subgroup_size_control &&
-            (uint32_t)(geometry->threads / geometry->lanes) > capabilities->max_subgroups);
-}
-
 oa_status oa_matrix_backward_configure(const oa_vk_capabilities *capabilities,
                                        uint32_t shared_bytes, const oa_problem *problem,
                                        oa_matrix_method method, oa_settings *settings,
                                        oa_error *reason) {
     const oa_structure *structure = &problem->structure;
-    const int32_t *value = settings->value;
     const oa_settings given = *settings;
     const oa_backward_tiling tuned = find_tiling(capabilities, structure);
     OA_TRY(
         oa_matrix_settle_method(capabilities, structure->compute_dtype, method, settings, reason));
     OA_TRY(settle_tiling(capabilities, structure, &tuned, settings, reason));
     OA_TRY(settle_quirks(capabilities, settings, reason));
-    for (;;) {
-        const oa_backward_geometry geometry =
-            oa_backward_geometry_of(capabilities, structure, settings);
-        const uint32_t bytes = bytes_of(structure, value, &geometry);
-        if (has_too_many_threads(capabilities, &geometry)) {
-            if (!oa_setting_halve(&given, oa_vk_own_tile(structure), value[SUBGROUP_LINES],
-                                  settings) &&
-                !oa_setting_halve(&given, SPLITS, 1, settings)) {
-                return OA_UNSUPPORTED(
-                    reason,
-                    "the tile, subgroup_lines and splits make %d subgroups of %d; "
-                    "the device allows %u subgroups and %u invocations",
-                    geometry.threads / geometry.lanes, geometry.lanes, capabilities->max_subgroups,
-                    capabilities->max_invocations);
-            }
-        } else if (bytes <= shared_bytes) {
-            return OA_OK;
-        } else if (!shrink_memory(&given, structure, &geometry, settings)) {
-            return OA_UNSUPPORTED(reason,
-                                  "qk_dim %d and v_dim %d need %u bytes of shared memory with "
-                                  "tile_q %d and tile_kv %d; the limit is %u",
-                                  structure->qk_dim, structure->v_dim, bytes, value[OA_TILE_Q],
-                                  value[OA_TILE_KV], shared_bytes);
-        }
-    }
+    static const oa_matrix_shrinker shrinker = {footprint, shrink_group, shrink_memory,
+                                                "the tile, subgroup_lines and splits"};
+    return oa_matrix_shrink_to_fit(capabilities, shared_bytes, structure, &shrinker, &given,
+                                   settings, reason);
 }

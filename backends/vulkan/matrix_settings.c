@@ -300,11 +300,42 @@ static bool streams_by_default(const oa_vk_capabilities *capabilities, const oa_
            !method.shared_route && method.orientation == OA_MATRIX_DIRECT;
 }
 
-static bool has_too_many_threads(const oa_vk_capabilities *capabilities,
-                                 const oa_matrix_geometry *geometry) {
-    return (uint32_t)geometry->threads > capabilities->max_invocations ||
-           (capabilities->subgroup_size_control &&
-            (uint32_t)(geometry->threads / geometry->lanes) > capabilities->max_subgroups);
+oa_status oa_matrix_shrink_to_fit(const oa_vk_capabilities *capabilities, uint32_t shared_bytes,
+                                  const oa_structure *structure, const oa_matrix_shrinker *shrinker,
+                                  const oa_settings *given, oa_settings *settings,
+                                  oa_error *reason) {
+    const uint32_t lanes = oa_matrix_lanes(capabilities, oa_matrix_method_of(settings).shape);
+    for (;;) {
+        const oa_vk_footprint group = shrinker->footprint(capabilities, structure, settings);
+        const uint32_t subgroups = group.invocations / lanes;
+        if (group.invocations > capabilities->max_invocations ||
+            (capabilities->subgroup_size_control && subgroups > capabilities->max_subgroups)) {
+            if (!shrinker->shrink_group(structure, given, settings)) {
+                return OA_UNSUPPORTED(
+                    reason,
+                    "%s make %u subgroups of %u; the device allows %u subgroups and %u invocations",
+                    shrinker->group_settings, subgroups, lanes, capabilities->max_subgroups,
+                    capabilities->max_invocations);
+            }
+        } else if (group.shared_bytes <= shared_bytes) {
+            return OA_OK;
+        } else if (!shrinker->shrink_memory(capabilities, structure, given, settings)) {
+            return OA_UNSUPPORTED(reason,
+                                  "qk_dim %d and v_dim %d need %u bytes of shared memory with "
+                                  "tile_q %d and tile_kv %d; the limit is %u",
+                                  structure->qk_dim, structure->v_dim, group.shared_bytes,
+                                  settings->value[OA_TILE_Q], settings->value[OA_TILE_KV],
+                                  shared_bytes);
+        }
+    }
+}
+
+static bool shrink_group(const oa_structure *structure, const oa_settings *given,
+                         oa_settings *settings) {
+    (void)structure;
+    return oa_setting_halve(given, OA_TILE_Q, settings->value[OA_MATRIX_SUBGROUP_ROWS], settings) ||
+           oa_setting_halve(given, OA_MATRIX_V_SPLITS, 1, settings) ||
+           oa_setting_halve(given, OA_MATRIX_KEY_SPLITS, 1, settings);
 }
 
 /* With a step of keys for each split. */
@@ -316,13 +347,13 @@ static bool halve_keys(const oa_settings *given, oa_settings *settings) {
            oa_setting_halve(given, OA_TILE_KV, value[OA_MATRIX_K], settings);
 }
 
-/* Gives up one step of whatever the caller has not fixed. False if nothing is left. */
-static bool shrink_memory(const oa_settings *given, const oa_matrix_geometry *geometry,
-                          oa_settings *settings) {
+static bool shrink_memory(const oa_vk_capabilities *capabilities, const oa_structure *structure,
+                          const oa_settings *given, oa_settings *settings) {
+    const oa_matrix_geometry geometry = oa_matrix_geometry_of(capabilities, structure, settings);
     const int32_t *value = settings->value;
     const int32_t rows = value[OA_MATRIX_SUBGROUP_ROWS];
-    const bool queries_take_most = geometry->query_start != 0 &&
-                                   value[OA_TILE_Q] * geometry->query_pitch > geometry->query_start;
+    const bool queries_take_most =
+        geometry.query_start != 0 && value[OA_TILE_Q] * geometry.query_pitch > geometry.query_start;
     return (queries_take_most && oa_setting_halve(given, OA_TILE_Q, rows, settings)) ||
            halve_keys(given, settings) || oa_setting_halve(given, OA_TILE_Q, rows, settings) ||
            oa_setting_halve(given, OA_MATRIX_V_BY_DIM, 0, settings) ||
@@ -349,31 +380,8 @@ oa_status oa_matrix_configure(const oa_vk_capabilities *capabilities, uint32_t s
         streams(settings));
     OA_TRY(settle_tiles(&tuned, problem, settings, reason));
     OA_TRY(settle_switches(capabilities, &tuned, settings, reason));
-    for (;;) {
-        const oa_matrix_geometry geometry =
-            oa_matrix_geometry_of(capabilities, structure, settings);
-        const uint32_t bytes = oa_matrix_footprint(capabilities, structure, settings).shared_bytes;
-        if (has_too_many_threads(capabilities, &geometry)) {
-            if (!oa_setting_halve(&given, OA_TILE_Q, settings->value[OA_MATRIX_SUBGROUP_ROWS],
-                                  settings) &&
-                !oa_setting_halve(&given, OA_MATRIX_V_SPLITS, 1, settings) &&
-                !oa_setting_halve(&given, OA_MATRIX_KEY_SPLITS, 1, settings)) {
-                return OA_UNSUPPORTED(
-                    reason,
-                    "tile_q, subgroup_rows and the splits make %d subgroups of %d; "
-                    "the device allows %u subgroups and %u invocations",
-                    geometry.threads / geometry.lanes, geometry.lanes, capabilities->max_subgroups,
-                    capabilities->max_invocations);
-            }
-        } else if (bytes <= shared_bytes) {
-            return OA_OK;
-        } else if (!shrink_memory(&given, &geometry, settings)) {
-            return OA_UNSUPPORTED(reason,
-                                  "qk_dim %d and v_dim %d need %u bytes of shared memory with "
-                                  "tile_q %d and tile_kv %d; the limit is %u",
-                                  structure->qk_dim, structure->v_dim, bytes,
-                                  settings->value[OA_TILE_Q], settings->value[OA_TILE_KV],
-                                  shared_bytes);
-        }
-    }
+    static const oa_matrix_shrinker shrinker = {oa_matrix_footprint, shrink_group, shrink_memory,
+                                                "tile_q, subgroup_rows and the splits"};
+    return oa_matrix_shrink_to_fit(capabilities, shared_bytes, structure, &shrinker, &given,
+                                   settings, reason);
 }

@@ -58,6 +58,24 @@ oa_status oa_matrix_best_shape(const oa_vk_capabilities *capabilities, oa_dtype 
 oa_status oa_matrix_settle_method(const oa_vk_capabilities *capabilities, oa_dtype dtype,
                                   oa_matrix_method method, oa_settings *settings, oa_error *reason);
 
+/* How a kernel makes room. Each `shrink` gives up one step of whatever `given` leaves unset, and
+ * returns false if nothing is left. */
+typedef struct oa_matrix_shrinker {
+    oa_vk_footprint (*footprint)(const oa_vk_capabilities *capabilities,
+                                 const oa_structure *structure, const oa_settings *settings);
+    bool (*shrink_group)(const oa_structure *structure, const oa_settings *given,
+                         oa_settings *settings);
+    bool (*shrink_memory)(const oa_vk_capabilities *capabilities, const oa_structure *structure,
+                          const oa_settings *given, oa_settings *settings);
+    const char *group_settings; /* those that decide the size of a workgroup, for a refusal */
+} oa_matrix_shrinker;
+
+/* Shrinks complete settings until the device takes their workgroup and its shared memory. */
+oa_status oa_matrix_shrink_to_fit(const oa_vk_capabilities *capabilities, uint32_t shared_bytes,
+                                  const oa_structure *structure, const oa_matrix_shrinker *shrinker,
+                                  const oa_settings *given, oa_settings *settings,
+                                  oa_error *reason);
+
 /* As oa_kernel's configure, with `method` as the default of its settings. */
 oa_status oa_matrix_configure(const oa_vk_capabilities *capabilities, uint32_t shared_bytes,
                               const oa_problem *problem, oa_matrix_method method,
