@@ -142,9 +142,7 @@ static oa_status prepare(oa_device *device, const oa_structure *structure, oa_er
 /* hopper's maps, with a box for each Q tile. */
 static oa_status map_tensors(const oa_cu_driver *driver, const oa_dispatch *dispatch,
                              oa_cuda_tensor_maps *maps, oa_error *error) {
-    oa_program program = {.structure = dispatch->program->structure, .settings = {{TILE, TILE}}};
-    const oa_dispatch by_tile = {.program = &program, .arguments = dispatch->arguments};
-    return oa_cuda_hopper.map_tensors(driver, &by_tile, maps, error);
+    return oa_hopper_map_tiles(driver, dispatch, TILE, TILE, maps, error);
 }
 
 const oa_cuda_kernel oa_cuda_blackwell = {

@@ -142,17 +142,17 @@ static int32_t keys_in_box(int32_t tile_kv, int32_t page_size) {
     return page_size == 0 ? tile_kv : page_size < tile_alignment ? page_size : tile_alignment;
 }
 
-static oa_status map_tensors(const oa_cu_driver *driver, const oa_dispatch *dispatch,
-                             oa_cuda_tensor_maps *maps, oa_error *error) {
+oa_status oa_hopper_map_tiles(const oa_cu_driver *driver, const oa_dispatch *dispatch,
+                              int32_t tile_q, int32_t tile_kv, oa_cuda_tensor_maps *maps,
+                              oa_error *error) {
     const oa_arguments *args = &dispatch->arguments;
     const oa_structure *structure = &dispatch->program->structure;
-    const int32_t *settings = dispatch->program->settings.value;
     /* Only the list knows a packed call's batch, and no entry of it is out of range. */
     const uint64_t batch = structure->packed ? INT32_MAX : args->lanes / args->q_heads;
     const uint64_t rows = (uint64_t)(structure->packed ? args->q_tokens : args->q_len);
     const oa_mapped_tensor q = {args->q_base,
                                 structure->qk_dim,
-                                settings[OA_TILE_Q],
+                                tile_q,
                                 {rows, args->q_heads, batch},
                                 {args->q_token_stride, args->q_head_stride, args->q_batch_stride}};
 
@@ -163,7 +163,7 @@ static oa_status map_tensors(const oa_cu_driver *driver, const oa_dispatch *disp
                            : structure->packed ? args->kv_slots
                                                : args->kv_len;
     const bool has_keys = tokens != 0 && outer != 0;
-    const int32_t box_keys = keys_in_box(settings[OA_TILE_KV], page_size);
+    const int32_t box_keys = keys_in_box(tile_kv, page_size);
     const oa_mapped_tensor k = {has_keys ? args->k_base : args->q_base,
                                 structure->qk_dim,
                                 box_keys,
@@ -177,6 +177,12 @@ static oa_status map_tensors(const oa_cu_driver *driver, const oa_dispatch *disp
     OA_TRY(oa_hopper_encode(driver, q, &maps->q, error));
     OA_TRY(oa_hopper_encode(driver, k, &maps->k, error));
     return oa_hopper_encode(driver, v, &maps->v, error);
+}
+
+static oa_status map_tensors(const oa_cu_driver *driver, const oa_dispatch *dispatch,
+                             oa_cuda_tensor_maps *maps, oa_error *error) {
+    const int32_t *value = dispatch->program->settings.value;
+    return oa_hopper_map_tiles(driver, dispatch, value[OA_TILE_Q], value[OA_TILE_KV], maps, error);
 }
 
 const oa_cuda_kernel oa_cuda_hopper = {

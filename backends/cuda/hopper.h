@@ -30,4 +30,9 @@ typedef struct oa_mapped_tensor {
 oa_status oa_hopper_encode(const oa_cu_driver *driver, oa_mapped_tensor tensor,
                            oa_cu_tensor_map *map, oa_error *error);
 
+/* Forward's maps of Q, K and V, for copies of these tiles. */
+oa_status oa_hopper_map_tiles(const oa_cu_driver *driver, const oa_dispatch *dispatch,
+                              int32_t tile_q, int32_t tile_kv, oa_cuda_tensor_maps *maps,
+                              oa_error *error);
+
 #endif
