@@ -5,6 +5,7 @@
 #include "error.h"
 #include "program.h"
 #include "settings.h"
+#include "tune/built_in.h"
 #include "tune/results.h"
 
 typedef struct search {
@@ -83,16 +84,28 @@ oa_status oa_configure(oa_device *device, const oa_problem *problem, const oa_ke
     return kernel->configure(device, problem, settings, error);
 }
 
-static oa_status try_kernel(const search *s, const oa_kernel *kernel, oa_error *error) {
+static oa_status try_settings(const search *s, const oa_kernel *kernel, const char *settings,
+                              oa_error *error) {
     oa_choice *choice = s->choice;
     oa_program wanted = {.kernel = kernel, .structure = s->problem.structure, .score = s->score};
     /* First, since the settings are then meant for a later kernel. */
     OA_TRY(check_runs_pass(s->device, &s->problem, kernel, error));
-    OA_TRY(oa_settings_parse(kernel, s->settings, &wanted.settings, error));
+    OA_TRY(oa_settings_parse(kernel, settings, &wanted.settings, error));
     OA_TRY(oa_configure(s->device, &s->problem, kernel, &wanted.settings, error));
     oa_settings_format(kernel, &wanted.settings, choice->settings_text,
                        sizeof choice->settings_text);
     return oa_program_find_or_compile(s->device, &wanted, &choice->program, error);
+}
+
+static oa_status try_kernel(const search *s, const oa_kernel *kernel, oa_error *error) {
+    const char *built_in = oa_built_in_settings(oa_built_in_tables, s->device, kernel, &s->problem);
+    if (built_in != NULL && s->settings[0] == '\0') {
+        const oa_status status = try_settings(s, kernel, built_in, error);
+        if (!oa_is_decline(status)) {
+            return status;
+        }
+    }
+    return try_settings(s, kernel, s->settings, error);
 }
 
 static void pass_over(const search *s, const oa_kernel *kernel, const char *reason) {

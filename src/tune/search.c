@@ -9,6 +9,7 @@
 #include "error.h"
 #include "program.h"
 #include "settings.h"
+#include "tune/built_in.h"
 #include "tune/candidates.h"
 #include "tune/results.h"
 
@@ -195,7 +196,17 @@ static oa_status find_expected_results(search *s, oa_error *error) {
     return status;
 }
 
-/* Each kernel's default, and what an earlier tuning chose. */
+/* Its row of a built-in table, if it has one, and then what its rules give. */
+static oa_status add_defaults(search *s, const oa_kernel *kernel, oa_error *error) {
+    oa_device *device = s->plan.device;
+    const char *built_in = oa_built_in_settings(oa_built_in_tables, device, kernel, &s->problem);
+    oa_program program = default_of(s, kernel);
+    OA_TRY(oa_settings_parse(kernel, built_in, &program.settings, error));
+    OA_TRY(oa_candidates_add(&s->candidates, device, &s->problem, program, error));
+    return oa_candidates_add(&s->candidates, device, &s->problem, default_of(s, kernel), error);
+}
+
+/* Each kernel's defaults, and what an earlier tuning chose. */
 static oa_status add_first_candidates(search *s, oa_error *error) {
     oa_device *device = s->plan.device;
     const char *forced = oa_forced_kernel(&s->tuner->desc, s->pass);
@@ -203,8 +214,7 @@ static oa_status add_first_candidates(search *s, oa_error *error) {
          kernel++) {
         if (forced != NULL ? strcmp((*kernel)->name, forced) == 0
                            : (*kernel)->opt_in_reason == NULL) {
-            OA_TRY(oa_candidates_add(&s->candidates, device, &s->problem, default_of(s, *kernel),
-                                     error));
+            OA_TRY(add_defaults(s, *kernel, error));
         }
     }
     oa_program earlier = default_of(s, s->planned.kernel);
