@@ -14,6 +14,7 @@ typedef struct bench_state {
     split_list kv_splits;
     uint32_t passes;
     bool brief;
+    bool rest;
     bool list;
     bench_report report;
     size_t results;
@@ -51,6 +52,8 @@ static const cli_option option_table[] = {
      "prefill or decode; by default what the workload's rows need"},
     {"--brief", NULL, cli_parse_switch, FIELD(brief),
      "time in four short runs, which is enough to sort a large sweep"},
+    {"--rest", NULL, cli_parse_switch, FIELD(rest),
+     "let the device idle for 0.1 s before each timing, whatever ran before it"},
     {"--list", NULL, cli_parse_switch, FIELD(list), "describe the workloads and run nothing"},
     {0},
 };
@@ -72,7 +75,9 @@ static bench_configuration configuration_at(const bench_state *state, size_t ind
     const size_t settings = choices(state->settings.count);
     return (bench_configuration){choice_at(&state->kernels, index / splits / settings),
                                  choice_at(&state->settings, index / splits % settings),
-                                 state->passes, state->kv_splits.items[index % splits],
+                                 state->passes,
+                                 state->kv_splits.items[index % splits],
+                                 .rests = state->rest,
                                  .is_brief = state->brief};
 }
 

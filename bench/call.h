@@ -11,6 +11,7 @@ typedef struct bench_configuration {
     uint32_t passes;
     int32_t kv_splits;
     bool forward_only; /* even for a backward workload */
+    bool rests;        /* the device idles before it is timed */
     bool is_brief;     /* timed in a few short runs */
 } bench_configuration;
 

@@ -131,13 +131,18 @@ def draw_panel(
     return bottom + ROW * max(len(ceilings), 1) + 30
 
 
+def place_of(figure: Figure) -> tuple[bool, bool]:
+    """Kernels stand above the peers that use the same interface."""
+    return figure["contender"].startswith(("vulkan", "ggml")), figure["peer"]
+
+
 def group_by_workload(reports: Sequence[Report]) -> list[list[Figure]]:
     """Of a contender that several files have, the last stands."""
     groups: dict[str, dict[str, Figure]] = {}
     for report in reports:
         for figure in report["figures"]:
             groups.setdefault(figure["workload"], {})[figure["contender"]] = figure
-    return [sorted(group.values(), key=lambda each: each["peer"]) for group in groups.values()]
+    return [sorted(group.values(), key=place_of) for group in groups.values()]
 
 
 def bound_of_group(group: Sequence[Figure]) -> str:

@@ -79,7 +79,7 @@ def judge(
         verdict[key]["excess"] = seconds[choice] / seconds[roles["best"]] - 1
     verdict["tuned"]["passed"] = verdict["tuned"]["excess"] <= options.tuned_limit
     verdict["default"]["passed"] = verdict["default"]["excess"] <= options.default_limit
-    say(f"{workload}: {verdict['tuned']['excess']:+.1%} tuned, {verdict['default']['excess']:+.1%} not")
+    say(f"{workload} is judged")
     faults = [result for result in own if result["status"] in ("wrong", "failed")]
     return verdict | {"timed": len(timed), "faults": faults, "all": own, "tuning": tuning}
 

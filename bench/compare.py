@@ -10,16 +10,18 @@ import json
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
 from ceilings import Probe, run_probes
 from chart import draw_chart
-from contenders import GGML_PEERS, TORCH_PEERS, Setup, TorchWorker, torch_limit
-from pairings import Pairing, Selection, UsageError, ask_omniattn, pair
+from contenders import GGML_PEERS, TORCH_PEERS, Setup, TorchWorker, stop_all
+from pairings import Pairing, Selection, UsageError, ask_omniattn, pair, pair_standard
 from results import Report, build_report, write_whole
-from rounds import Entries, empty_entries, run_cold, run_rounds
+from rounds import Entries, empty_entries, run_cold, run_jobs
 from tables import print_report
 
 
@@ -45,6 +47,7 @@ def make_parser() -> argparse.ArgumentParser:
         choices=[*TORCH_PEERS, *GGML_PEERS],
         help="repeatable; by default all that are installed, or with --kernel its usual ones",
     )
+    add("--standard", action="store_true", help="the workloads and peers of docs/performance.md")
     add("--no-peers", action="store_true", help="time only omniattn's kernels")
     add("--no-ceilings", action="store_true", help="do not measure the devices' limits")
     add("--cold", action="store_true", help="time first results in new processes, without caches")
@@ -54,6 +57,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--rounds", type=int, default=3)
     add("--budget", type=float, default=float("inf"), help="seconds after which no round starts")
     add("--timeout", type=float, default=Setup.timeout, help="seconds to wait for one process")
+    add("--jobs", type=int, default=1, metavar="N", help="workloads that are prepared at once")
     add("--lock", metavar="FILE", help="take turns with other comparisons that have this file")
     add("--omniattn", default=Setup.omniattn, metavar="PROGRAM")
     add("--ggml", default=Setup.ggml, metavar="PROGRAM")
@@ -71,14 +75,20 @@ def setup_from(options: argparse.Namespace) -> Setup:
 
 
 def choose_pairings(options: argparse.Namespace) -> list[Pairing]:
+    if options.standard:
+        return pair_standard(setup_from(options))
     peers = None if options.no_peers else options.peer
     return pair(setup_from(options), Selection(options.workloads, options.kernel, peers))
 
 
 def check_options(options: argparse.Namespace) -> None:
     """A file that cannot be written would otherwise be found only after all the timing."""
-    if options.rounds < 1:
-        raise UsageError(f"--rounds is {options.rounds}, and must be at least 1")
+    for name in ("rounds", "jobs"):
+        if getattr(options, name) < 1:
+            raise UsageError(f"--{name} is {getattr(options, name)}, and must be at least 1")
+    chosen = options.workloads or options.kernel or options.peer or options.no_peers
+    if options.standard and (chosen or setup_from(options).mask_flags()):
+        raise UsageError("--standard has its own workloads, masks, kernels and peers")
     for name, path in (("--json", options.json), ("--svg", options.svg)):
         if path and (
             path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK)
@@ -101,23 +111,20 @@ def vulkan_devices(setup: Setup, entries: Entries) -> list[str]:
 def measure(
     pairings: Sequence[Pairing], entries: Entries, setup: Setup, options: argparse.Namespace
 ) -> list[Probe]:
-    worker = TorchWorker(setup)
-    torch_work = [(peer, each.workload) for each in pairings for peer in each.peers]
-    if any(peer in TORCH_PEERS and not torch_limit(peer, work) for peer, work in torch_work):
-        worker.start()  # it imports while the first contender runs
+    workers = [TorchWorker(setup) for _ in range(options.jobs)]
     probes = []
     try:
-        run_rounds(pairings, entries, worker, options.rounds, options.budget)
+        run_jobs(pairings, entries, workers, options.rounds, options.budget)
         if not options.no_ceilings:
             devices = vulkan_devices(setup, entries) if shutil.which(setup.ceiling) else []
-            probes = run_probes(devices, worker)
-        worker.stop()
+            probes = run_probes(devices, next((w for w in workers if w.process), workers[0]))
+        stop_all(workers)
         if options.cold:
             run_cold(entries, setup)
     except KeyboardInterrupt:
         print("interrupted: reporting the rounds so far", file=sys.stderr)
     finally:
-        worker.stop()
+        stop_all(workers)
     return probes
 
 
@@ -147,7 +154,11 @@ def main() -> int:
         "mask": setup.mask_flags(),
     }
     entries = empty_entries(pairings)
-    report = build_report(pairings, entries, measure(pairings, entries, setup, options), about)
+    with tempfile.TemporaryDirectory() as folder:
+        if options.jobs > 1 and not setup.lock:
+            setup = replace(setup, lock=str(Path(folder) / "lock"))
+        probes = measure(pairings, entries, setup, options)
+    report = build_report(pairings, entries, probes, about)
     if options.json:
         write_whole(options.json, json.dumps(report, indent=2) + "\n")
     print_report(report)

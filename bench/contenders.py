@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Protocol
@@ -110,6 +111,7 @@ class Omniattn:
         command += [*flag("--lock", setup.lock), *flag("--cache", setup.cache), *setup.mask_flags()]
         command += [f"--max-shared-bytes={setup.max_shared_bytes}"]
         command += ["--allow-slow"] * setup.allow_slow
+        command += ["--rest"] * self.name.startswith("cuda")  # as PyTorch's peers do
         return run_report(command, workloads, setup.environment, setup.timeout)
 
 
@@ -167,7 +169,7 @@ class TorchWorker:
     cannot_start: bool = False
     has_replied: bool = False
 
-    def start(self) -> None:
+    def start(self) -> "subprocess.Popen[str]":
         script = Path(__file__).parent / "peers" / "torch_peer.py"
         command = [sys.executable, str(script), *([self.setup.lock] if self.setup.lock else [])]
         self.process = subprocess.Popen(
@@ -181,27 +183,25 @@ class TorchWorker:
         threading.Thread(
             target=forward_replies, args=(self.process.stdout, self.replies), daemon=True
         ).start()
+        return self.process
 
     def stop(self) -> None:
-        if self.process and self.process.stdin:
+        process, self.process = self.process, None
+        if process and process.stdin:
             # It ends at the end of its input, and takes its compiler processes with it.
             with contextlib.suppress(OSError):
-                self.process.stdin.close()
+                process.stdin.close()
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self.process.wait(timeout=3)
-            self.process.kill()
-            self.process.wait()
-        self.process = None
+                process.wait(timeout=3)
+            process.kill()
+            process.wait()
 
     def exchange(self, request: dict[str, Any]) -> Result | None:
-        if not self.process:
-            self.start()
-        assert self.process
-        assert self.process.stdin
+        process = self.process or self.start()
         try:
-            print(json.dumps(request), file=self.process.stdin, flush=True)
+            print(json.dumps(request), file=process.stdin, flush=True)
             return self.replies.get(timeout=self.setup.timeout)
-        except (OSError, queue.Empty):
+        except (OSError, ValueError, queue.Empty):  # an interrupt closes the pipe
             return None
 
     def ask(self, peer: str, workload: Workload, **details: object) -> Result:
@@ -212,6 +212,12 @@ class TorchWorker:
         if reply is None or "CUDA error" in reply.get("message", ""):
             self.stop()  # such an error spoils the process
         return reply or failure(workload, "PyTorch's process ended or timed out; see its messages")
+
+
+def stop_all(workers: Sequence[TorchWorker]) -> None:
+    """At once, since each takes a second or more to end."""
+    with ThreadPoolExecutor(len(workers)) as pool:
+        list(pool.map(TorchWorker.stop, workers))
 
 
 def save_mask(setup: Setup, text: str, workload: Workload, path: Path) -> str | None:

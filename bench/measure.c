@@ -13,6 +13,9 @@ static const double brief_run_seconds = 0.002;
 static const double slow_call_seconds = 0.1;
 static const double single_call_seconds = 5;
 
+/* A chip that has just been at its power limit still runs slowly. */
+static const double rest_seconds = 0.1;
+
 static void name_configuration(bench_result *result, const bench_configuration *configuration) {
     const char *kernel = configuration->kernel;
     const char *settings = configuration->settings;
@@ -134,8 +137,8 @@ oa_status bench_prepare(const bench_workload *workload, oa_device *device, const
 }
 
 static oa_status check_and_time(const bench_call *call, const bench_expected *expected,
-                                const bench_turns *turns, bool is_brief, bench_result *result,
-                                oa_error *error) {
+                                const bench_turns *turns, const bench_configuration *configuration,
+                                bench_result *result, oa_error *error) {
     first_call first = {0};
     CLI_TRY(run_and_check(call, expected, &first, &result->accuracy, error));
     result->first_result_seconds = call->setup_seconds + first.wall_seconds;
@@ -143,7 +146,10 @@ static oa_status check_and_time(const bench_call *call, const bench_expected *ex
         return OA_OK;
     }
     CLI_TRY(bench_turns_take(turns, BENCH_USE_ALONE, error));
-    return time_call(call, first.device_seconds, is_brief, &result->timing, error);
+    if (configuration->rests) {
+        cli_sleep(rest_seconds);
+    }
+    return time_call(call, first.device_seconds, configuration->is_brief, &result->timing, error);
 }
 
 bench_result bench_failed_result(const bench_configuration *configuration, const oa_error *cause) {
@@ -160,8 +166,7 @@ bench_result bench_measure(const bench_tensors *tensors, const bench_expected *e
     oa_status status = plan_call(&call, tensors, configuration, turns, &result.cause);
     if (status == OA_OK) {
         describe_call(&result, &call);
-        status =
-            check_and_time(&call, expected, turns, configuration->is_brief, &result, &result.cause);
+        status = check_and_time(&call, expected, turns, configuration, &result, &result.cause);
     }
     if (status == OA_ERROR_INVALID_ARGUMENT || status == OA_ERROR_UNSUPPORTED) {
         result.outcome = BENCH_REFUSED;

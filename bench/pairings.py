@@ -9,18 +9,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from contenders import GGML_PEERS, TORCH_PEERS, Setup, Workload, torch_limit
+from standard import DENSE_AND_CAUSAL, GROUPS, MASKED_BACKWARD, UNMASKED_BACKWARD
 
-DENSE_AND_CAUSAL = ["dense-d128", "causal-d128", "dense-d64", "dense-d256", "causal-gqa-8k"]
 INFERENCE = [
     *(f"decode-b1-32k{form}" for form in ("", "-q8_0", "-q4_0", "-e4m3", "-paged")),
     *("decode-b32-4k", "decode-b32-4k-paged", "decode-uniform", "decode-skewed"),
     *("latent-h16", "latent-h128", "mixed"),
     *("causal-gqa-8k", "causal-gqa-8k-paged"),
 ]
-BACKWARD = [
-    f"{name}-backward"
-    for name in ("dense-d128", "causal-d128", "dense-d64", "causal-gqa-8k", "window", "documents")
-]
+BACKWARD = [*UNMASKED_BACKWARD, *MASKED_BACKWARD]
 DEFAULT_WORKLOADS = {
     "cuda/hopper": [*DENSE_AND_CAUSAL, "append", "window", "documents", *BACKWARD],
     "vulkan/matrix": [
@@ -45,6 +42,7 @@ class Pairing:
     peers: list[str]
     workload: Workload
     absent_peers: dict[str, str]  # why each that would have taken part is not installed
+    group: str  # whose mean it counts in
 
 
 @dataclass
@@ -134,6 +132,13 @@ def usual_peers(kernel: str, workload: Workload) -> list[str]:
     return [first, "flex"] if needs_flex else [first]
 
 
+def pair_installed(
+    kernel: str, peers: Sequence[str], workload: Workload, absent: dict[str, str], group: str
+) -> Pairing:
+    missed = {peer: absent[peer] for peer in peers if peer in absent}
+    return Pairing(kernel, [peer for peer in peers if peer not in absent], workload, missed, group)
+
+
 def pair(setup: Setup, selection: Selection) -> list[Pairing]:
     if setup.mask_flags() and not selection.workloads:
         raise UsageError("a mask needs a workload or a shape")
@@ -148,8 +153,20 @@ def pair(setup: Setup, selection: Selection) -> list[Pairing]:
             peers = (
                 [] if selection.peers is None else selection.peers or choose_peers(kernel, workload)
             )
-            missed = {peer: absent[peer] for peer in peers if peer in absent}
-            pairings.append(
-                Pairing(kernel, [p for p in peers if p not in absent], workload, missed)
-            )
+            pairings.append(pair_installed(kernel, peers, workload, absent, kernel))
     return pairings
+
+
+def pair_standard(setup: Setup) -> list[Pairing]:
+    """Those of the backends that have a GPU here."""
+    devices = ask_omniattn(setup, "devices")["devices"]
+    backends = {device["backend"] for device in devices if not device["software"]}
+    groups = [group for group in GROUPS if group.kernel in backends]
+    if not groups:
+        raise UsageError("--standard needs a GPU; `omniattn devices` tells what there is")
+    absent = absent_peers(setup, [group.kernel for group in groups])
+    return [
+        pair_installed(group.kernel, group.peers, workload, absent, group.title)
+        for group in groups
+        for workload in list_workloads(setup, group.workloads)
+    ]

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -61,11 +62,33 @@ def ratio_of(pairing: Pairing, entries: Entries) -> dict[str, Any]:
     return {
         "kernel": pairing.kernel,
         "workload": workload,
+        "group": pairing.group,
         "peer": peer,
         "peers_without_time": [name for name in pairing.peers if name not in seconds],
         "speedup": theirs["seconds"] / ours["seconds"] if ours and theirs else None,
         "same_device": device_name(ours) == device_name(theirs) if ours and theirs else None,
     }
+
+
+def group_of(ratio: dict[str, Any]) -> str:
+    return str(ratio.get("group", ratio["kernel"]))
+
+
+def means_of(ratios: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    means = []
+    for group in dict.fromkeys(map(group_of, ratios)):
+        own = [ratio["speedup"] for ratio in ratios if group_of(ratio) == group]
+        known = [speedup for speedup in own if speedup]
+        means.append(
+            {
+                "group": group,
+                "workloads": len(own),
+                "timed": len(known),
+                "speedup": statistics.geometric_mean(known) if known else None,
+                "least_speedup": min(known, default=None),
+            }
+        )
+    return means
 
 
 def cost_of(pairing: Pairing, entries: Entries) -> dict[str, Any] | None:
@@ -94,6 +117,8 @@ def build_report(
         if workload in by_workload
     ]
     devices = dict.fromkeys(filter(None, map(device_name, figures)))
+    ratios = [ratio_of(pairing, entries) for pairing in pairings if pairing.peers]
+    distinct = {(each.kernel, each.workload["name"]): each for each in pairings}.values()
     return {
         "kind": KIND,
         "format": FORMAT,
@@ -103,8 +128,9 @@ def build_report(
         "probes": list(probes),
         "ceilings": [ceiling_of(device, probes) for device in devices],
         "figures": figures,
-        "ratios": [ratio_of(pairing, entries) for pairing in pairings if pairing.peers],
-        "costs": [cost for pairing in pairings if (cost := cost_of(pairing, entries))],
+        "ratios": ratios,
+        "means": means_of(ratios),
+        "costs": [cost for pairing in distinct if (cost := cost_of(pairing, entries))],
     }
 
 
@@ -135,7 +161,7 @@ def check_report(report: Any) -> None:
         raise ValueError(f"its kind is not {KIND}, as that of compare.py's --json is")
     if report.get("format") != FORMAT:
         raise ValueError(f"its format is {report.get('format')}, and this version reads {FORMAT}")
-    require(report, "", workloads=list, ceilings=list, figures=list)
+    require(report, "", workloads=list, ceilings=list, figures=list, ratios=list)
     for index, workload in enumerate(report["workloads"]):
         require(workload, f"workloads[{index}].", name=str, flops=(int, float), kv_bytes=int)
     optional = (int, float, type(None))
@@ -148,10 +174,22 @@ def check_report(report: Any) -> None:
             raise ValueError(f"figures[{index}].workload is not among the workloads")
 
 
-def load_report(path: Path) -> Report:
+def check_ratios(report: Report) -> None:
+    timed = {(figure["contender"], figure["workload"]) for figure in report["figures"]}
+    for index, ratio in enumerate(report["ratios"]):
+        place = f"ratios[{index}]."
+        require(ratio, place, kernel=str, workload=str, peer=(str, type(None)))
+        require(ratio, place, speedup=(int, float, type(None)))
+        if (ratio["kernel"], ratio["workload"]) not in timed or (ratio["speedup"] or 0) < 0:
+            raise ValueError(f"{place}kernel has no figure, or the speedup is negative")
+
+
+def load_report(path: Path, *, needs_ratios: bool = False) -> Report:
     try:
         report = json.loads(path.read_text(encoding="utf-8"))
         check_report(report)
+        if needs_ratios:
+            check_ratios(report)
     except OSError as error:
         raise BadReportError(f"{path}: {error.strerror}") from error
     except ValueError as error:

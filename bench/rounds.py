@@ -1,19 +1,21 @@
 """Times the contenders in alternation, so that drift reaches them all."""
 
 import sys
+import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from contenders import (
     TORCH_PEERS,
-    Contender,
     Result,
     Setup,
     Torch,
     TorchWorker,
     Workload,
     make_contender,
+    torch_limit,
 )
 from pairings import Pairing
 
@@ -59,16 +61,14 @@ def empty_entries(pairings: Sequence[Pairing]) -> Entries:
     return entries
 
 
-def run_turn(label: str, contender: Contender, entries: Sequence[Entry]) -> None:
+def record_turn(label: str, entries: Sequence[Entry], results: Sequence[Result]) -> None:
     """Figures go to standard error at once, so that an interrupted comparison leaves them."""
-    started = time.monotonic()
-    results = contender.measure([entry.workload for entry in entries])
     figures = []
     for entry, result in zip(entries, results, strict=True):
         entry.rounds.append(result)
         figure = f"{result['seconds'] * 1e6:.1f}" if result["status"] == "ok" else result["status"]
         figures.append(f"{result['workload']} {figure}")
-    print(f"{label} ({time.monotonic() - started:.0f} s), us:", *figures, file=sys.stderr)
+    sys.stderr.write(f"{label}, us: {' '.join(figures)}\n")
 
 
 def best_seconds(names: Sequence[str], workload: str, entries: Entries) -> dict[str, float]:
@@ -90,26 +90,82 @@ def still_competing(pairings: Sequence[Pairing], entries: Entries) -> dict[str, 
     }
 
 
-def compile_peers(worker: TorchWorker, entries: Entries) -> None:
-    """Compiling holds up the timing of other comparisons, so all of them do it first."""
-    for name in TORCH_PEERS:
-        for entry in entries.get(name, {}).values():
-            Torch(worker, name).ask(entry.workload, timed=False)
+@dataclass
+class Job:
+    """Some of the workloads, each with all its contenders."""
+
+    pairings: list[Pairing]
+    entries: Entries
+    worker: TorchWorker
+    is_interrupted: threading.Event
+
+    def prepare_peers(self) -> None:
+        """Compiling holds up the timing of other jobs and comparisons, so all do it first."""
+        for name in TORCH_PEERS:
+            for entry in still_competing(self.pairings, self.entries).get(name, []):
+                if self.is_interrupted.is_set() or torch_limit(name, entry.workload):
+                    continue
+                if self.worker.setup.lock:
+                    Torch(self.worker, name).ask(entry.workload, timed=False)
+                elif not self.worker.process:
+                    self.worker.start()  # it imports while the first contender runs
+
+    def run_round(self, number: int) -> None:
+        for name, pending in still_competing(self.pairings, self.entries).items():
+            if pending and not self.is_interrupted.is_set():
+                started = time.monotonic()
+                results = make_contender(name, self.worker).measure([e.workload for e in pending])
+                label = f"round {number}, {name} ({time.monotonic() - started:.0f} s)"
+                if not self.is_interrupted.is_set():  # which would pass for a failure
+                    record_turn(label, pending, results)
+
+    def run(self, rounds: int, deadline: float) -> None:
+        self.prepare_peers()
+        for number in range(1, rounds + 1):
+            if number > 1 and time.monotonic() > deadline:
+                sys.stderr.write(f"--budget is spent: no round {number}\n")
+                break
+            self.run_round(number)
 
 
-def run_rounds(
-    pairings: Sequence[Pairing], entries: Entries, worker: TorchWorker, rounds: int, budget: float
+def divide(pairings: Sequence[Pairing], count: int) -> list[list[Pairing]]:
+    """Into shares of about equal work. Compiling FlexAttention counts for several contenders."""
+    by_workload: dict[str, list[Pairing]] = {}
+    for pairing in pairings:
+        by_workload.setdefault(pairing.workload["name"], []).append(pairing)
+
+    def work(share: Sequence[Pairing]) -> int:
+        return sum(1 + len(each.peers) + 2 * ("flex" in each.peers) for each in share)
+
+    shares: list[list[Pairing]] = [[] for _ in range(count)]
+    for own in sorted(by_workload.values(), key=work, reverse=True):
+        min(shares, key=work).extend(own)
+    return shares
+
+
+def run_jobs(
+    pairings: Sequence[Pairing],
+    entries: Entries,
+    workers: Sequence[TorchWorker],
+    rounds: int,
+    budget: float,
 ) -> None:
+    """One for each worker. Several need a lock in their set-up."""
     deadline = time.monotonic() + budget
-    if worker.setup.lock:
-        compile_peers(worker, entries)
-    for number in range(1, rounds + 1):
-        if number > 1 and time.monotonic() > deadline:
-            print(f"--budget is spent: no round {number}", file=sys.stderr)
-            break
-        for name, pending in still_competing(pairings, entries).items():
-            if pending:
-                run_turn(f"round {number}, {name}", make_contender(name, worker), pending)
+    is_interrupted = threading.Event()
+    jobs = [
+        Job(share, entries, worker, is_interrupted)
+        for share, worker in zip(divide(pairings, len(workers)), workers, strict=True)
+    ]
+    if len(jobs) == 1:  # on this thread, where an interrupt also ends the contender's process
+        jobs[0].run(rounds, deadline)
+        return
+    pool = ThreadPoolExecutor(len(jobs))
+    try:
+        list(pool.map(lambda job: job.run(rounds, deadline), jobs))
+    finally:
+        is_interrupted.set()
+        pool.shutdown(wait=False)
 
 
 def run_cold(entries: Entries, setup: Setup) -> None:

@@ -57,7 +57,9 @@ class Runner:
             raise SweepError(f"{workload}: the tuner failed: {tuning['message']}")
         return tuning
 
-    def bench(self, workloads: Sequence[str], choices: Sequence[Choice], *flags: str) -> list[Result]:
+    def bench(
+        self, workloads: Sequence[str], choices: Sequence[Choice], *flags: str
+    ) -> list[Result]:
         """In the order of kernels, then workloads, then settings."""
         results = []
         for kernel in dict.fromkeys(kernel for kernel, _ in choices):
@@ -106,4 +108,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def runner_for(options: argparse.Namespace, *flags: str) -> Iterator[Runner]:
     with tempfile.TemporaryDirectory() as folder:
         lock = options.lock or Path(folder) / "lock"
-        yield Runner(options.omniattn, [*flag("--device", options.device), f"--lock={lock}", *flags])
+        yield Runner(
+            options.omniattn, [*flag("--device", options.device), f"--lock={lock}", *flags]
+        )

@@ -54,6 +54,11 @@ def ratio_row(ratio: dict[str, Any]) -> list[str]:
     return [ratio["kernel"], ratio["workload"], speedup, ratio["peer"] or "-", "; ".join(notes)]
 
 
+def mean_row(mean: dict[str, Any]) -> list[str]:
+    speedups = [f"{mean[key]:.3f}x" if mean[key] else "-" for key in ("speedup", "least_speedup")]
+    return [mean["group"], *speedups, f"{mean['timed']} of {mean['workloads']}"]
+
+
 def cost_row(cost: dict[str, Any]) -> list[str]:
     ratio = f"{cost['time_ratio']:.3f}x" if cost["time_ratio"] else "-"
     return [cost["kernel"], cost["workload"], ratio, cost["baseline"]]
@@ -80,4 +85,5 @@ def print_report(report: Report) -> None:
         print(f"ceilings of {ceiling['device']}: matrix {matrix}; memory {memory}")
     print_table(["workload", "contender", *FIGURE_COLUMNS, ""], map(figure_row, report["figures"]))
     print_table(["kernel", "workload", "speed-up", "over", ""], map(ratio_row, report["ratios"]))
+    print_table(["group", "geometric mean", "least", "workloads"], map(mean_row, report["means"]))
     print_table(["kernel", "workload", "time", "of that on"], map(cost_row, report["costs"]))

@@ -13,6 +13,8 @@ double cli_wall_seconds(void) {
            1e-7;
 }
 
+void cli_sleep(double seconds) { Sleep((DWORD)(seconds * 1e3)); }
+
 #else
 
 #include <time.h>
@@ -21,6 +23,10 @@ double cli_wall_seconds(void) {
     struct timespec now = {0};
     timespec_get(&now, TIME_UTC);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+void cli_sleep(double seconds) {
+    nanosleep(&(struct timespec){.tv_nsec = (long)(seconds * 1e9)}, NULL);
 }
 
 #endif

@@ -4,4 +4,7 @@
 
 double cli_wall_seconds(void);
 
+/* For under a second. */
+void cli_sleep(double seconds);
+
 #endif

@@ -28,8 +28,9 @@ from torch_problem import DTYPES, Function, Problem, make_problem
 
 RUNS = 12
 WARM_UP_RUNS = 3
-# omniattn's set-up lets the GPU rest before each timing, so the peer gets a rest too.
-REST_SECONDS = 0.25
+# The GPU rests during omniattn's set-up, and again in its turn, so the peer gets both rests too.
+SET_UP_SECONDS = 0.25
+REST_SECONDS = 0.1
 SDPA_BACKENDS = {"cudnn": SDPBackend.CUDNN_ATTENTION, "fa2": SDPBackend.FLASH_ATTENTION}
 # This shows only that the peer got the right problem: it need not meet omniattn's bounds.
 ERROR_BOUND = 2e-2
@@ -162,8 +163,9 @@ def turn(kind: int) -> Iterator[None]:
 
 
 def time_alone(run: Run) -> dict[str, float]:
-    time.sleep(REST_SECONDS)
+    time.sleep(SET_UP_SECONDS)
     with turn(fcntl.LOCK_EX):
+        time.sleep(REST_SECONDS)
         return time_run(run)
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import math
 import subprocess
 import sys
 import xml.etree.ElementTree as ET
@@ -76,6 +77,59 @@ def test_results_are_kept_beside_failing_peers(tmp_path: Path) -> None:
     assert untimed["speedup"] is None
 
 
+# It fails unless it has a lock, and takes as many seconds as its workload has rows.
+MOCK_LOCKED_GGML = """#!/bin/sh
+case "$1" in --lock=*) shift ;; *) exit 3 ;; esac
+for name; do
+    echo '{"workload": "'$name'", "status": "ok", "seconds": '$(echo $name | cut -d, -f4)'}'
+done
+"""
+
+
+def test_jobs_make_one_report_with_its_means(tmp_path: Path) -> None:
+    rows = [20, 30, 40]
+    flags = ["--kernel=reference", "--peer=ggml-khr", "--jobs=2", "--rounds=2", "--no-ceilings"]
+    flags += [f"--ggml={mock_program(tmp_path / 'ggml', MOCK_LOCKED_GGML)}", "--json=report.json"]
+    process = script("compare", *(f"1,2,1,{n},40,32" for n in rows), *flags, folder=tmp_path)
+    assert process.returncode == 0, process.stderr
+    report = strict_json((tmp_path / "report.json").read_text())
+    assert [len(figure["round_seconds"]) for figure in report["figures"]] == [2] * 6
+    ours = [figure["seconds"] for figure in report["figures"] if not figure["peer"]]
+    speedups = [theirs / own for theirs, own in zip(rows, ours, strict=True)]
+    (mean,) = report["means"]
+    assert mean["speedup"] == pytest.approx(math.prod(speedups) ** (1 / 3))
+    assert (mean["least_speedup"], mean["timed"]) == (min(speedups), 3)
+    assert f"{mean['speedup']:.3f}x" in process.stdout
+
+    for ratio, speedup in zip(report["ratios"], [0.5, None, 8], strict=True):
+        ratio["speedup"] = speedup
+    (tmp_path / "report.json").write_text(json.dumps(report))
+    lines = script("summary", "report.json", folder=tmp_path).stdout.splitlines()
+    assert lines[4].endswith("| ggml-khr | 20,000,000 | **0.50** |")
+    assert lines[7] == "| Geometric mean of 2 |  |  |  |  |  | 2.00 |"
+    report["ratios"][0]["kernel"] = "another"
+    (tmp_path / "report.json").write_text(json.dumps(report))
+    assert_fails(script("summary", "report.json", folder=tmp_path), 2, "ratios[0].kernel")
+
+
+def test_the_standard_comparison_has_the_backends_that_have_a_gpu(
+    compare: ModuleType, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    pairings = importlib.import_module("pairings")
+    ask = pairings.ask_omniattn
+    found = [{"backend": "cuda", "software": False}, {"backend": "vulkan", "software": True}]
+    monkeypatch.setattr(pairings, "absent_peers", lambda *_: {})
+    monkeypatch.setattr(
+        pairings, "ask_omniattn", lambda s, *a: {"devices": found} if "devices" in a else ask(s, *a)
+    )
+    options = compare.make_parser().parse_args(["--standard"])
+    chosen = compare.choose_pairings(options)
+    assert {each.kernel for each in chosen} == {"cuda"}
+    assert not any(pairings.torch_limit(each.peers[0], each.workload) for each in chosen)
+    found[1]["software"] = False
+    assert len({each.group for each in compare.choose_pairings(options)}) == len(pairings.GROUPS)
+
+
 def test_every_kernel_runs_beside_the_measured_ceilings(tmp_path: Path) -> None:
     first = devices()[0]
     if first["backend"] != "vulkan" or not first["software"]:
@@ -116,6 +170,8 @@ def test_a_peer_that_cannot_express_a_workload_says_so(tmp_path: Path) -> None:
         (f"{TINY} --json=missing/report.json", "cannot be written"),
         (f"{TINY} --json=same --svg=same", "same file"),
         (f"{TINY} --cache=missing", "--cache missing"),
+        (f"{TINY} --jobs=0", "--jobs is 0"),
+        ("--standard", "its own workloads"),
         (f"{TINY} --omniattn=absent", "--omniattn absent"),
     ],
 )
@@ -244,3 +300,37 @@ def test_the_tuner_is_held_to_the_best_of_all(
     assert verdict["best"]["settings"] == f"tile={best}"
     assert verdict["tuned"]["excess"] == pytest.approx((best - choice) / (108 - best))
     assert verdict["default"]["excess"] == pytest.approx((best - 1) / (108 - best))
+
+
+# `stages` is not searched. Tile 4 wins the first call and loses the others; tile 2 gains on all.
+MOCK_TUNER = """#!{python}
+import json, sys
+calls = [word for word in sys.argv[2:] if not word.startswith("--")]
+def result(tile, call):
+    seconds = {{1: 100, 2: {second}, 4: 50 if call == calls[0] else 103}}[tile]
+    settings = f"tile={{tile}},stages=3"
+    return dict(workload=call, status="ok", kernel="k", settings=settings, seconds=seconds)
+tiles = [int(word[16]) for word in sys.argv if word.startswith("--settings")]
+results = [result(tile, call) for call in calls for tile in tiles]
+if sys.argv[1] == "tune":
+    tried = [result(tile, calls[0]) for tile in (1, 2, 4)]
+    tuning = dict(default=tried[0], tuned=tried[2], candidates=tried, timed=3, speedup=2)
+    results = [tried[0] | tuning]
+print(json.dumps(dict(device=dict(name="X9", driver="1.0"), results=results)))
+"""
+
+
+@pytest.mark.parametrize(("second", "tile"), [(95, 2), (99.5, 1)])
+def test_a_table_takes_only_what_gains_on_a_whole_class(
+    second: float, tile: int, tmp_path: Path
+) -> None:
+    mock = mock_program(tmp_path / "mock", MOCK_TUNER.format(python=sys.executable, second=second))
+    flags = ["table.inc", "--kernel=k", "--classes=causal-short-d64"]
+    assert script("make_table", *flags, f"--omniattn={mock}", folder=tmp_path).returncode == 0
+    table = (tmp_path / "table.inc").read_text()
+    assert table.splitlines() == [
+        "/* Written by bench/make_table.py on X9, 1.0. */",
+        f'{{OA_NO_GRADIENTS, 64, OA_CAUSAL, OA_SHORT, "tile={tile}"}},',
+    ]
+    assert_fails(script("make_table", *flags, "--device=reference", folder=tmp_path), 2, "too long")
+    assert (tmp_path / "table.inc").read_text() == table

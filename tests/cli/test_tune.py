@@ -57,6 +57,18 @@ def test_run_finds_what_was_tuned(gpu: str, folder: Folder) -> None:
     folder.refuse(["--cache=cache", "--out", "cache"], "same file as the input --cache")
 
 
+def test_candidates_are_listed_with_the_times_of_those_tried(gpu: str, tmp_path: Path) -> None:
+    flags = [SHAPE, "--json", "--device", gpu, f"--lock={tmp_path / 'lock'}", *MASK]
+    (result,) = strict_json(succeed("tune", *flags, "--budget=0.001", "--candidates"))["results"]
+    first, *others = result["candidates"]
+    assert first["settings"] == result["default"]["settings"]
+    assert first["seconds"] > 0
+    assert [each["seconds"] for each in others] == [None] * result["untried"]
+    named = [f"--kernel={others[0]['kernel']}", f"--settings={others[0]['settings']}"]
+    (timed,) = strict_json(succeed("bench", *flags, *named, "--brief", "--rest"))["results"]
+    assert (timed["settings"], timed["runs"]) == (others[0]["settings"], 3)
+
+
 def test_backward_reports_both_kernels_as_bench_takes_them() -> None:
     flags = [f"{SHAPE},backward", "--json", "--device=reference"]
     (result,) = strict_json(succeed("tune", *flags))["results"]
