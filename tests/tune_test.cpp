@@ -135,6 +135,14 @@ TEST_F(Tune, ADriftingClockDoesNotFavourEarlyCandidates) {
     EXPECT_EQ(chosen(device, desc), "tile_q=8,tile_kv=64");
 }
 
+TEST_F(Tune, AFewSlowRoundsDoNotHideTheFastest) {
+    script.seconds = [rounds = 0](int32_t q, int32_t kv) mutable {
+        return q != 16 || kv != 32 ? 1.0 : ++rounds <= 3 ? 1.1 : 0.9;
+    };
+    tune_problem();
+    EXPECT_EQ(chosen(device, desc), "tile_q=16,tile_kv=32");
+}
+
 TEST_F(Tune, RejectsWhatIsFastButWrong) {
     script.skips_an_item = [](int32_t q, int32_t) { return q == 8; };
     const Outcome outcome = tune_problem();

@@ -14,7 +14,7 @@
 #include "tune/results.h"
 
 /* Clocks drift with heat and power, so two candidates are only ever compared round by round. */
-enum { FIRST_ROUNDS = 3, MOST_ROUNDS = 15, MOST_REPEATS = 256 };
+enum { FIRST_ROUNDS = 4, MOST_ROUNDS = 15, MOST_REPEATS = 256 };
 static const double sample_seconds = 4e-3;
 static const double hopeless_ratio = 1.3;
 static const double close_ratio = 1.02;
@@ -82,7 +82,8 @@ static double median(double *values, int count) {
     return values[count / 2];
 }
 
-/* The time of a candidate over the best one's. A clear loser gets fewer rounds. */
+/* The time of a candidate over the best one's. It gets fewer rounds only if it clearly lost
+ * them all, since the first are the noisiest. */
 static oa_status duel(search *s, size_t index, bool may_stop, double *ratio, oa_error *error) {
     double ratios[MOST_ROUNDS];
     double bests[MOST_ROUNDS];
@@ -97,8 +98,9 @@ static oa_status duel(search *s, size_t index, bool may_stop, double *ratio, oa_
         *ratio = median(ratios, round + 1);
         s->best_seconds = median(bests, round + 1);
         const bool has_first_rounds = round + 1 >= FIRST_ROUNDS;
-        if ((may_stop && round > 0 && ratios[0] > hopeless_ratio) ||
-            (may_stop && has_first_rounds && *ratio > close_ratio) ||
+        const double least_ratio = ratios[0]; /* they are sorted */
+        if ((may_stop && round > 0 && least_ratio > hopeless_ratio) ||
+            (may_stop && has_first_rounds && least_ratio > close_ratio) ||
             (has_first_rounds && oa_host_seconds() > s->tuner->deadline + 1)) {
             break;
         }
