@@ -7,7 +7,6 @@ little on any. Exits with 2, and writes nothing, if a class fails.
 """
 
 import argparse
-import itertools
 import re
 import statistics
 import sys
@@ -40,36 +39,25 @@ CALLS = {
     ("dense", "short"): SHORT,
     ("causal", "small"): [f"{call},causal" for call in SMALL],
 }
-# By the prefix of their settings.
-FORWARD = {"": "OA_NO_GRADIENTS"}
-BACKWARD = {"dq.": "OA_QUERY_GRADIENTS", "dkv.": "OA_KEY_GRADIENTS"}
 
 
 @dataclass
 class PlanClass:
-    is_backward: bool
     dim: int
     pattern: str
     extent: str
 
     @property
     def name(self) -> str:
-        return f"{self.pattern}-{self.extent}-d{self.dim}" + "-backward" * self.is_backward
+        return f"{self.pattern}-{self.extent}-d{self.dim}"
 
     @property
     def calls(self) -> list[str]:
-        calls = CALLS[self.pattern, self.extent]
-        return [call.format(self.dim) + ",backward" * self.is_backward for call in calls]
+        return [call.format(self.dim) for call in CALLS[self.pattern, self.extent]]
 
 
 # Neighbours differ in structure, so that later searches find their code in a driver's cache.
-CLASSES = [
-    PlanClass(is_backward, dim, pattern, extent)
-    for is_backward, (pattern, extent), dim in itertools.product(
-        (False, True), CALLS, (64, 128, 256)
-    )
-    if extent == "long" or not is_backward
-]
+CLASSES = [PlanClass(dim, *kind) for kind in CALLS for dim in (64, 128, 256)]
 
 
 def values_of(settings: str) -> dict[str, str]:
@@ -84,16 +72,11 @@ def searched_names(tuning: Result) -> set[str]:
 
 
 def finalists(tuning: Result, count: int) -> list[Choice]:
-    """A candidate of backward has only one kernel's settings, so there the winner stands alone."""
-    default = named(tuning["default"])
-    whole = [
-        each
-        for each in tuning["candidates"]
-        if each["seconds"] and values_of(each["settings"]).keys() == values_of(default[1]).keys()
-    ]
-    limit = next((each["seconds"] for each in whole if named(each) == default), 0) / LEAST_GAIN
-    faster = sorted((each for each in whole if each["seconds"] < limit), key=lambda r: r["seconds"])
-    return list(dict.fromkeys([default, named(tuning["tuned"]), *map(named, faster)]))[: 1 + count]
+    """The default, and the fastest of those that beat it."""
+    default, *others = (each for each in tuning["candidates"] if each["seconds"])
+    faster = [each for each in others if each["seconds"] * LEAST_GAIN < default["seconds"]]
+    faster.sort(key=lambda each: each["seconds"])
+    return list(dict.fromkeys(map(named, [default, tuning["tuned"], *faster])))[: 1 + count]
 
 
 def choose(seconds: dict[str, dict[Choice, float]], default: Choice) -> tuple[Choice, float]:
@@ -106,36 +89,28 @@ def choose(seconds: dict[str, dict[Choice, float]], default: Choice) -> tuple[Ch
     return max(gains.items(), key=lambda item: item[1], default=(default, 1.0))
 
 
-def rows_of(plans: PlanClass, settings: str, names: set[str]) -> list[str]:
-    rows = []
-    for prefix, gradients in (BACKWARD if plans.is_backward else FORWARD).items():
-        own = [
-            f"{name.removeprefix(prefix)}={value}"
-            for name, value in values_of(settings).items()
-            if name in names and name.startswith(prefix)
-        ]
-        key = f"{gradients}, {plans.dim}, OA_{plans.pattern.upper()}, OA_{plans.extent.upper()}"
-        rows.append(f'{{{key}, "{",".join(own)}"}},')
-    return rows
+def row_of(plans: PlanClass, settings: str, names: set[str]) -> str:
+    own = ",".join(
+        f"{name}={value}" for name, value in values_of(settings).items() if name in names
+    )
+    return f'{{{plans.dim}, OA_{plans.pattern.upper()}, OA_{plans.extent.upper()}, "{own}"}},'
 
 
-def tune_class(
-    runner: Runner, plans: PlanClass, options: argparse.Namespace
-) -> tuple[Result, list[str]]:
-    """Gives the device and the rows."""
+def tune_class(runner: Runner, plans: PlanClass, options: argparse.Namespace) -> tuple[Result, str]:
+    """Gives the device and the row."""
     tuning = runner.tune(plans.calls[0], options.budget, f"--kernel={options.kernel}")
     players = finalists(tuning, options.finalists)
     (_, settings), gain = players[0], 1.0
     if len(players) > 1:
         seconds = runner.play_off(plans.calls, players, options.rounds, "--brief")
         (_, settings), gain = choose(seconds, players[0])
-    rows = rows_of(plans, settings, searched_names(tuning))
+    row = row_of(plans, settings, searched_names(tuning))
     tried = f"{tuning['timed']} of {len(tuning['candidates'])} timed"
     summary = (
         f"{plans.name}: {tried}; {tuning['speedup']:.3f}x on the first call, {gain:.3f}x on all"
     )
-    print(summary, *rows, sep="\n  ", file=sys.stderr)
-    return tuning["device"], rows
+    print(summary, row, sep="\n  ", file=sys.stderr)
+    return tuning["device"], row
 
 
 def make_table(runner: Runner, classes: Sequence[PlanClass], options: argparse.Namespace) -> str:
@@ -143,7 +118,7 @@ def make_table(runner: Runner, classes: Sequence[PlanClass], options: argparse.N
         results = list(pool.map(lambda plans: tune_class(runner, plans, options), classes))
     device = results[0][0]
     origin = f"/* Written by bench/make_table.py on {device['name']}, {device['driver']}. */"
-    return "\n".join([origin, *sorted(row for _, rows in results for row in rows), ""])
+    return "\n".join([origin, *sorted(row for _, row in results), ""])
 
 
 def main() -> int:
@@ -154,7 +129,7 @@ def main() -> int:
         "--classes",
         default="",
         metavar="REGEX",
-        help="only those whose name has a match; names are like causal-long-d64[-backward]",
+        help="only those whose name has a match; names are like causal-long-d64",
     )
     add_options(parser)
     options = parser.parse_args()

@@ -4,8 +4,8 @@
 
 enum { TUNED_ALIGNMENT = 16, TUNED_MASK_BLOCK = 128 };
 
-/* Any other feature changes what a kernel needs of registers and shared memory. Comparing the whole
- * structure also excludes those that are added later. */
+/* Any other feature or pass changes what a kernel needs of registers and shared memory. Comparing
+ * the whole structure also excludes those that are added later. */
 static bool is_plain(const oa_structure *structure) {
     const oa_dtype dtype = structure->compute_dtype;
     const int32_t mask_block = structure->mask_block_q != 0 ? TUNED_MASK_BLOCK : 0;
@@ -20,8 +20,6 @@ static bool is_plain(const oa_structure *structure) {
         .alignment = TUNED_ALIGNMENT,
         .mask_block_q = mask_block,
         .mask_block_kv = mask_block,
-        .backward = structure->backward,
-        .grad_dtype = structure->grad_dtype == dtype ? dtype : OA_DTYPE_NONE,
     };
     return (dtype == OA_F16 || dtype == OA_BF16) && memcmp(structure, &plain, sizeof plain) == 0;
 }
@@ -35,7 +33,6 @@ static bool classify(const oa_problem *problem, oa_built_in_row *class_of) {
     const double all_rows = (double)rows * problem->q_heads *
                             (double)(problem->typical_batch != 0 ? problem->typical_batch : 1);
     *class_of = (oa_built_in_row){
-        .gradients = structure->backward,
         .dim = structure->qk_dim,
         .pattern = structure->mask_block_q != 0 ? OA_MASKED
                    : problem->causal            ? OA_CAUSAL
@@ -69,8 +66,7 @@ const char *oa_built_in_settings(const oa_built_in_table *tables, const oa_devic
             continue;
         }
         for (const oa_built_in_row *row = table->rows; row->settings != NULL; row++) {
-            if (row->gradients == own.gradients && row->dim == own.dim &&
-                row->pattern == own.pattern && row->extent == own.extent) {
+            if (row->dim == own.dim && row->pattern == own.pattern && row->extent == own.extent) {
                 return row->settings;
             }
         }

@@ -1,5 +1,5 @@
 /* The tables that bench/make_table.py writes: a kernel's fastest settings on one kind of chip, for
- * classes of plans. Plans in no class, and other chips, have only their kernel's own rules. */
+ * classes of prefill. Plans in no class, and other chips, have only their kernel's own rules. */
 #ifndef OA_TUNE_BUILT_IN_H
 #define OA_TUNE_BUILT_IN_H
 
@@ -16,7 +16,6 @@ typedef enum oa_extent {
 enum { OA_LEAST_TABLED_TOKENS = 256, OA_LONG_TOKENS = 2048, OA_FILLING_ROWS = 32768 };
 
 typedef struct oa_built_in_row {
-    oa_gradients gradients;
     int32_t dim; /* of both K and V */
     oa_pattern pattern;
     oa_extent extent;

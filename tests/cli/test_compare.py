@@ -330,7 +330,7 @@ def test_a_table_takes_only_what_gains_on_a_whole_class(
     table = (tmp_path / "table.inc").read_text()
     assert table.splitlines() == [
         "/* Written by bench/make_table.py on X9, 1.0. */",
-        f'{{OA_NO_GRADIENTS, 64, OA_CAUSAL, OA_SHORT, "tile={tile}"}},',
+        f'{{64, OA_CAUSAL, OA_SHORT, "tile={tile}"}},',
     ]
     assert_fails(script("make_table", *flags, "--device=reference", folder=tmp_path), 2, "too long")
     assert (tmp_path / "table.inc").read_text() == table
