@@ -1,7 +1,9 @@
 /* Compiles the CUDA kernels with NVRTC, which needs no GPU, and reads the assembler's report: a
  * tuned kernel must not spill or have its matrix products serialised.
  *
- * usage: cuda_compile_test [CASE CUBIN]   compiles one case, and saves it for a disassembler */
+ * usage: cuda_compile_test              compiles the cases below
+ *        cuda_compile_test CASE CUBIN   compiles one, and saves it for a disassembler
+ *        cuda_compile_test --mma        compiles all of mma's tiles that fill the registers */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -98,6 +100,7 @@ static const test_case cases[] = {
     BLACKWELL("d128-everything", .dtype = OA_F16, .bias_dtype = OA_F16, .qk_dim = 128,
               .softcap = true, .alibi = true, .sinks = true, .dropout = true, .mask = true),
     MMA("mma-d64", 80, .dtype = OA_F16, .qk_dim = 64),
+    MMA("mma-d64-mask", 120, .dtype = OA_BF16, .qk_dim = 64, .mask = true),
     MMA("mma-d128", 120, .dtype = OA_BF16, .qk_dim = 128),
     MMA("mma-d128-mask", 100, .dtype = OA_F16, .qk_dim = 128, .mask = true),
     MMA("mma-d256-everything", 120, .dtype = OA_F16, .bias_dtype = OA_F16, .qk_dim = 256,
@@ -127,9 +130,17 @@ static const test_case cases[] = {
     DQ("d256-everything", hopper, 90, F32_QUERIES, .bias_dtype = OA_F32, .qk_dim = 256,
        .softcap = true, .alibi = true, .dropout = true, .bias_gradient = true),
     DQ("mma-d128", mma, 100, .dtype = OA_BF16, .qk_dim = 128),
-    DKV("mma-d128", mma, 120, .dtype = OA_F16, .qk_dim = 128),
-    DKV("mma-d128-bf16", mma, 89, .dtype = OA_BF16, .qk_dim = 128),
-    DKV("mma-d64", mma, 120, .dtype = OA_F16, .qk_dim = 64),
+    DQ("mma-d128-mask", mma, 120, .dtype = OA_F16, .qk_dim = 128, .mask = true),
+    DKV("mma-d128", mma, 100, .dtype = OA_F16, .qk_dim = 128),
+    DKV("mma-d128-bf16", mma, 80, .dtype = OA_BF16, .qk_dim = 128),
+    DKV("mma-d128-bf16-sm120", mma, 120, .dtype = OA_BF16, .qk_dim = 128),
+    DKV("mma-d128-mask", mma, 89, .dtype = OA_F16, .qk_dim = 128, .mask = true),
+    DKV("mma-d128-bf16-mask", mma, 120, .dtype = OA_BF16, .qk_dim = 128, .mask = true),
+    DKV("mma-d64", mma, 80, .dtype = OA_F16, .qk_dim = 64),
+    DKV("mma-d64-bf16", mma, 89, .dtype = OA_BF16, .qk_dim = 64),
+    DKV("mma-d64-sm120", mma, 120, .dtype = OA_F16, .qk_dim = 64),
+    DKV("mma-d64-mask", mma, 100, .dtype = OA_BF16, .qk_dim = 64, .mask = true),
+    DQ("mma-d64-mask", mma, 89, .dtype = OA_F16, .qk_dim = 64, .mask = true),
     DQ("mma-d64", mma, 120, .dtype = OA_F16, .qk_dim = 64),
     DQ("mma-d256-everything", mma, 80, F32_QUERIES, .bias_dtype = OA_F32, .qk_dim = 256,
        .softcap = true, .alibi = true, .dropout = true, .bias_gradient = true),
@@ -191,9 +202,20 @@ static oa_status choose_program(const test_case *test, oa_program *program, oa_e
     return status;
 }
 
+static int occurrences(const char *text, const char *part) {
+    int found = 0;
+    for (text = strstr(text, part); text != NULL; text = strstr(text + 1, part)) {
+        found++;
+    }
+    return found;
+}
+
 /* NULL if there is none. */
 static const char *fault_in_report(const char *log) {
-    if (strstr(log, " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads") == NULL) {
+    const int functions = occurrences(log, "bytes stack frame");
+    if (functions == 0 ||
+        occurrences(log, " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads") !=
+            functions) {
         return "it spills";
     }
     if (strstr(log, "serialized") != NULL) {
@@ -237,6 +259,36 @@ static bool passes(const oa_nvrtc *nvrtc, const test_case *test, const char *cub
     return fault == NULL;
 }
 
+typedef struct tally {
+    int passed;
+    int failed;
+} tally;
+
+static void count(tally *results, bool has_passed) {
+    results->passed += has_passed;
+    results->failed += !has_passed;
+}
+
+static void survey_mma(const oa_nvrtc *nvrtc, oa_plan_desc desc, tally *results) {
+    static const int architectures[] = {80, 89, 90, 100, 120};
+    static const char *const prefixes[] = {"", "dq-", "dkv-"};
+    for (int gradients = OA_NO_GRADIENTS; gradients <= OA_KEY_GRADIENTS; gradients++) {
+        char name[64];
+        snprintf(name, sizeof name, "%sd%d-%s%s", prefixes[gradients], desc.qk_dim,
+                 oa_dtype_name(desc.dtype), desc.mask ? "-mask" : "");
+        const bool is_forward = gradients == OA_NO_GRADIENTS;
+        desc.passes = is_forward ? OA_PASS_PREFILL : OA_PASS_BACKWARD;
+        for (size_t i = 0; i < sizeof architectures / sizeof *architectures; i++) {
+            const test_case test = {.name = name,
+                                    .kernel = is_forward ? &oa_cuda_mma : &oa_cuda_mma_backward,
+                                    .architecture = architectures[i],
+                                    .desc = desc,
+                                    .backward = (oa_gradients)gradients};
+            count(results, passes(nvrtc, &test, NULL));
+        }
+    }
+}
+
 int main(int argc, char **argv) {
     oa_error error = {0};
     oa_nvrtc nvrtc = {0};
@@ -245,16 +297,23 @@ int main(int argc, char **argv) {
         puts(error.message);
         return required != NULL && strstr(required, "nvrtc") != NULL ? EXIT_FAILURE : SKIPPED;
     }
-    int passed = 0;
-    int failed = 0;
-    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-        if (argc != 3 || strcmp(argv[1], cases[i].name) == 0) {
-            const bool ok = passes(&nvrtc, &cases[i], argc == 3 ? argv[2] : NULL);
-            passed += ok;
-            failed += !ok;
+    tally results = {0};
+    if (argc == 2 && strcmp(argv[1], "--mma") == 0) {
+        for (int variant = 0; variant < 8; variant++) {
+            const oa_plan_desc desc = {.q_heads = 1,
+                                       .qk_dim = variant & 4 ? 128 : 64,
+                                       .dtype = variant & 2 ? OA_BF16 : OA_F16,
+                                       .mask = variant & 1};
+            survey_mma(&nvrtc, desc, &results);
+        }
+    } else {
+        for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+            if (argc != 3 || strcmp(argv[1], cases[i].name) == 0) {
+                count(&results, passes(&nvrtc, &cases[i], argc == 3 ? argv[2] : NULL));
+            }
         }
     }
     oa_nvrtc_close(&nvrtc);
-    printf("%d passed, %d failed\n", passed, failed);
-    return passed > 0 && failed == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    printf("%d passed, %d failed\n", results.passed, results.failed);
+    return results.passed > 0 && results.failed == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -104,11 +104,23 @@ oa_status oa_cuda_program_text(const oa_program *program, const oa_allocator *al
     return oa_score_emit(source, program->score, allocator, text, error);
 }
 
-static oa_status compile_unit(const oa_nvrtc *nvrtc, void *unit, const char *target, bool may_fuse,
-                              oa_cubin *cubin, oa_error *error) {
+static int compile_with_options(const oa_nvrtc *nvrtc, void *unit, const oa_program *program,
+                                const char *target) {
+    const oa_cuda_kernel *kernel = oa_cuda_kernel_of(program);
+    /* An expression says where it fuses, since its roundings are part of its meaning. */
     const char *const options[] = {target, "--std=c++17", "--ptxas-options=-v",
-                                   may_fuse ? "--fmad=true" : "--fmad=false"};
-    const int result = nvrtc->nvrtcCompileProgram(unit, sizeof options / sizeof *options, options);
+                                   program->score == NULL ? "--fmad=true" : "--fmad=false",
+                                   "--ptxas-options=--register-usage-level=2"};
+    /* The last option has been tried only with this release. */
+    const bool takes_last = nvrtc->major == 13 && kernel->is_short_of_registers != NULL &&
+                            kernel->is_short_of_registers(&program->settings);
+    const int count = sizeof options / sizeof *options;
+    return nvrtc->nvrtcCompileProgram(unit, takes_last ? count : count - 1, options);
+}
+
+static oa_status compile_unit(const oa_nvrtc *nvrtc, void *unit, const oa_program *program,
+                              const char *target, oa_cubin *cubin, oa_error *error) {
+    const int result = compile_with_options(nvrtc, unit, program, target);
     size_t log_bytes = 0;
     nvrtc->nvrtcGetProgramLogSize(unit, &log_bytes);
     cubin->log = oa_allocate(nvrtc->allocator, log_bytes + 1, 1);
@@ -154,9 +166,7 @@ oa_status oa_nvrtc_compile(const oa_nvrtc *nvrtc, const oa_program *program, int
     char target[64];
     snprintf(target, sizeof target, "--gpu-architecture=sm_%d%s", architecture,
              oa_cuda_kernel_of(program)->architecture_suffix);
-    /* An expression says where it fuses, since its roundings are part of its meaning. */
-    const oa_status status =
-        compile_unit(nvrtc, unit, target, program->score == NULL, cubin, error);
+    const oa_status status = compile_unit(nvrtc, unit, program, target, cubin, error);
     nvrtc->nvrtcDestroyProgram(&unit);
     return status;
 }

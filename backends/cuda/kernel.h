@@ -24,6 +24,8 @@ typedef struct oa_cuda_kernel {
     bool is_resident;                /* one block a multiprocessor loops over the items */
     bool starts_early;               /* it calls await_earlier_work, so its launch need not wait */
     oa_cuda_block (*block)(const oa_structure *structure, const oa_settings *settings);
+    /* NULL, or whether the assembler must forgo optimisations that take registers. */
+    bool (*is_short_of_registers)(const oa_settings *settings);
     /* NULL, or fills the kernel's second parameter. */
     oa_status (*map_tensors)(const oa_cu_driver *driver, const oa_dispatch *dispatch,
                              oa_cuda_tensor_maps *maps, oa_error *error);

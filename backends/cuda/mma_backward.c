@@ -89,7 +89,7 @@ enum {
 static const oa_cuda_tuning tunings[] = {
     /* Settings: tile_q, tile_kv, stages, strip, warp_tokens, pairing, parked_columns */
     {OA_QUERY_GRADIENTS,  64,  64, PLAIN_SCORES, {{256, 128, 2, 32, 32, ALONE,     16}}},
-    {OA_QUERY_GRADIENTS,  64,  64, PLAIN_SCORES, {{128,  64, 2, 32, 32, ALONE,      0}}},
+    {OA_QUERY_GRADIENTS,  64,  64, PLAIN_SCORES, {{128,  64, 2, 32, 32, ALONE,     16}}},
     {OA_QUERY_GRADIENTS, 128, 128, PLAIN_SCORES, {{128,  64, 3, 32, 32, BY_PHASE,   0}}},
     {OA_QUERY_GRADIENTS, 128, 128, PLAIN_SCORES, {{128,  32, 5, 32, 32, BY_PHASE,   0}}},
     {OA_QUERY_GRADIENTS,  64,  64, NOTHING,      {{128,  64, 3, 64, 16, ALONE,      0}}},
@@ -99,7 +99,7 @@ static const oa_cuda_tuning tunings[] = {
     {OA_QUERY_GRADIENTS, 256, 256, NOTHING,      {{ 64,  16, 4, 16, 16, BY_PHASE,   0}}},
     {OA_QUERY_GRADIENTS, 256, 256, NOTHING,      {{ 32,  16, 4, 16, 16, BY_PHASE,   0}}},
     {OA_QUERY_GRADIENTS, 256, 256, NOTHING,      {{ 16,  16, 4, 16, 16, BY_PHASE,   0}}},
-    {OA_KEY_GRADIENTS,    64,  64, PLAIN_SCORES, {{128, 256, 2, 16, 32, ALONE,     16}}},
+    {OA_KEY_GRADIENTS,    64,  64, PLAIN_SCORES, {{ 64, 256, 3, 16, 32, ALONE,     32}}},
     {OA_KEY_GRADIENTS,   128, 128, PLAIN_SCORES, {{ 32, 128, 4, 32, 32, BY_TENSOR, 16}}},
     {OA_KEY_GRADIENTS,    64,  64, NOTHING,      {{ 32, 128, 3, 32, 16, ALONE,      0}}},
     {OA_KEY_GRADIENTS,   128, 128, NOTHING,      {{ 32,  64, 4, 32, 16, BY_PHASE,   0}}},
@@ -122,10 +122,14 @@ static oa_status configure(const oa_device *device, const oa_problem *problem,
     return oa_cuda_tune(&table, device, problem, settings, reason);
 }
 
+static bool is_short_of_registers(const oa_settings *settings) {
+    return settings->value[PAIRING] == BY_TENSOR && settings->value[WARP_TOKENS] > OA_BAND;
+}
+
 const oa_cuda_kernel oa_cuda_mma_backward = {
     .base = {.name = "mma",
              .tuned_settings = "tile_q=16|32|64|128|256,tile_kv=16|32|64|128|256,stages=2|3|4|5,"
-                               "strip=16|32,pairing=0|1|2,parked_columns=0|16",
+                               "strip=16|32,pairing=0|1|2,parked_columns=0|16|32",
              .has_matrix_units = true,
              .own_settings = own_settings,
              .available = oa_mma_available,
@@ -135,4 +139,5 @@ const oa_cuda_kernel oa_cuda_mma_backward = {
     .architecture_suffix = "",
     .starts_early = true,
     .block = block,
+    .is_short_of_registers = is_short_of_registers,
 };

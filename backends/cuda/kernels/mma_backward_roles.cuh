@@ -110,9 +110,7 @@ private:
             hold_back_loads();
         }
         warp_.add_gradients(factors, at);
-        if constexpr (!OWNS_KEYS) {
-            hold_back_loads();
-        }
+        hold_back_loads();
     }
 
     // The block's barrier tells that the lockers are empty, and after a tile's last strip that the

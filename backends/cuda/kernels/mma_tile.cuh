@@ -26,6 +26,23 @@ struct __align__(128) Tile {
     }
 };
 
+// A lane's place in the matrices that a product loads from a tile. dkv adds the tile's address
+// after the swizzle, so that its two streamed tiles share the registers with swizzled offsets.
+template <int ROWS, int COLUMNS>
+class Corner {
+public:
+    DEVICE Corner(const Tile<ROWS, COLUMNS> &tile, u32 row, u32 chunk)
+        : late_(OWNS_KEYS ? shared_address(&tile) : 0), early_(tile.address(row, chunk) - late_) {}
+
+    DEVICE u32 moved(int rows, int columns) const {
+        return Tile<ROWS, COLUMNS>::moved(early_, rows, columns) + late_;
+    }
+
+private:
+    const u32 late_;
+    const u32 early_;
+};
+
 // LANES lanes fill CHUNKS chunks, each starting at its own, which is `to`. Chunks past the row's
 // end are zeros. A row of bytes may end in the middle of one.
 template <int ROW_BYTES, int CHUNKS, int LANES>
@@ -62,12 +79,12 @@ DEVICE void add_eight_dots(f32 (&dots)[BANDS][COUNT], const LeftOperands<BANDS> 
 template <int BANDS, int COUNT, int ROWS, int COLUMNS, typename LeftAt>
 DEVICE void add_dots(f32 (&dots)[BANDS][COUNT], LeftAt left_at, const Tile<ROWS, COLUMNS> &tile,
                      int first_row, u32 lane) {
-    const u32 corner = tile.address(lane % 8 + lane / 16 * 8, lane / 8 % 2);
+    const Corner corner(tile, lane % 8 + lane / 16 * 8, lane / 8 % 2);
     UNROLL for (int depth = 0; depth < COLUMNS / 16; depth++) {
         const LeftOperands<BANDS> left = left_at(depth);
         UNROLL for (int row = 0; row < 2 * COUNT; row += 16) {
             u32 right[4];
-            load_matrices(right, Tile<ROWS, COLUMNS>::moved(corner, first_row + row, 16 * depth));
+            load_matrices(right, corner.moved(first_row + row, 16 * depth));
             add_eight_dots(dots, left, row, &right[0]);
             add_eight_dots(dots, left, row + 8, &right[2]);
         }
@@ -79,12 +96,11 @@ template <int BANDS, int COUNT, int PAIRS, int ROWS, int COLUMNS>
 DEVICE void add_weighted_rows(f32 (&sums)[BANDS][COUNT], const u32 (&weights)[BANDS][PAIRS],
                               const Tile<ROWS, COLUMNS> &tile, int first_row, u32 first_column,
                               u32 lane) {
-    const u32 corner = tile.address(lane % 16, first_column / 8 + lane / 16);
+    const Corner corner(tile, lane % 16, first_column / 8 + lane / 16);
     UNROLL for (int row = 0; row < 4 * PAIRS; row += 16) {
         UNROLL for (int column = 0; column < 2 * COUNT; column += 16) {
             u32 right[4];
-            load_transposed_matrices(right,
-                                     Tile<ROWS, COLUMNS>::moved(corner, first_row + row, column));
+            load_transposed_matrices(right, corner.moved(first_row + row, column));
             UNROLL for (int band = 0; band < BANDS; band++) {
                 product_add(&sums[band][column / 2], &weights[band][row / 4], &right[0]);
                 product_add(&sums[band][column / 2 + 4], &weights[band][row / 4], &right[2]);
