@@ -43,23 +43,17 @@ QueryOperand weights[QUERY_TILES];  // of MATRIX_K keys
 void start_rows() {
     start_softmax();
     UNROLL for (int q = 0; q < QUERY_TILES; q++) {
-        ALONG_HEAD(tile, OUTPUT_TILES, outputs[q][tile] = Product(0.0));
+        ALONG_HEAD(tile, OUTPUT_TILES, clear_output(q, tile));
     }
 }
 
 // In two groups, the first one's maxima are found during the second one's products.
-const int KEY_GROUPS = KEY_TILES >= 4 && QUERY_TILES == 1 && SHARED_Q == 0 ? 2 : 1;
+const int KEY_GROUPS = KEY_TILES >= 4 && QUERY_TILES == 1 && SHARED_DIMS == 0 ? 2 : 1;
 const int GROUP_TILES = KEY_TILES / KEY_GROUPS;
 
 void add_key_step(int group, int step) {
     QueryOperand rows[QUERY_TILES];
-    UNROLL for (int q = 0; q < QUERY_TILES; q++) {
-        if (SHARED_Q != 0) {
-            rows[q] = staged_query(q, step);
-        } else {
-            rows[q] = queries[q][step];
-        }
-    }
+    UNROLL for (int q = 0; q < QUERY_TILES; q++) { rows[q] = query_operand(q, step); }
     UNROLL for (int index = 0; index < GROUP_TILES; index++) {
         int tile = group * GROUP_TILES + index;
         KeyOperand keys = key_operand(tile, step);
@@ -162,10 +156,6 @@ void drop_weights(WorkItem item, KeyTile tile, int q) {
     }
 }
 
-// The shared route may not skip its barriers: lavapipe takes a subgroup's barrier for the
-// workgroup's.
-const bool SKIPS_RESCALING = LAZY != 0 && SHARED_ROUTE == 0;
-
 // From dot products to exponents: all of a tile's softmax that can branch. Both arms make every
 // value anew, since NVIDIA's compiler copies whatever only one of them changes.
 void score_tile(WorkItem item, Scoring scoring, KeyTile tile) {
@@ -208,7 +198,7 @@ void weigh_tile(WorkItem item, KeyTile tile) {
 void add_value_step(int step, int tile) {
     KeyOperand values = value_operand(step, tile);
     UNROLL for (int q = 0; q < QUERY_TILES; q++) {
-        outputs[q][tile] = MULTIPLY_ADD(weights[q], values, outputs[q][tile]);
+        set_output(q, tile, MULTIPLY_ADD(weights[q], values, output_of(q, tile)));
     }
 }
 

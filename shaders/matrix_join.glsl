@@ -36,7 +36,7 @@ void join_softmax(Scoring scoring) {
 void publish_output(int q, int tile, bool adds) {
     int row = key_split() % COPIES * TILE_Q + first_row_of(q);
     int first = row * JOIN_PITCH + (first_output_dim() + tile * KEYS) / 4;
-    Product sum = outputs[q][tile];
+    Product sum = output_of(q, tile);
     if (adds) {
         Product earlier;
         coopMatLoad(earlier, vectors, first, JOIN_PITCH, BY_QUERY);

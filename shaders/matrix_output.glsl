@@ -3,13 +3,50 @@
 const int V_SLICE = V_PADDED / V_SPLITS;
 const int OUTPUT_TILES = V_SLICE / KEYS;
 
+// The shared route may not skip its barriers: lavapipe takes a subgroup's barrier for the
+// workgroup's.
+const bool SKIPS_RESCALING = LAZY != 0 && SHARED_ROUTE == 0;
+
+// NVIDIA's compiler keeps a second copy of matrices that one arm of a branch changes, but not of
+// floats. So only one of these two arrays is used.
+const bool HOLDS_FLOATS = SKIPS_RESCALING && TRANSPOSED == 0;
 Product outputs[QUERY_TILES][OUTPUT_TILES];
+float output_floats[QUERY_TILES][OUTPUT_TILES][ELEMENTS];
+
+Product output_of(int q, int tile) {
+    if (!HOLDS_FLOATS) {
+        return outputs[q][tile];
+    }
+    Product matrix = Product(0.0);
+    UNROLL for (int element = 0; element < ELEMENTS; element++) {
+        matrix[element] = output_floats[q][tile][element];
+    }
+    return matrix;
+}
+
+void set_output(int q, int tile, Product matrix) {
+    if (!HOLDS_FLOATS) {
+        outputs[q][tile] = matrix;
+        return;
+    }
+    UNROLL for (int element = 0; element < ELEMENTS; element++) {
+        output_floats[q][tile][element] = matrix[element];
+    }
+}
+
+void clear_output(int q, int tile) { set_output(q, tile, Product(0.0)); }
 
 int first_row_of(int query_tile) { return row_group() * SUBGROUP_ROWS + query_tile * QUERIES; }
 
 int first_output_dim() { return value_split() * V_SLICE; }
 
 void scale_elements(int q, int tile) {
+    if (HOLDS_FLOATS) {
+        UNROLL for (int element = 0; element < ELEMENTS; element++) {
+            output_floats[q][tile][element] *= factors[q][slot_of(element)];
+        }
+        return;
+    }
     Product scaled = Product(0.0);
     UNROLL for (int element = 0; element < ELEMENTS; element++) {
         scaled[element] = outputs[q][tile][element] * factors[q][slot_of(element)];
@@ -47,9 +84,9 @@ const int TILE_PAIRS = ELEMENTS / 2;
 vec2 pairs[QUERY_TILES][OUTPUT_TILES * TILE_PAIRS];
 
 void take_pairs(int q, int tile) {
+    Product matrix = output_of(q, tile);
     UNROLL for (int pair = 0; pair < TILE_PAIRS; pair++) {
-        pairs[q][tile * TILE_PAIRS + pair] =
-            vec2(outputs[q][tile][2 * pair], outputs[q][tile][2 * pair + 1]);
+        pairs[q][tile * TILE_PAIRS + pair] = vec2(matrix[2 * pair], matrix[2 * pair + 1]);
     }
 }
 
@@ -91,7 +128,7 @@ ivec2 store_place(int pass) {
 }
 
 void store_tile(WorkItem item, int q, int tile, uvec2 rows[STORE_PASSES]) {
-    store_scratch(outputs[q][tile]);
+    store_scratch(output_of(q, tile));
     UNROLL for (int pass = 0; pass < STORE_PASSES; pass++) {
         ivec2 place = store_place(pass);
         if (place.x < min(QUERIES, item.rows - first_row_of(q))) {

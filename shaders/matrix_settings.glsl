@@ -4,7 +4,7 @@ layout(constant_id = 37) const int SHARED_ROUTE = 0;
 // Setting 38, the orientation, chooses the build of the shader: TRANSPOSED is 0 or 1.
 layout(constant_id = 39) const int SUBGROUP_ROWS = 16;
 layout(constant_id = 40) const int V_SPLITS = 1;
-layout(constant_id = 41) const int SHARED_Q = 0;
+// Setting 41, shared_q, arrives as SHARED_DIMS.
 layout(constant_id = 42) const int PREFETCH = 1;
 layout(constant_id = 43) const int LAZY = 0;
 layout(constant_id = 44) const int COMPACT = 0;
@@ -17,9 +17,9 @@ layout(local_size_x_id = 49) in;
 layout(constant_id = 49) const int THREADS = 128;
 layout(constant_id = 50) const int QK_PADDED = 64;
 layout(constant_id = 51) const int V_PADDED = 64;
-layout(constant_id = 52) const int QUERY_CHUNK = 64;  // dimensions of Q in shared memory at once
-layout(constant_id = 53) const int QUERY_START = 0;
-layout(constant_id = 54) const int QUERY_PITCH = 9;
+layout(constant_id = 52) const int SHARED_DIMS = 0;  // the first of Q's, which stay in shared memory
+layout(constant_id = 53) const int QUERY_CHUNK = 64;  // the others pass through, so many at once
+layout(constant_id = 54) const int QUERY_START = 0;
 layout(constant_id = 55) const int KEY_PITCH = 9;  // keys start at 0
 layout(constant_id = 56) const int VALUE_START = 576;
 layout(constant_id = 57) const int VALUE_PITCH = 9;

@@ -38,7 +38,23 @@ bool shares_bytes(Cached tensor) { return QUANTISED && tensor.dtype == Q4_0 && !
 // A tile waits here while the one before it is multiplied.
 Octet in_flight[CACHED_PASSES];
 
+// Eight invocations can take turns along a key, 128 bytes of f16 at a time. Each then finds fewer
+// keys than if a key had an invocation for every octet.
+const int LINE_OCTETS = 8;
+const int LINE_KEYS = THREADS / LINE_OCTETS;
+
+bool loads_by_lines(Cached tensor) {
+    return !tensor.by_dim && !shares_bytes(tensor) && tensor.octets % LINE_OCTETS == 0 &&
+           THREADS % LINE_OCTETS == 0 && TILE_KV % max(LINE_KEYS, 1) == 0;
+}
+
 ivec2 cached_place(Cached tensor, int pass) {
+    if (loads_by_lines(tensor)) {
+        uint thread = gl_LocalInvocationIndex;
+        int lines = tensor.octets / LINE_OCTETS;
+        return ivec2(thread / LINE_OCTETS + pass / lines * LINE_KEYS,
+                     thread % LINE_OCTETS + pass % lines * LINE_OCTETS);
+    }
     if (shares_bytes(tensor)) {
         // Every other pair of blocks starts with the high nibbles, which spreads stores over banks.
         ivec2 place = loader_place(pass / 2, tensor.octets / 2);
@@ -64,6 +80,12 @@ Octet fetch_octet(Cached tensor, WorkItem item, KeyTile tile, uint table, int pa
     }
     if (shares_bytes(tensor) && pass % 2 == 1) {
         return with_other_nibbles(in_flight[pass & ~1]);
+    }
+    if (loads_by_lines(tensor)) {
+        int first = int(gl_LocalInvocationIndex % LINE_OCTETS) * 8;
+        int skipped = pass % (tensor.octets / LINE_OCTETS) * LINE_OCTETS * 8;
+        CacheRow row = find_row(tensor.is_value, item, tile, table, place.x, first);
+        return row.exists ? load_from_row(tensor.is_value, row, skipped, 0, 1) : ZERO_OCTET;
     }
     return load_cached(tensor.is_value, item, tile, table, place.x, place.y * 8);
 }
@@ -120,10 +142,7 @@ KeyOperand value_operand(int step, int tile) {
 
 int output_dim_at(int column) { return column; }
 
-Octet load_query(uvec2 row, int first) {
-    bool is_padding = QK_DIM % QUERY_CHUNK != 0 && first >= QK_DIM;
-    return is_padding ? ZERO_OCTET : load_octet(Q_DTYPE, row, first, QK_DIM);
-}
+Octet load_query(uvec2 row, int first) { return load_octet(Q_DTYPE, row, first, QK_DIM); }
 
 void fetch_first_tile(WorkItem item, KeyTile tile, KeyTile next) {
     if (TABULATED) {

@@ -124,12 +124,27 @@ void hold(Streamed tensor, int row, int index, Octet octet) {
     }
 }
 
+// After a branch round its loads, NVIDIA's compiler waits for each row's scale in order to pack
+// it. So a block of a missing page is read from elsewhere, and high.z clears its scale later.
+bool reads_missing_rows(Streamed tensor) { return PAGED && has_blocks(tensor.dtype); }
+
+Octet load_from_any_row(Streamed tensor, CacheRow row, int skipped, int index, int run) {
+    if (!reads_missing_rows(tensor)) {
+        return load_from_row(tensor.is_value, row, skipped, index, run);
+    }
+    uvec2 block = add_bytes(row.address, offset_in_row(tensor.dtype, skipped));
+    row.address = row.exists ? block : uvec2(pushed.stored);
+    Octet octet = load_from_row(tensor.is_value, row, 0, index, run);
+    octet.high.z = row.exists ? ~0u : 0u;
+    return octet;
+}
+
 void fetch_octet(Streamed tensor, CacheRow found, int row, int index) {
     int run = run_of(tensor);
     int skipped = first_dim_of(tensor, 0, index - index % run);
     bool is_padded = tensor.dim < (tensor.is_value ? V_PADDED : QK_PADDED);
     if (!is_padded || found.first + skipped < tensor.dim) {
-        hold(tensor, row, index, load_from_row(tensor.is_value, found, skipped, index % run, run));
+        hold(tensor, row, index, load_from_any_row(tensor, found, skipped, index % run, run));
     }
 }
 
@@ -142,7 +157,7 @@ void fetch_row(Streamed tensor, WorkItem item, KeyTile tile, int row) {
     int first = (tensor.is_value ? first_output_dim() : 0) + first_dim_of(tensor, rank, 0);
     CacheRow found = find_row(tensor.is_value, item, tile, gl_SubgroupID, key, first);
     ALONG_HEAD(index, tensor.octets, hold(tensor, row, index, ZERO_OCTET));
-    if (found.exists) {
+    if (found.exists || reads_missing_rows(tensor)) {
         ALONG_HEAD(index, tensor.octets, fetch_octet(tensor, found, row, index));
     }
 }
@@ -158,13 +173,20 @@ void fetch(Streamed tensor, WorkItem item, KeyTile tile) {
 
 // ---- Operands ----
 
+uvec4 words_of(Streamed tensor, Octet octet) {
+    if (reads_missing_rows(tensor)) {
+        octet.low.w &= octet.high.z;
+    }
+    return converted_words(tensor.dtype, octet);
+}
+
 void convert_key(int row) {
-    ALONG_HEAD(i, KEY_OCTETS, key_words[row][i] = converted_words(K_DTYPE, keys_in_flight[row][i]));
+    ALONG_HEAD(i, KEY_OCTETS, key_words[row][i] = words_of(STREAMED_KEYS, keys_in_flight[row][i]));
 }
 
 void convert_value(int row) {
     ALONG_HEAD(i, VALUE_OCTETS,
-               value_words[row][i] = converted_words(V_DTYPE, values_in_flight[row][i]));
+               value_words[row][i] = words_of(STREAMED_VALUES, values_in_flight[row][i]));
 }
 
 #if BFLOAT

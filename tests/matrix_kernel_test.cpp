@@ -143,6 +143,12 @@ TEST_P(MatrixKernel, StagesWideQueriesInChunks) {
     check_accepted({.shape = {1, 1, 1, 40, 70, 136, 16}});
 }
 
+TEST_P(MatrixKernel, KeepsSomeOfTheQueriesInSharedMemory) {
+    check_accepted({.shape = {1, 1, 1, 70, 150, 120, 16},
+                    .scale = -0.2F,
+                    .settings = "shared_q=48,tile_kv=16,transposed=0,lazy=1"});
+}
+
 TEST_P(MatrixKernel, NarrowsByHandOrNatively) {
     for (const char *settings : {"native_narrowing=0", "native_narrowing=1"}) {
         check_accepted({.shape = {1, 1, 1, 70, 150, 64}, .settings = settings});
@@ -168,6 +174,7 @@ TEST_P(MatrixKernel, DeclinesByName) {
     expect_refusal(varied("prefetch=2,transposed=1"), "prefetch is 2, which needs");
     expect_refusal(varied("lazy=2,transposed=0"), "lazy is 2, which needs");
     expect_refusal(varied("tile_kv=16,key_splits=4"), "key_splits is 4");
+    expect_refusal(varied("shared_q=24"), "shared_q is 24; it must be 0, 1 or a multiple of 16");
     expect_refusal(varied("v_splits=0"), "v_splits is 0");
     expect_refusal({.shape = {1, 1, 1, 1, 1, 256}, .settings = "tile_kv=256"}, "shared memory");
 }

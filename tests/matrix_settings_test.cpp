@@ -137,6 +137,17 @@ TEST(MatrixSettings, DecodeStreamsFewRowsOnceTheDeviceHasConfirmedIt) {
     EXPECT_FALSE(streams(prefill(128, 0), true));
 }
 
+TEST(MatrixSettings, QueriesInSharedMemoryMakeWayForPagesBeforeTilesDo) {
+    oa_problem problem = prefill(256, 0);
+    const oa_settings plain = defaults_on_nvidia(problem, true);
+    problem.structure.page_size = 16;
+    const oa_settings paged = defaults_on_nvidia(problem, true);
+    EXPECT_EQ(plain.value[OA_MATRIX_SHARED_Q], 48);
+    EXPECT_EQ(paged.value[OA_MATRIX_SHARED_Q], 32);
+    EXPECT_EQ(paged.value[OA_TILE_Q], plain.value[OA_TILE_Q]);
+    EXPECT_EQ(paged.value[OA_TILE_KV], plain.value[OA_TILE_KV]);
+}
+
 TEST(MatrixSettings, AnH100RunsTwoStreamingWorkgroupsOnEachProcessor) {
     oa_vk_capabilities whole = capabilities_of(h100);
     whole.processors.count = 132;

@@ -27,19 +27,19 @@ static const oa_portable_backward_profile backward[END + 1] = {
 
 /* ---- matrix ----
  *
- * Forward:  head size, tile_q, tile_kv, subgroup_rows, key_splits, v_splits, switches
+ * Forward:  head size, tile_q, tile_kv, subgroup_rows, key_splits, v_splits, shared_q,
+ *           switches
  * Backward: head size, and for dQ and then for dK and dV: the own and the walked tile,
  *           subgroup_lines, splits, step, shared_operands, buffers, prefetch */
 
 enum {
-    SHARED_Q = OA_MATRIX_SHARES_Q,
     PREFETCH = OA_MATRIX_PREFETCHES,
     LAZY = OA_MATRIX_IS_LAZY,
     V_BY_DIM = OA_MATRIX_TRANSPOSES_V
 };
 
-static const oa_matrix_tuning software_staged[] = {{ANY_DIM, 32, 8, 0, 1, 1, LAZY}};
-static const oa_matrix_tuning software_streamed[] = {{ANY_DIM, 8, 16, 0, 2, 1, LAZY}};
+static const oa_matrix_tuning software_staged[] = {{ANY_DIM, 32, 8, 0, 1, 1, 0, LAZY}};
+static const oa_matrix_tuning software_streamed[] = {{ANY_DIM, 8, 16, 0, 2, 1, 0, LAZY}};
 static const oa_backward_tuning software_backward[] = {
     {ANY_DIM, {32, 8, 0, 1, 8, 0, 1, 0}, {32, 8, 0, 1, 8, 0, 1, 0}},
 };
@@ -47,22 +47,23 @@ static const oa_matrix_tiles software = {software_staged, software_staged, softw
                                          software_backward};
 
 static const oa_matrix_tuning nvidia_prefill[] = {
-    {64, 128, 64, 32, 1, 1, PREFETCH},
-    {128, 128, 64, 0, 1, 1, PREFETCH},
-    {256, 128, 32, 0, 1, 1, PREFETCH},
-    {ANY_DIM, 32, 16, 0, 1, 4, 0},
+    {64, 128, 64, 32, 1, 1, 0, PREFETCH | LAZY},
+    {128, 128, 64, 0, 1, 1, 0, PREFETCH | LAZY},
+    {192, 128, 32, 0, 1, 1, 0, PREFETCH | LAZY},
+    {256, 128, 32, 0, 1, 1, 48, PREFETCH | LAZY},
+    {ANY_DIM, 32, 16, 0, 1, 4, 0, 0},
 };
 static const oa_matrix_tuning nvidia_decode[] = {
-    {64, 64, 64, 0, 4, 1, PREFETCH},
-    {128, 64, 32, 0, 2, 2, PREFETCH},
-    {256, 64, 32, 0, 1, 4, PREFETCH},
-    {ANY_DIM, 32, 16, 0, 1, 8, PREFETCH},
+    {64, 64, 64, 0, 4, 1, 0, PREFETCH},
+    {128, 64, 32, 0, 2, 2, 0, PREFETCH},
+    {256, 64, 32, 0, 1, 4, 0, PREFETCH},
+    {ANY_DIM, 32, 16, 0, 1, 8, 0, PREFETCH},
 };
 /* Further rows are quicker in workgroups of their own, which find K and V in the cache. */
 static const oa_matrix_tuning nvidia_streamed[] = {
-    {64, 16, 128, 0, 4, 1, 0},
-    {128, 16, 64, 0, 4, 1, 0},
-    {ANY_DIM, 16, 64, 0, 4, 2, SHARED_Q},
+    {64, 16, 128, 0, 4, 1, 0, 0},
+    {128, 16, 64, 0, 4, 1, 0, 0},
+    {ANY_DIM, 16, 64, 0, 4, 2, 1, 0},
 };
 static const oa_backward_tuning nvidia_backward[] = {
     {64, {128, 32, 32, 1, 32, 0, 2, 1}, {128, 64, 0, 1, 32, 0, 2, 2}},
@@ -74,20 +75,20 @@ static const oa_matrix_tiles nvidia = {nvidia_prefill, nvidia_decode, nvidia_str
                                        nvidia_backward};
 
 /* Only a setting asks for it. */
-static const oa_matrix_tuning any_streamed[] = {{ANY_DIM, 16, 32, 0, 2, 2, SHARED_Q | LAZY}};
+static const oa_matrix_tuning any_streamed[] = {{ANY_DIM, 16, 32, 0, 2, 2, 1, LAZY}};
 
 /* A subgroup takes as many rows and dimensions as fit 256 registers. More rows reuse each operand
  * that it loads, and every split of the dimensions repeats products or exchanges them. */
 static const oa_matrix_tuning rdna3_prefill[] = {
-    {64, 128, 32, 32, 1, 1, PREFETCH | LAZY | V_BY_DIM},
-    {128, 128, 32, 0, 1, 1, PREFETCH | LAZY | V_BY_DIM},
-    {256, 64, 32, 0, 1, 2, PREFETCH | LAZY | V_BY_DIM},
-    {ANY_DIM, 32, 16, 0, 1, 4, SHARED_Q | LAZY | V_BY_DIM},
+    {64, 128, 32, 32, 1, 1, 0, PREFETCH | LAZY | V_BY_DIM},
+    {128, 128, 32, 0, 1, 1, 0, PREFETCH | LAZY | V_BY_DIM},
+    {256, 64, 32, 0, 1, 2, 0, PREFETCH | LAZY | V_BY_DIM},
+    {ANY_DIM, 32, 16, 0, 1, 4, 1, LAZY | V_BY_DIM},
 };
 static const oa_matrix_tuning rdna_decode[] = {
-    {128, 64, 32, 0, 2, 2, PREFETCH | LAZY | V_BY_DIM},
-    {256, 64, 16, 0, 1, 4, PREFETCH | LAZY | V_BY_DIM},
-    {ANY_DIM, 32, 16, 0, 1, 8, SHARED_Q | LAZY | V_BY_DIM},
+    {128, 64, 32, 0, 2, 2, 0, PREFETCH | LAZY | V_BY_DIM},
+    {256, 64, 16, 0, 1, 4, 0, PREFETCH | LAZY | V_BY_DIM},
+    {ANY_DIM, 32, 16, 0, 1, 8, 1, LAZY | V_BY_DIM},
 };
 static const oa_backward_tuning rdna3_backward[] = {
     {64, {128, 32, 32, 1, 16, 0, 2, 2}, {128, 32, 0, 1, 16, 0, 2, 2}},
@@ -99,10 +100,10 @@ static const oa_matrix_tiles rdna3 = {rdna3_prefill, rdna_decode, any_streamed, 
 
 /* An operand takes half as many registers as on RDNA3, where both halves of a subgroup hold it. */
 static const oa_matrix_tuning rdna4_prefill[] = {
-    {64, 128, 32, 32, 1, 1, PREFETCH | LAZY | V_BY_DIM},
-    {128, 128, 16, 32, 1, 1, PREFETCH | LAZY | V_BY_DIM},
-    {256, 128, 16, 0, 1, 1, LAZY | V_BY_DIM},
-    {ANY_DIM, 32, 16, 0, 1, 4, SHARED_Q | LAZY | V_BY_DIM},
+    {64, 128, 32, 32, 1, 1, 0, PREFETCH | LAZY | V_BY_DIM},
+    {128, 128, 16, 32, 1, 1, 0, PREFETCH | LAZY | V_BY_DIM},
+    {256, 128, 16, 0, 1, 1, 0, LAZY | V_BY_DIM},
+    {ANY_DIM, 32, 16, 0, 1, 4, 1, LAZY | V_BY_DIM},
 };
 static const oa_backward_tuning rdna4_backward[] = {
     {64, {128, 32, 32, 1, 16, 0, 2, 2}, {128, 32, 32, 1, 16, 0, 2, 2}},
@@ -114,22 +115,22 @@ static const oa_matrix_tiles rdna4 = {rdna4_prefill, rdna_decode, any_streamed, 
 
 /* Of a lane's 128 registers, uniform values take some forty. That leaves room for 32 sums. */
 static const oa_matrix_tuning xe_prefill[] = {
-    {64, 128, 16, 0, 1, 2, SHARED_Q | LAZY | V_BY_DIM},
-    {128, 64, 16, 0, 1, 4, SHARED_Q | LAZY | V_BY_DIM},
-    {256, 32, 16, 0, 1, 8, SHARED_Q | LAZY | V_BY_DIM},
-    {ANY_DIM, 16, 16, 0, 1, 16, SHARED_Q | LAZY | V_BY_DIM},
+    {64, 128, 16, 0, 1, 2, 1, LAZY | V_BY_DIM},
+    {128, 64, 16, 0, 1, 4, 1, LAZY | V_BY_DIM},
+    {256, 32, 16, 0, 1, 8, 1, LAZY | V_BY_DIM},
+    {ANY_DIM, 16, 16, 0, 1, 16, 1, LAZY | V_BY_DIM},
 };
 /* With fewer subgroups, a lane's share of K and V would not fit its registers while it is loaded.
  */
 static const oa_matrix_tuning arc_a_decode[] = {
-    {128, 32, 16, 0, 1, 8, SHARED_Q | LAZY | V_BY_DIM},
-    {256, 32, 16, 0, 1, 16, SHARED_Q | LAZY | V_BY_DIM},
-    {ANY_DIM, 16, 16, 0, 1, 16, SHARED_Q | LAZY | V_BY_DIM},
+    {128, 32, 16, 0, 1, 8, 1, LAZY | V_BY_DIM},
+    {256, 32, 16, 0, 1, 16, 1, LAZY | V_BY_DIM},
+    {ANY_DIM, 16, 16, 0, 1, 16, 1, LAZY | V_BY_DIM},
 };
 static const oa_matrix_tuning xe2_decode[] = {
-    {128, 32, 16, 0, 1, 4, SHARED_Q | LAZY | V_BY_DIM},
-    {256, 32, 16, 0, 1, 8, SHARED_Q | LAZY | V_BY_DIM},
-    {ANY_DIM, 16, 16, 0, 1, 16, SHARED_Q | LAZY | V_BY_DIM},
+    {128, 32, 16, 0, 1, 4, 1, LAZY | V_BY_DIM},
+    {256, 32, 16, 0, 1, 8, 1, LAZY | V_BY_DIM},
+    {ANY_DIM, 16, 16, 0, 1, 16, 1, LAZY | V_BY_DIM},
 };
 static const oa_backward_tuning arc_a_backward[] = {
     {64, {32, 16, 0, 4, 16, 2, 1, 0}, {32, 16, 0, 4, 16, 2, 1, 0}},

@@ -70,10 +70,9 @@ typedef struct oa_portable_tiles {
 /* ---- matrix ---- */
 
 typedef enum oa_matrix_switch {
-    OA_MATRIX_SHARES_Q = 1 << 0,
-    OA_MATRIX_PREFETCHES = 1 << 1,
-    OA_MATRIX_IS_LAZY = 1 << 2,
-    OA_MATRIX_TRANSPOSES_V = 1 << 3
+    OA_MATRIX_PREFETCHES = 1 << 0,
+    OA_MATRIX_IS_LAZY = 1 << 1,
+    OA_MATRIX_TRANSPOSES_V = 1 << 2
 } oa_matrix_switch;
 
 typedef struct oa_matrix_tuning {
@@ -83,6 +82,7 @@ typedef struct oa_matrix_tuning {
     int32_t subgroup_rows; /* 0 for one tile of scores */
     int32_t key_splits;
     int32_t v_splits;
+    int32_t shared_q;
     uint32_t switches;
 } oa_matrix_tuning;
 

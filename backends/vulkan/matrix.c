@@ -436,8 +436,13 @@ static const char *narrow_tuning(const oa_problem *problem) {
     const oa_structure *structure = &problem->structure;
     const bool has_few_rows =
         structure->decode || (problem->typical_q_len != 0 && problem->typical_q_len <= 64);
-    return has_few_rows || structure->v_dim > 128
-               ? NULL
+    if (has_few_rows) {
+        return "tile_q=16|32|64|128|256,tile_kv=16|32|64|128,subgroup_rows=8|16|32,v_splits=1|2,"
+               "shared_q=0|1,prefetch=0|1|2,key_splits=1|2|4";
+    }
+    return structure->v_dim > 128
+               ? "tile_q=16|32|64|128,tile_kv=16|32|64,subgroup_rows=8|16,v_splits=1|2,"
+                 "shared_q=0|1|32|48,prefetch=0|1"
                : "tile_q=32|64|128|256,tile_kv=16|32|64|128,subgroup_rows=8|16|32,shared_q=0|1,"
                  "prefetch=0|1";
 }
@@ -446,7 +451,7 @@ const oa_kernel oa_vk_matrix_kernel = {
     .name = "matrix",
     .tuned_settings =
         "tile_q=16|32|64|128|256,tile_kv=16|32|64|128,"
-        "subgroup_rows=8|16|32,v_splits=1|2,shared_q=0|1,prefetch=0|1|2,"
+        "subgroup_rows=8|16|32,v_splits=1|2,shared_q=0|1|32|48,prefetch=0|1|2,"
         "key_splits=1|2|4",
     .has_matrix_units = true,
     .own_settings = oa_matrix_setting_names,

@@ -109,6 +109,10 @@ static int32_t chunk_that_fits(int32_t dim, int32_t rows, int32_t vectors) {
     return chunk;
 }
 
+static int32_t query_vectors(const oa_settings *settings, int32_t dims) {
+    return dims != 0 ? settings->value[OA_TILE_Q] * (dims / 8 + 1) : 0;
+}
+
 /* Rows are padded by one vector, which spreads a column over the banks. Memory that is needed only
  * before or after the walk over keys lies on top of K and V. */
 oa_matrix_geometry oa_matrix_geometry_of(const oa_vk_capabilities *capabilities,
@@ -117,7 +121,7 @@ oa_matrix_geometry oa_matrix_geometry_of(const oa_vk_capabilities *capabilities,
     const int32_t *value = settings->value;
     const oa_matrix_method method = oa_matrix_method_of(settings);
     const bool v_by_dim = value[OA_MATRIX_V_BY_DIM] != 0;
-    const bool shared_q = value[OA_MATRIX_SHARED_Q] != 0;
+    const int32_t shared_q = value[OA_MATRIX_SHARED_Q];
     const int32_t key_splits = value[OA_MATRIX_KEY_SPLITS];
     const int32_t subgroups =
         value[OA_TILE_Q] / value[OA_MATRIX_SUBGROUP_ROWS] * key_splits * value[OA_MATRIX_V_SPLITS];
@@ -135,21 +139,24 @@ oa_matrix_geometry oa_matrix_geometry_of(const oa_vk_capabilities *capabilities,
 
     const int32_t value_rows = v_by_dim ? to.v_padded : value[OA_TILE_KV];
     const int32_t value_end = streams(settings) ? 0 : to.value_start + value_rows * to.value_pitch;
-    to.query_chunk = shared_q || streams(settings)
-                         ? to.qk_padded
-                         : chunk_that_fits(to.qk_padded, value[OA_TILE_Q], value_end);
-    to.query_pitch = to.query_chunk / 8 + 1;
-    to.query_start = shared_q ? value_end : 0;
-    const int32_t query_end = to.query_start + value[OA_TILE_Q] * to.query_pitch;
+    to.shared_dims =
+        shared_q == OA_MATRIX_ALL_OF_Q ? to.qk_padded : smaller(shared_q, to.qk_padded);
+    const int32_t passing_dims = to.qk_padded - to.shared_dims;
+    to.query_chunk = streams(settings) ? passing_dims
+                                       : chunk_that_fits(passing_dims, value[OA_TILE_Q], value_end);
+    const int32_t chunk_end = query_vectors(settings, to.query_chunk);
+    to.query_chunk = larger(to.query_chunk, DIM_STEP); /* the shader divides by it */
+    to.query_start = larger(value_end, chunk_end);
+    const int32_t query_end = to.query_start + query_vectors(settings, to.shared_dims);
     if (method.shared_route) {
-        to.scratch_start = shared_q ? query_end : value_end;
+        to.scratch_start = to.shared_dims != 0 ? query_end : value_end;
     }
     const int32_t queries = (int32_t)oa_matrix_queries(method.shape, method.orientation);
     const int32_t scratch_end = to.scratch_start + subgroups * queries * to.scratch_pitch;
     const int32_t join_end = key_splits > 1 || streams(settings)
                                  ? (key_splits + 1) / 2 * value[OA_TILE_Q] * (to.v_padded / 4 + 1)
                                  : 0;
-    to.shared_vectors = larger(larger(value_end, query_end), larger(scratch_end, join_end));
+    to.shared_vectors = larger(query_end, larger(scratch_end, join_end));
     return to;
 }
 
@@ -159,8 +166,7 @@ oa_vk_footprint oa_matrix_footprint(const oa_vk_capabilities *capabilities,
     const oa_matrix_geometry geometry = oa_matrix_geometry_of(capabilities, structure, settings);
     const int32_t own_keys = value[OA_TILE_KV] / value[OA_MATRIX_KEY_SPLITS];
     const int32_t own_dims = geometry.v_padded / value[OA_MATRIX_V_SPLITS];
-    const int32_t row_words =
-        (value[OA_MATRIX_SHARED_Q] != 0 ? 0 : geometry.qk_padded / 2) + own_keys + own_dims;
+    const int32_t row_words = (geometry.qk_padded - geometry.shared_dims) / 2 + own_keys + own_dims;
     const int32_t subgroups = geometry.threads / geometry.lanes;
     const int32_t elements_in_flight =
         streams(settings) ? subgroups * own_keys * (geometry.qk_padded + own_dims)
@@ -270,7 +276,6 @@ static oa_status settle_switches(const oa_vk_capabilities *capabilities,
         int32_t usual;
         int32_t most;
     } switches[] = {
-        {OA_MATRIX_SHARED_Q, (tuned->switches & OA_MATRIX_SHARES_Q) != 0, 1},
         {OA_MATRIX_PREFETCH, (tuned->switches & OA_MATRIX_PREFETCHES) != 0, OA_MATRIX_STREAMED},
         {OA_MATRIX_LAZY, default_laziness(capabilities, tuned, method), OA_MATRIX_ADDED_APART},
         {OA_MATRIX_COMPACT, oa_vk_has_quirk(capabilities, OA_VK_COMPILES_SLOWLY), 1},
@@ -280,6 +285,12 @@ static oa_status settle_switches(const oa_vk_capabilities *capabilities,
     for (size_t i = 0; i < sizeof switches / sizeof *switches; i++) {
         oa_setting_default(settings, switches[i].index, switches[i].usual);
         OA_TRY(check_setting(settings, switches[i].index, 0, switches[i].most, reason));
+    }
+    oa_setting_default(settings, OA_MATRIX_SHARED_Q, tuned->shared_q);
+    const int32_t shared_q = settings->value[OA_MATRIX_SHARED_Q];
+    if (shared_q != OA_MATRIX_ALL_OF_Q && shared_q % DIM_STEP != 0) {
+        return OA_UNSUPPORTED(reason, "shared_q is %d; it must be 0, 1 or a multiple of %d",
+                              shared_q, DIM_STEP);
     }
     if (settings->value[OA_MATRIX_LAZY] == OA_MATRIX_ADDED_APART &&
         !oa_matrix_can_add_apart(method)) {
@@ -352,8 +363,12 @@ static bool shrink_memory(const oa_vk_capabilities *capabilities, const oa_struc
     const oa_matrix_geometry geometry = oa_matrix_geometry_of(capabilities, structure, settings);
     const int32_t *value = settings->value;
     const int32_t rows = value[OA_MATRIX_SUBGROUP_ROWS];
+    if (given->value[OA_MATRIX_SHARED_Q] == OA_UNSET && value[OA_MATRIX_SHARED_Q] >= DIM_STEP) {
+        settings->value[OA_MATRIX_SHARED_Q] -= DIM_STEP;
+        return true;
+    }
     const bool queries_take_most =
-        geometry.query_start != 0 && value[OA_TILE_Q] * geometry.query_pitch > geometry.query_start;
+        !streams(settings) && query_vectors(settings, geometry.shared_dims) > geometry.query_start;
     return (queries_take_most && oa_setting_halve(given, OA_TILE_Q, rows, settings)) ||
            halve_keys(given, settings) || oa_setting_halve(given, OA_TILE_Q, rows, settings) ||
            oa_setting_halve(given, OA_MATRIX_V_BY_DIM, 0, settings) ||

@@ -34,6 +34,9 @@ typedef struct oa_matrix_method {
     bool may_stream; /* defaults may; a setting that asks for it always does */
 } oa_matrix_method;
 
+/* The value of OA_MATRIX_SHARED_Q for every dimension. Any other counts them. */
+enum { OA_MATRIX_ALL_OF_Q = 1 };
+
 /* The value of OA_MATRIX_PREFETCH with which K and V never leave the registers. */
 enum { OA_MATRIX_STREAMED = 2 };
 
@@ -87,10 +90,10 @@ typedef struct oa_matrix_geometry {
     int32_t threads;
     int32_t qk_padded;
     int32_t v_padded;
+    int32_t shared_dims; /* of Q */
     int32_t query_chunk;
     /* These count vectors of 16 bytes in shared memory. */
     int32_t query_start;
-    int32_t query_pitch;
     int32_t key_pitch;
     int32_t value_start;
     int32_t value_pitch;
