@@ -75,7 +75,8 @@ add_library(omniattn_suite OBJECT
   score_property_test.cpp
   score_test.cpp
   shapes_test.cpp
-  tune_test.cpp)
+  tune_test.cpp
+  built_in_test.cpp)
 if(OMNIATTN_VULKAN)
   target_sources(omniattn_suite PRIVATE
     support/application.cpp support/shim.cpp vulkan_backward_test.cpp vulkan_borrow_test.cpp

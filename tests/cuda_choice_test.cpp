@@ -8,6 +8,7 @@ extern "C" {
 
 #include <deque>
 
+#include "support/built_in.hpp"
 #include "support/fixture.hpp"
 
 namespace oa_test {
@@ -35,6 +36,8 @@ public:
         table_.open = [](oa_device *device, const void *borrowed, oa_error *) {
             const auto *self = static_cast<const PaperDevice *>(borrowed);
             device->native = &self->cuda_;
+            (void)snprintf(device->driver, sizeof device->driver, "sm_%d",
+                           self->chip_.architecture);
             device->shared_bytes = self->chip_.shared_bytes;
             return OA_OK;
         };
@@ -156,6 +159,20 @@ TEST(CudaChoice, ALimitOnSharedMemoryGivesAnotherChipsTiles) {
     }
     EXPECT_NE(PaperDevice(sm_120).choices(every_pass(256, 256), true),
               PaperDevice(sm_100).choices(every_pass(256, 256), true));
+}
+
+// A row that the kernel refused would be passed over in silence.
+TEST(CudaChoice, PlansTakeEveryRowOfHoppersTable) {
+    const PaperDevice device(sm_90);
+    for (const oa_built_in_row &row : built_in_rows("hopper")) {
+        for (const oa_dtype dtype : {OA_F16, OA_BF16}) {
+            oa_plan_desc desc = plan_of_class(row, dtype);
+            const std::string taken = device.choices(desc, true);
+            desc.kernel = "hopper";
+            desc.kernel_settings = row.settings;
+            EXPECT_EQ(taken, device.choices(desc, true));
+        }
+    }
 }
 
 TEST(CudaChoice, BackwardFallsBackToPortableWhereMmaDeclines) {

@@ -3,6 +3,7 @@
  *
  * usage: cuda_compile_test              compiles the cases below
  *        cuda_compile_test CASE CUBIN   compiles one, and saves it for a disassembler
+ *        cuda_compile_test --table      compiles only the rows of hopper's built-in table
  *        cuda_compile_test --mma        compiles all of mma's tiles that fill the registers */
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,6 +14,7 @@
 #include "problem.h"
 #include "score_inputs.h"
 #include "settings.h"
+#include "tune/built_in.h"
 
 enum { SKIPPED = 77, NEWEST_DRIVER = 13 };
 
@@ -194,7 +196,8 @@ static oa_status choose_program(const test_case *test, oa_program *program, oa_e
             oa_score_from_desc(&test->desc, test->backward, NULL, &program->score, &names, error);
     }
     if (status == OA_OK) {
-        status = oa_settings_parse(program->kernel, NULL, &program->settings, error);
+        status = oa_settings_parse(program->kernel, test->desc.kernel_settings, &program->settings,
+                                   error);
     }
     if (status == OA_OK) {
         status = program->kernel->configure(&device, &problem, &program->settings, error);
@@ -289,6 +292,28 @@ static void survey_mma(const oa_nvrtc *nvrtc, oa_plan_desc desc, tally *results)
     }
 }
 
+static bool has_same_code(const oa_built_in_row *a, const oa_built_in_row *b) {
+    return a->dim == b->dim && (a->pattern == OA_MASKED) == (b->pattern == OA_MASKED) &&
+           strcmp(a->settings, b->settings) == 0;
+}
+
+/* The cases above take the rules' settings, which a built-in table overrides. */
+static void survey_rows(const oa_nvrtc *nvrtc, const oa_built_in_row *rows, tally *results) {
+    for (const oa_built_in_row *row = rows; row->settings != NULL; row++) {
+        const oa_built_in_row *first = rows;
+        while (!has_same_code(first, row)) {
+            first++;
+        }
+        const test_case test = HOPPER(
+            row->settings, .dtype = OA_BF16, .qk_dim = row->dim, .mask = row->pattern == OA_MASKED,
+            .kernel_settings = row->settings, .causal = row->pattern == OA_CAUSAL,
+            .typical_q_len = row->extent == OA_LONG ? 4096 : 1024);
+        if (first == row) {
+            count(results, passes(nvrtc, &test, NULL));
+        }
+    }
+}
+
 int main(int argc, char **argv) {
     oa_error error = {0};
     oa_nvrtc nvrtc = {0};
@@ -306,11 +331,17 @@ int main(int argc, char **argv) {
                                        .mask = variant & 1};
             survey_mma(&nvrtc, desc, &results);
         }
-    } else {
+    } else if (argc != 2) {
         for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
             if (argc != 3 || strcmp(argv[1], cases[i].name) == 0) {
                 count(&results, passes(&nvrtc, &cases[i], argc == 3 ? argv[2] : NULL));
             }
+        }
+    }
+    for (const oa_built_in_table *table = oa_built_in_tables; table->chip != NULL; table++) {
+        if (strcmp(table->kernel, "hopper") == 0 &&
+            (argc == 1 || strcmp(argv[1], "--table") == 0)) {
+            survey_rows(&nvrtc, table->rows, &results);
         }
     }
     oa_nvrtc_close(&nvrtc);

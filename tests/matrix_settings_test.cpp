@@ -1,9 +1,12 @@
 // The matrix kernel's default settings on chips that need not be present.
-#include "support/common.hpp"
+#include "support/built_in.hpp"
 
 extern "C" {
 #include "known_chips.h"
+#include "matrix.h"
 #include "matrix_backward_settings.h"
+#include "problem.h"
+#include "settings.h"
 }
 
 namespace oa_test {
@@ -123,6 +126,21 @@ oa_settings defaults_on_nvidia(const oa_problem &problem, bool may_stream) {
                              {{16, 16, 16}, false, OA_MATRIX_DIRECT, may_stream}, &settings,
                              &error));
     return settings;
+}
+
+// A row that the kernel refused would be passed over in silence.
+TEST(MatrixSettings, AnH100AcceptsEveryRowOfItsTable) {
+    const oa_vk_capabilities capabilities = capabilities_of(h100);
+    ASSERT_FALSE(built_in_rows("matrix").empty());
+    for (const oa_built_in_row &row : built_in_rows("matrix")) {
+        const oa_plan_desc desc = plan_of_class(row);
+        oa_problem problem;
+        oa_settings settings;
+        MUST(oa_problem_from_desc(&desc, &problem, &error));
+        MUST(oa_settings_parse(&oa_vk_matrix_kernel, row.settings, &settings, &error));
+        MUST(oa_matrix_configure(&capabilities, h100.shared_bytes, &problem,
+                                 {{16, 16, 16}, false, OA_MATRIX_DIRECT, true}, &settings, &error));
+    }
 }
 
 TEST(MatrixSettings, DecodeStreamsFewRowsOnceTheDeviceHasConfirmedIt) {
