@@ -59,6 +59,9 @@ typedef struct oa_row_terms_arguments {
 typedef struct oa_sink_gradients_arguments {
 #include "utilities/sink_gradients_arguments.def"
 } oa_sink_gradients_arguments;
+typedef struct oa_query_gradients_arguments {
+#include "utilities/query_gradients_arguments.def"
+} oa_query_gradients_arguments;
 typedef struct oa_zero_arguments {
 #include "utilities/zero_arguments.def"
 } oa_zero_arguments;
@@ -166,6 +169,7 @@ typedef enum oa_utility {
     OA_SINK_GRADIENTS = 8,
     OA_ZERO = 9,
     OA_MASK_COLUMNS = 10,
+    OA_QUERY_GRADIENTS_OF_SUMS = 11, /* only for a backend that has a kernel with sums_dq */
     OA_UTILITY_COUNT
 } oa_utility;
 enum { OA_UTILITY = OA_FIRST_OWN_SETTING, OA_UTILITY_DTYPE };
@@ -208,7 +212,14 @@ struct oa_kernel {
                            oa_settings *settings, oa_error *reason);
     /* Runs under the device's compile lock. */
     oa_status (*compile)(oa_device *device, oa_program *program, oa_error *error);
+    /* NULL, or whether with these settings OA_KEY_GRADIENTS adds to query_sums too. Configure
+     * allows that only with atomics. */
+    bool (*sums_dq)(const oa_settings *settings);
 };
+
+static inline bool oa_program_sums_dq(const oa_program *program) {
+    return program->kernel->sums_dq != NULL && program->kernel->sums_dq(&program->settings);
+}
 
 enum { OA_MAX_DISPATCHES = 6, OA_MAX_ATTENTION_DISPATCHES = 2 }; /* of one call */
 
@@ -229,6 +240,7 @@ typedef struct oa_dispatch {
         oa_merge_arguments merge_arguments;
         oa_row_terms_arguments row_terms_arguments;
         oa_sink_gradients_arguments sink_gradients_arguments;
+        oa_query_gradients_arguments query_gradients_arguments;
         oa_zero_arguments zero_arguments;
         oa_mask_columns_arguments mask_columns_arguments;
     };

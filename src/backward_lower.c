@@ -1,5 +1,5 @@
-/* Turns a divided backward call into dispatches: schedule, row terms, zeroing, the two kernels and
- * the sinks' gradient. */
+/* Turns a divided backward call into dispatches: schedule, row terms, zeroing, the two kernels (or
+ * one, and a utility that makes dq of its sums) and the sinks' gradient. */
 #include "backward.h"
 
 enum { ZEROED_GROUP_WORDS = 8192 };
@@ -9,6 +9,23 @@ oa_strided oa_row_terms_of(const oa_tensor *q) {
     const uint64_t batch_bytes =
         q->shape[OA_BATCH] > 1 ? head_bytes * (uint64_t)q->shape[OA_HEAD] : 0;
     return (oa_strided){0, batch_bytes, head_bytes, 2 * sizeof(float)};
+}
+
+oa_query_sums oa_query_sums_of(const oa_plan *plan, const oa_tensor *q, const oa_extents *extents) {
+    enum { BLOCK_ROWS = 8, STRIP_COLUMNS = 16, BLOCK_BYTES = 512 };
+    const oa_structure *structure = &plan->problem.structure;
+    const uint64_t blocks = oa_divide_up((uint64_t)q->shape[OA_TOKEN], BLOCK_ROWS) +
+                            (structure->packed ? (uint64_t)extents->batch : 0);
+    const uint64_t strips = (uint64_t)q->shape[OA_BATCH] * (uint64_t)q->shape[OA_HEAD] *
+                            oa_divide_up((uint64_t)structure->qk_dim, STRIP_COLUMNS);
+    return (oa_query_sums){(uint32_t)blocks,
+                           oa_divide_up(strips * blocks, OA_SUM_CHUNK_BYTES / BLOCK_BYTES)};
+}
+
+static oa_query_sums sums_of_call(const oa_lowering *l) {
+    return l->division->query_sums != OA_NOWHERE
+               ? oa_query_sums_of(l->plan, &l->args->q, l->extents)
+               : (oa_query_sums){0};
 }
 
 static void add_row_terms(const oa_lowering *l, const oa_backward_args *args) {
@@ -24,6 +41,7 @@ static void add_row_terms(const oa_lowering *l, const oa_backward_args *args) {
         .lse = oa_strided_of(&l->args->lse),
         .dlse = oa_strided_of(&args->dlse),
         .terms = oa_row_terms_of(&l->args->q),
+        .sum_chunks = (uint32_t)sums_of_call(l).chunks,
         .groups = groups,
         .rows = oa_row_count(&args->dout),
         .heads = (uint32_t)shape[OA_HEAD],
@@ -36,6 +54,7 @@ static void add_row_terms(const oa_lowering *l, const oa_backward_args *args) {
                        structure->v_dim % 8 == 0,
     };
     oa_call_place(l->call, &to->terms.base, l->division->row_terms);
+    oa_call_place(l->call, &to->query_sums, l->division->query_sums);
 }
 
 static void add_zeroing(const oa_lowering *l, const oa_backward_args *args) {
@@ -74,6 +93,32 @@ static void lower_gradients(const oa_lowering *l, const oa_backward_args *args, 
     to->terms_token_stride = terms.token_stride;
     oa_call_place(l->call, &to->terms_base, l->division->row_terms);
     to->accumulates = args->accumulate;
+    to->strip_blocks = sums_of_call(l).strip_blocks;
+    oa_call_place(l->call, &to->query_sums, l->division->query_sums);
+}
+
+static void add_query_gradients(const oa_lowering *l, const oa_backward_args *args,
+                                const oa_arguments *summing) {
+    const oa_tiling *tiling = &l->division->prefill;
+    oa_query_gradients_arguments *to =
+        &oa_call_add(l->call, l->plan->utilities[OA_QUERY_GRADIENTS_OF_SUMS], tiling->items,
+                     sizeof *to)
+             ->query_gradients_arguments;
+    *to = (oa_query_gradients_arguments){
+        .dq = oa_strided_of(&args->dq),
+        .strip_blocks = summing->strip_blocks,
+        .groups = tiling->items,
+        .heads = tiling->head_tiles,
+        .row_tiles = tiling->row_tiles,
+        .q_len = (uint32_t)summing->q_len,
+        .tile_tokens = tiling->tile_tokens,
+        .dim = (uint32_t)l->plan->problem.structure.qk_dim,
+        .dtype = args->dq.dtype,
+        .scale = summing->scale,
+        .accumulates = args->accumulate,
+    };
+    oa_call_place(l->call, &to->query_sums, l->division->query_sums);
+    oa_call_place(l->call, &to->item_list, tiling->list);
 }
 
 static void add_sink_gradients(const oa_lowering *l, const oa_backward_args *args) {
@@ -109,11 +154,16 @@ void oa_backward_lower(const oa_lowering *l, const oa_backward_args *args) {
         add_row_terms(l, args);
     }
     add_zeroing(l, args);
-    if (has_queries) {
+    const bool is_fused = division->query_sums != OA_NOWHERE;
+    if (has_queries && !is_fused) {
         lower_gradients(l, args, oa_add_tiles(l, &division->prefill));
     }
     if (has_keys) {
-        lower_gradients(l, args, oa_add_tiles(l, &division->keys));
+        oa_arguments *arguments = oa_add_tiles(l, &division->keys);
+        lower_gradients(l, args, arguments);
+        if (is_fused) {
+            add_query_gradients(l, args, arguments);
+        }
     }
     if (oa_tensor_is_given(&args->dsinks)) {
         add_sink_gradients(l, args);

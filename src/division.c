@@ -277,6 +277,7 @@ static oa_division undivided(const oa_plan *plan, const oa_forward_args *args) {
         .merge_list = OA_NOWHERE,
         .part_rows = OA_NOWHERE,
         .row_terms = OA_NOWHERE,
+        .query_sums = OA_NOWHERE,
         .workspace_bytes = plan->device->reserved_workspace_bytes,
     };
 }
@@ -313,5 +314,14 @@ oa_status oa_backward_divide(const oa_plan *plan, const oa_backward_args *args,
     OA_TRY(divide_keys(plan, forward, extents, division, error));
     division->prefill.program = oa_tensor_is_given(&args->dq) ? division->prefill.program : NULL;
     division->keys.program = oa_tensor_is_given(&args->dk) ? division->keys.program : NULL;
+    if (oa_program_sums_dq(plan->keys.program)) {
+        const uint64_t chunks = oa_query_sums_of(plan, &forward->q, extents).chunks;
+        OA_TRY(check_count(chunks, extents, error));
+        division->workspace_bytes = /* so that no atomic straddles two lines of the cache */
+            oa_divide_up(division->workspace_bytes, OA_SUM_CHUNK_BYTES) * OA_SUM_CHUNK_BYTES;
+        const uint64_t sums = reserve(division, chunks, OA_SUM_CHUNK_BYTES);
+        const bool has_both = division->prefill.program != NULL && division->keys.program != NULL;
+        division->query_sums = has_both ? sums : OA_NOWHERE;
+    }
     return OA_OK;
 }

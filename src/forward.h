@@ -78,6 +78,7 @@ typedef struct oa_division {
     uint64_t merge_list;    /* offsets, or OA_NOWHERE */
     uint64_t part_rows;
     uint64_t row_terms;
+    uint64_t query_sums; /* if somewhere, `keys` adds to them, and prefill's items only convert */
     uint64_t workspace_bytes;
 } oa_division;
 

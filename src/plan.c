@@ -35,6 +35,15 @@ static oa_status resolve_passes(const oa_plan_desc *desc, uint32_t *passes, oa_e
     return OA_OK;
 }
 
+/* Not only with the plan's own kernel, since tuning puts others in its place. */
+static bool may_sum_dq(const oa_plan *plan) {
+    const oa_kernel *const *kernel = plan->device->backend->backward_kernels;
+    while (*kernel != NULL && (*kernel)->sums_dq == NULL) {
+        kernel++;
+    }
+    return *kernel != NULL && plan->problem.atomics;
+}
+
 static oa_status compile_utilities(oa_plan *plan, const oa_plan_desc *desc, oa_error *error) {
     const bool decodes = plan->decode.program != NULL;
     const oa_program *queries = plan->queries.program;
@@ -46,6 +55,7 @@ static oa_status compile_utilities(oa_plan *plan, const oa_plan_desc *desc, oa_e
         [OA_MERGE] = (plan->passes & OA_PASS_MERGE) != 0,
         [OA_ROW_TERMS] = queries != NULL,
         [OA_SINK_GRADIENTS] = queries != NULL && desc->sinks,
+        [OA_QUERY_GRADIENTS_OF_SUMS] = queries != NULL && may_sum_dq(plan),
         [OA_ZERO] = desc->bias_gradient || desc->score_gradient_count != 0,
     };
     for (int32_t utility = 0; utility < OA_UTILITY_COUNT; utility++) {

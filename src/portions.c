@@ -21,7 +21,8 @@ oa_budget oa_budget_of_submit(const oa_device *device) {
 static double work_of_item(const oa_dispatch *dispatch, oa_budget budget) {
     const oa_program *program = dispatch->program;
     const oa_structure *structure = &program->structure;
-    const int qk_products = structure->backward != OA_NO_GRADIENTS ? 2 : 1;
+    const int qk_products =
+        (structure->backward != OA_NO_GRADIENTS ? 2 : 1) + oa_program_sums_dq(program);
     const int v_products = structure->backward == OA_KEY_GRADIENTS ? 2 : 1;
     double flops = 2.0 * (qk_products * structure->qk_dim + v_products * structure->v_dim);
     if (budget.weighs_kernels) {

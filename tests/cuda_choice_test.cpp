@@ -205,6 +205,51 @@ TEST(CudaChoice, MmaBackwardNamesASettingThatItRefuses) {
     }
 }
 
+oa_plan_desc backward_with_atomics() {
+    return OA_PLAN_DESC(.dtype = OA_F16, .q_heads = 8, .qk_dim = 128, .passes = OA_PASS_BACKWARD,
+                        .atomics = true);
+}
+
+TEST(CudaChoice, HopperSumsDqOnlyWhereItMayAndThatPays) {
+    const PaperDevice device(sm_90);
+    const auto sums = [&](auto change) {
+        oa_plan_desc desc = backward_with_atomics();
+        change(desc);
+        const std::string taken = device.choices(desc, true);
+        EXPECT_TRUE(taken.starts_with("hopper:")) << taken;
+        return taken.ends_with("sums_dq=1");
+    };
+    EXPECT_TRUE(sums([](oa_plan_desc &) {}));
+    EXPECT_TRUE(sums([](oa_plan_desc &desc) { desc.qk_dim = 64; }));
+    EXPECT_TRUE(sums([](oa_plan_desc &desc) { desc.typical_kv_len = 2048; }));
+    EXPECT_FALSE(sums([](oa_plan_desc &desc) {
+        desc.typical_kv_len = 2048;
+        desc.causal = true;
+    }));
+    EXPECT_FALSE(sums([](oa_plan_desc &desc) { desc.atomics = false; }));
+    EXPECT_FALSE(sums([](oa_plan_desc &desc) { desc.window = true; }));
+    EXPECT_FALSE(sums([](oa_plan_desc &desc) { desc.softcap = true; }));
+    EXPECT_FALSE(sums([](oa_plan_desc &desc) { desc.qk_dim = 192; }));
+}
+
+TEST(CudaChoice, HopperSaysWhyItCannotSumDq) {
+    const std::pair<void (*)(oa_plan_desc &), const char *> cases[] = {
+        {[](oa_plan_desc &desc) { desc.atomics = false; }, "a plan with atomics"},
+        {[](oa_plan_desc &desc) { desc.kernel_settings = "dq.sums_dq=1"; }, "only for dkv"},
+        {[](oa_plan_desc &desc) { desc.dropout = true; }, "dropout"},
+        {[](oa_plan_desc &desc) { desc.v_dim = 136; }, "head sizes up to 128"},
+        {[](oa_plan_desc &desc) { desc.out_dtype = OA_F32; }, "in compute_dtype"},
+    };
+    for (const auto &[change, words] : cases) {
+        oa_plan_desc desc = backward_with_atomics();
+        desc.kernel = "hopper";
+        desc.kernel_settings = "dkv.sums_dq=1";
+        change(desc);
+        const std::string refusal = PaperDevice(sm_90).choices(desc);
+        EXPECT_NE(refusal.find(words), std::string::npos) << refusal;
+    }
+}
+
 TEST(CudaChoice, SettingsOfDecodeGoToTheFirstKernelThatDecodes) {
     const oa_plan_desc desc = OA_PLAN_DESC(.dtype = OA_F16, .q_heads = 8, .qk_dim = 64,
                                            .kernel = "decode", .kernel_settings = "warp_rows=16");

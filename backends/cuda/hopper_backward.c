@@ -8,10 +8,12 @@ enum {
     WEIGHED_STAGES,
     SPLIT_RESULTS,
     TAKE_TURNS,
-    PRODUCER_REGISTERS
+    PRODUCER_REGISTERS,
+    SUMS_DQ
 };
 static const char *const own_settings[] = {"stages",     "weighed_stages",     "split_results",
-                                           "take_turns", "producer_registers", NULL};
+                                           "take_turns", "producer_registers", "sums_dq",
+                                           NULL};
 
 enum { MOST_CONSUMERS = 3, MOST_STAGES = 6, ROW_TERM_BYTES = 8, PANEL_ALIGNMENT = 1024 };
 
@@ -22,13 +24,39 @@ static oa_cuda_block block(const oa_structure *structure, const oa_settings *set
     const int32_t scored_bytes = oa_panel_row_bytes(structure->qk_dim);
     const int32_t weighed_bytes = oa_panel_row_bytes(structure->v_dim);
     const int32_t term_bytes = oa_cuda_owns_keys(structure) ? ROW_TERM_BYTES : 0;
-    const int32_t bytes = resident * (scored_bytes + weighed_bytes) +
+    /* Two stages of the scores' gradients, and a tile of dq in f32. */
+    const int32_t summing_bytes =
+        value[SUMS_DQ] * (2 * oa_panel_row_bytes(resident) + 2 * scored_bytes);
+    const int32_t bytes = resident * (scored_bytes + weighed_bytes) + streamed * summing_bytes +
                           streamed * (value[STAGES] * (scored_bytes + term_bytes) +
                                       value[WEIGHED_STAGES] * weighed_bytes);
     const int32_t consumers = resident / OA_CONSUMER_ROWS * (1 + value[SPLIT_RESULTS]);
     const int32_t aligned = (bytes + PANEL_ALIGNMENT - 1) / PANEL_ALIGNMENT * PANEL_ALIGNMENT;
     return (oa_cuda_block){(uint32_t)(OA_WARPGROUP * (1 + consumers)),
                            (uint32_t)(aligned + OA_CONTROL_BYTES)};
+}
+
+static oa_status check_summing(const oa_structure *structure, const int32_t *value,
+                               oa_error *reason) {
+    if (oa_cuda_works_on_scores(structure) || structure->mask_by_position) {
+        return OA_UNSUPPORTED(reason,
+                              "sums_dq takes no score modifier, dropout or mask_by_position");
+    }
+    if (structure->q_dtype != structure->compute_dtype ||
+        structure->out_dtype != structure->compute_dtype) {
+        return OA_UNSUPPORTED(reason, "sums_dq needs Q and the output in compute_dtype");
+    }
+    OA_TRY(oa_cuda_check_multiple(value[STAGES], 1, 2, MOST_STAGES - 1, "with sums_dq, stages",
+                                  reason));
+    if (structure->qk_dim > 2 * OA_PANEL_COLUMNS || structure->v_dim > 2 * OA_PANEL_COLUMNS) {
+        return OA_UNSUPPORTED(reason, "sums_dq takes head sizes up to %d", 2 * OA_PANEL_COLUMNS);
+    }
+    if (value[OA_TILE_KV] != 2 * OA_CONSUMER_ROWS) {
+        return OA_UNSUPPORTED(reason, "tile_kv is %d; sums_dq needs %d", value[OA_TILE_KV],
+                              2 * OA_CONSUMER_ROWS);
+    }
+    const int32_t step = structure->qk_dim <= OA_PANEL_COLUMNS ? 32 : 16;
+    return oa_cuda_check_multiple(value[OA_TILE_Q], step, 32, 128, "with sums_dq, tile_q", reason);
 }
 
 static oa_status check_settings(const oa_device *device, const oa_structure *structure,
@@ -50,6 +78,10 @@ static oa_status check_settings(const oa_device *device, const oa_structure *str
     OA_TRY(oa_cuda_check_multiple(value[TAKE_TURNS], 1, 0, 1, "take_turns", reason));
     OA_TRY(
         oa_cuda_check_multiple(value[PRODUCER_REGISTERS], 8, 24, 40, "producer_registers", reason));
+    OA_TRY(oa_cuda_check_multiple(value[SUMS_DQ], 1, 0, 1, "sums_dq", reason));
+    if (value[SUMS_DQ] != 0) {
+        OA_TRY(check_summing(structure, value, reason));
+    }
     OA_TRY(oa_cuda_check_mask_blocks(structure, settings, reason));
     return oa_cuda_check_shared(device, block(structure, settings), reason);
 }
@@ -70,23 +102,28 @@ enum { LONG_ROWS = 3072 };
 /* clang-format off */
 static const oa_cuda_tuning tunings[] = {
     /* Settings: tile_q, tile_kv, stages, weighed_stages, split_results, take_turns,
-     * producer_registers */
-    {OA_QUERY_GRADIENTS,  64,  64, LONG_AND_SIMPLE, {{192,  96, 4, 4, 0, 1, 32}}},
-    {OA_QUERY_GRADIENTS, 128, 128, PLAIN_SCORES,    {{128, 128, 3, 2, 0, 1, 40}}},
-    {OA_QUERY_GRADIENTS, 128, 128, NOTHING,         {{128,  96, 3, 3, 0, 1, 40}}},
-    {OA_QUERY_GRADIENTS, 192, 256, NOTHING,         {{128,  64, 3, 3, 0, 1, 40}}},
-    {OA_QUERY_GRADIENTS, 256, 256, PLAIN_SCORES,    {{128,  64, 2, 1, 0, 0, 40}}},
-    {OA_QUERY_GRADIENTS, 256, 256, NOTHING,         {{128,  32, 3, 3, 0, 1, 40}}},
-    {OA_QUERY_GRADIENTS, 256, 256, NOTHING,         {{ 64,  64, 3, 2, 0, 0, 40}}},
-    {OA_QUERY_GRADIENTS, 256, 256, NOTHING,         {{ 64,  32, 2, 1, 0, 0, 40}}},
-    {OA_KEY_GRADIENTS,    64,  64, PLAIN_SCORES,    {{128, 128, 4, 4, 0, 1, 40}}},
-    {OA_KEY_GRADIENTS,   128, 128, LONG_AND_SIMPLE, {{ 80, 128, 3, 4, 0, 1, 24}}},
-    {OA_KEY_GRADIENTS,   128, 128, NOTHING,         {{ 64, 128, 4, 4, 0, 1, 40}}},
-    {OA_KEY_GRADIENTS,   128, 128, NOTHING,         {{ 64,  64, 4, 4, 0, 0, 40}}},
-    {OA_KEY_GRADIENTS,   192, 128, LONG_AND_SIMPLE, {{ 48, 128, 4, 4, 0, 1, 24}}},
-    {OA_KEY_GRADIENTS,   192, 128, PLAIN_SCORES,    {{ 32, 128, 6, 6, 0, 1, 40}}},
-    {OA_KEY_GRADIENTS,   256, 256, NOTHING,         {{ 64,  64, 3, 2, 1, 1, 40}}},
-    {OA_KEY_GRADIENTS,   256, 256, NOTHING,         {{ 32,  64, 2, 1, 1, 1, 40}}},
+     * producer_registers, sums_dq */
+    {OA_QUERY_GRADIENTS,  64,  64, LONG_AND_SIMPLE, {{192,  96, 4, 4, 0, 1, 32, 0}}},
+    {OA_QUERY_GRADIENTS, 128, 128, PLAIN_SCORES,    {{128, 128, 3, 2, 0, 1, 40, 0}}},
+    {OA_QUERY_GRADIENTS, 128, 128, NOTHING,         {{128,  96, 3, 3, 0, 1, 40, 0}}},
+    {OA_QUERY_GRADIENTS, 192, 256, NOTHING,         {{128,  64, 3, 3, 0, 1, 40, 0}}},
+    {OA_QUERY_GRADIENTS, 256, 256, PLAIN_SCORES,    {{128,  64, 2, 1, 0, 0, 40, 0}}},
+    {OA_QUERY_GRADIENTS, 256, 256, NOTHING,         {{128,  32, 3, 3, 0, 1, 40, 0}}},
+    {OA_QUERY_GRADIENTS, 256, 256, NOTHING,         {{ 64,  64, 3, 2, 0, 0, 40, 0}}},
+    {OA_QUERY_GRADIENTS, 256, 256, NOTHING,         {{ 64,  32, 2, 1, 0, 0, 40, 0}}},
+    {OA_KEY_GRADIENTS,    64,  64, PLAIN_SCORES,    {{128, 128, 4, 4, 0, 1, 40, 0}}},
+    {OA_KEY_GRADIENTS,   128, 128, LONG_AND_SIMPLE, {{ 80, 128, 3, 4, 0, 1, 24, 0}}},
+    {OA_KEY_GRADIENTS,   128, 128, NOTHING,         {{ 64, 128, 4, 4, 0, 1, 40, 0}}},
+    {OA_KEY_GRADIENTS,   128, 128, NOTHING,         {{ 64,  64, 4, 4, 0, 0, 40, 0}}},
+    {OA_KEY_GRADIENTS,   192, 128, LONG_AND_SIMPLE, {{ 48, 128, 4, 4, 0, 1, 24, 0}}},
+    {OA_KEY_GRADIENTS,   192, 128, PLAIN_SCORES,    {{ 32, 128, 6, 6, 0, 1, 40, 0}}},
+    {OA_KEY_GRADIENTS,   256, 256, NOTHING,         {{ 64,  64, 3, 2, 1, 1, 40, 0}}},
+    {OA_KEY_GRADIENTS,   256, 256, NOTHING,         {{ 32,  64, 2, 1, 1, 1, 40, 0}}},
+};
+
+static const oa_cuda_tuning summing_tunings[] = {
+    {OA_KEY_GRADIENTS,    64,  64, NOTHING,         {{128, 128, 3, 2, 0, 0, 40, 1}}},
+    {OA_KEY_GRADIENTS,   256, 256, NOTHING,         {{ 64, 128, 3, 3, 0, 1, 40, 1}}},
 };
 /* clang-format on */
 
@@ -106,13 +143,45 @@ static bool suits(const oa_cuda_tuning *row, const oa_problem *problem) {
     return (need)row->needs <= most_that_it_meets(problem);
 }
 
+/* Zeroing and converting a row's sums costs what the two products saved do over this many keys. */
+enum { KEYS_THAT_PAY_FOR_SUMS = 1024 };
+
+static bool gains_by_summing(const oa_problem *problem) {
+    if (problem->typical_mask.keys_of_a_row != 0) {
+        return problem->typical_mask.keys_of_a_row > KEYS_THAT_PAY_FOR_SUMS;
+    }
+    if (problem->window || problem->structure.mask_block_q != 0) {
+        return false;
+    }
+    const int64_t keys = problem->typical_kv_len;
+    const int64_t rows = problem->typical_q_len != 0 ? problem->typical_q_len : keys;
+    return keys == 0 ||
+           keys - (problem->causal ? (rows < keys ? rows : keys) / 2 : 0) > KEYS_THAT_PAY_FOR_SUMS;
+}
+
 static oa_status configure(const oa_device *device, const oa_problem *problem,
                            oa_settings *settings, oa_error *reason) {
     static const oa_cuda_tuning_table table = {tunings, sizeof tunings / sizeof *tunings,
-                                               PRODUCER_REGISTERS + 1, suits, check_settings};
+                                               SUMS_DQ + 1, suits, check_settings};
+    static const oa_cuda_tuning_table summing = {summing_tunings,
+                                                 sizeof summing_tunings / sizeof *summing_tunings,
+                                                 SUMS_DQ + 1, suits, check_settings};
     OA_TRY(oa_hopper_check_structure(&problem->structure, reason));
+    const bool may_sum = problem->atomics && oa_cuda_owns_keys(&problem->structure);
+    if (settings->value[SUMS_DQ] > 0) {
+        if (!may_sum) {
+            return OA_UNSUPPORTED(reason, "sums_dq is only for dkv, in a plan with atomics");
+        }
+        return oa_cuda_tune(&summing, device, problem, settings, reason);
+    }
+    if (settings->value[SUMS_DQ] == OA_UNSET && may_sum && gains_by_summing(problem) &&
+        oa_cuda_tune(&summing, device, problem, settings, NULL) == OA_OK) {
+        return OA_OK;
+    }
     return oa_cuda_tune(&table, device, problem, settings, reason);
 }
+
+static bool sums_dq(const oa_settings *settings) { return settings->value[SUMS_DQ] != 0; }
 
 /* One side of the call: rows or keys. */
 typedef struct side {
@@ -161,12 +230,13 @@ static oa_status map_tensors(const oa_cu_driver *driver, const oa_dispatch *disp
 const oa_cuda_kernel oa_cuda_hopper_backward = {
     .base = {.name = "hopper",
              .tuned_settings = "tile_q=48|64|80|96|128|192,tile_kv=64|80|96|128|192,"
-                               "stages=2|3|4,weighed_stages=2|3,take_turns=0|1",
+                               "stages=2|3|4,weighed_stages=2|3,take_turns=0|1,sums_dq=0|1",
              .has_matrix_units = true,
              .own_settings = own_settings,
              .available = oa_hopper_available,
              .configure = configure,
-             .compile = oa_cuda_compile_program},
+             .compile = oa_cuda_compile_program,
+             .sums_dq = sums_dq},
     .source_name = "hopper_backward",
     .architecture_suffix = "a",
     .is_resident = true,

@@ -52,8 +52,9 @@ static oa_status find_passes(const oa_plan *plan, const oa_trial *trial, bool *r
     oa_call_info info = OA_CALL_INFO();
     if (trial->is_backward) {
         OA_TRY(oa_backward_query(plan, &trial->backward, &info, error));
-        runs[OA_QUERIES] = oa_tensor_is_given(&trial->backward.dq);
         runs[OA_KEYS] = oa_tensor_is_given(&trial->backward.dk);
+        runs[OA_QUERIES] = oa_tensor_is_given(&trial->backward.dq) &&
+                           !(runs[OA_KEYS] && oa_program_sums_dq(plan->keys.program));
     } else {
         OA_TRY(oa_forward_query(plan, &trial->forward, &info, error));
         runs[OA_PREFILL] = strcmp(info.kernel, OA_DECODE_KERNEL) != 0;

@@ -78,7 +78,7 @@ public:
             row_ = span_begin_ = 0;
             open_lists(args);
         } else {
-            span_begin_ = row_begin_;
+            span_begin_ = SUMS_DQ ? row_begin_ & -8 : row_begin_;  // its sums come in 8 rows
             start_span(row_end_);
         }
     }

@@ -1,11 +1,13 @@
 // A warpgroup that owns a slice of each backward item. Its products follow each other without a
 // gap: one tile's gradients, the next tile's scores, and then its dots of dout and V, which take
 // over the registers that the gradients' operands had. The exponentials run beside those dots, and
-// the little work that is left beside another warpgroup's products.
+// the little work that is left beside another warpgroup's products. With SUMS_DQ, the previous
+// tile's dq goes before the gradients, and leaves its registers while they run.
 #pragma once
 
 #include "backward_fragments.cuh"
 #include "hopper_backward_pipeline.cuh"
+#include "hopper_query_sums.cuh"
 #include "hopper_turns.cuh"
 
 // MAKES_SCORED stands for dq or dk, and MAKES_VALUES for dv.
@@ -13,7 +15,11 @@ template <bool MAKES_SCORED, bool MAKES_VALUES>
 class Consumer {
 public:
     DEVICE Consumer(Pipeline &pipeline, const Arguments &args, int index)
-        : pipeline_(pipeline), args_(args), scoring_(args), index_(index) {}
+        : pipeline_(pipeline),
+          args_(args),
+          scoring_(args),
+          index_(index),
+          query_product_(pipeline, index) {}
 
     DEVICE void run() {
         Turn::begin(index_);
@@ -25,12 +31,14 @@ public:
                 pipeline_.weighed_ring.wait_filled({count_});
                 pipeline_.weighed_ring.release({count_});
                 pipeline_.scored_ring.release({count_});
+                query_product_.pass_without_tile(count_);
                 count_++;
             } else {
                 run_item(flags);
             }
             store_results(pipeline_.step(count_ - 1).pair);
         }
+        query_product_.pass_without_tile(count_);
         Turn::end(index_);
     }
 
@@ -68,21 +76,38 @@ private:
             if (STAGES > 2 && !is_last) {
                 flags = await_step(count_ + 1);
             }
+            query_product_.await_room(count_);
             products_wait<0>();
             finish_dots(hides_keys, is_last);
+            query_product_.share(count_, score_gradients_);
+            query_product_.await_shares(count_ - 1, !is_first);
             // An item's last products go out of turn, so that its stores hold up no one.
             if (!is_last) {
                 Turn::await(index_);
             }
+            query_product_.start(count_ - 1, !is_first);
             start_gradients();
+            query_product_.finish<1>(count_ - 1, !is_first);
             count_++;
             if (STAGES == 2 && !is_last) {
                 flags = await_step(count_);
             }
         }
+        finish_item();
+    }
+
+    DEVICE void finish_item() {
+        query_product_.await_shares(count_ - 1, true);
+        query_product_.start(count_ - 1, true);
         products_wait<0>();
         pin_sums();
         release_previous();
+        if constexpr (SUMS_DQ) {  // whose product reads the keys of both slices
+            UNROLL for (SliceBarriers &barriers : pipeline_.slice_barriers) {
+                barriers.ring.release(slice_at_);
+            }
+        }
+        query_product_.finish<0>(count_ - 1, true);
         slice_at_.count++;
     }
 
@@ -124,12 +149,17 @@ private:
         return {shared_address(&pipeline_.weighed[count_ % WEIGHED_STAGES]), STREAMED_PANEL_BYTES};
     }
 
-    template <int DEPTH>
-    DEVICE static void start_product(f32 (&to)[ELEMENTS], const void *own,
-                                     const SharedOperand &streamed) {
+    template <int DEPTH, bool SEEMS_TO_ADD = false>
+    DEVICE void start_product(f32 (&to)[ELEMENTS], const void *own,
+                              const SharedOperand &streamed) const {
         const SharedOperand resident(shared_address(own), SLICE_PANEL_BYTES);
         products_begin();
-        product_set(to, resident.at(0, 0), streamed.at(0, 0));
+        if constexpr (SEEMS_TO_ADD) {
+            const bool never = args_.q_heads == 0;
+            product_over(to, resident.at(0, 0), streamed.at(0, 0), never);
+        } else {
+            product_set(to, resident.at(0, 0), streamed.at(0, 0));
+        }
         UNROLL for (int dim = 16; dim < DEPTH; dim += 16) {
             product_add(to, resident.at(0, dim), streamed.at(0, dim));
         }
@@ -137,7 +167,9 @@ private:
     }
 
     DEVICE void start_scores() {
-        start_product<QK_PADDED>(levels_, &pipeline_.slices[slice()].scored, streamed_scored());
+        query_product_.lend_registers(levels_);
+        start_product<QK_PADDED, SUMS_DQ>(levels_, &pipeline_.slices[slice()].scored,
+                                          streamed_scored());
     }
 
     DEVICE void start_dots() {
@@ -170,7 +202,7 @@ private:
         if constexpr (!MAKES_VALUES) {
             pipeline_.weighed_ring.release({count_});
         }
-        if (is_last) {
+        if (is_last && !SUMS_DQ) {
             pipeline_.slice_barriers[slice()].ring.release(slice_at_);
         }
         if (MAKES_SCORED && OA_COMPUTE_DTYPE == BF16 && RARELY(hides_keys)) {
@@ -221,6 +253,7 @@ private:
     const Arguments &args_;
     const Scoring scoring_;
     const int index_;
+    QueryProduct query_product_;
     u32 count_ = 0;  // of steps
     Cursor<1> slice_at_;
     RowTerms own_terms_[2];

@@ -43,26 +43,52 @@ struct SliceBarriers {
     Barrier weighed_filled;
 };
 
+// With SUMS_DQ: the scores' gradients on their way into dq's product, and that on its way out.
+// The product is transposed, as K's columns by the tile's rows, so the tile may have any height.
+// Each of two consumers makes one panel of columns, or if there is only one, half of the rows.
+constexpr bool DIVIDES_ROWS = QK_DIM <= PANEL_COLUMNS;
+constexpr int SUMMED_ROWS = DIVIDES_ROWS ? TILE_Q / 2 : TILE_Q;
+constexpr int STRIP_COLUMNS = 16;  // of a warp
+constexpr int SUM_BLOCK_ROWS = 8;
+constexpr int SUM_BLOCK_BYTES = SUM_BLOCK_ROWS * STRIP_COLUMNS * sizeof(f32);
+constexpr int SUM_BLOCKS = SUMMED_ROWS / SUM_BLOCK_ROWS;
+constexpr int GRADIENT_STAGES = 2;
+static_assert(!SUMS_DQ || STEP_SLOTS >= STAGES + 3, "the adders read a step last");
+
 struct Pipeline {
     Slice slices[SLICES];
     Panels<STREAMED_TOKENS, QK_DIM> scored[STAGES];
     Panels<STREAMED_TOKENS, V_DIM> weighed[WEIGHED_STAGES];
+#if OA_SUMS_DQ
+    Panels<TILE_Q, TILE_KV> gradients[GRADIENT_STAGES];
+    char sums[CONSUMERS][WARPGROUP / WARP][SUM_BLOCKS][SUM_BLOCK_BYTES];
+#endif
     StreamedTerms terms[STAGES];  // these two are published with the scored tile
     Step steps[STEP_SLOTS];
     SliceBarriers slice_barriers[SLICES];
     RingBarriers<STAGES> scored_ring;
     RingBarriers<WEIGHED_STAGES> weighed_ring;
+#if OA_SUMS_DQ
+    RingBarriers<GRADIENT_STAGES> gradient_ring;
+    RingBarriers<1> sum_rings[CONSUMERS];
+#endif
     Barrier tail_arrived;
     u32 drawn_item;
 
     DEVICE void init() {
         constexpr int WARPS = WARPGROUP / WARP;
         for (int slice = 0; slice < SLICES; slice++) {
-            slice_barriers[slice].ring.init(SLICE_CONSUMERS * WARPS);
+            slice_barriers[slice].ring.init((SUMS_DQ ? CONSUMERS : SLICE_CONSUMERS) * WARPS);
             slice_barriers[slice].weighed_filled.init(1);
         }
         scored_ring.init(CONSUMERS * WARPS);
         weighed_ring.init(CONSUMERS * WARPS);
+#if OA_SUMS_DQ
+        gradient_ring.init(CONSUMERS * WARPS, CONSUMERS * WARPS);
+        for (RingBarriers<1> &ring : sum_rings) {
+            ring.init(1, WARPS);
+        }
+#endif
         tail_arrived.init(1);
     }
 

@@ -126,7 +126,8 @@ private:
                               pipeline_.weighed_ring.filled[at.slot()]);
     }
 
-    // What lies past the sequence here reaches only gradients that are not stored.
+    // What lies past the sequence here reaches only gradients that are not stored, unless it is
+    // summed into dq.
     DEVICE void load_slices() {
         Span span = resident_span(args_, walk_.at);
         NO_UNROLL for (int index = 0; index < SLICES; index++) {
@@ -135,8 +136,9 @@ private:
             if (is_first_warp_) {
                 ring.wait_empty(slice_at_);
             }
-            fill<ResidentScored>(slice.scored, span, false, ring.filled[0]);
-            fill<ResidentWeighed>(slice.weighed, span, false,
+            const bool has_tail = SUMS_DQ && overshoots<true, CONSUMER_ROWS>(span);
+            fill<ResidentScored>(slice.scored, span, has_tail, ring.filled[0]);
+            fill<ResidentWeighed>(slice.weighed, span, has_tail,
                                   pipeline_.slice_barriers[index].weighed_filled);
             span.first += CONSUMER_ROWS;
             span.count -= CONSUMER_ROWS;
@@ -144,13 +146,14 @@ private:
         slice_at_.count++;
     }
 
-    // Whether a copy of streamed tokens goes on past the sequence, into whatever the memory holds.
+    // Whether a copy goes on past the sequence, into whatever the memory holds.
+    template <bool ARE_KEYS = !OWNS_KEYS, int TOKENS = STREAMED_TOKENS>
     DEVICE bool overshoots(const Span &span) const {
-        if constexpr (OWNS_KEYS && !OA_PACKED) {
+        if constexpr (!ARE_KEYS && !OA_PACKED) {
             return false;
         }
-        const i32 map_end = OWNS_KEYS ? args_.q_tokens : OA_PACKED ? args_.kv_slots : args_.kv_len;
-        return span.count < STREAMED_TOKENS && span.first + span.count < map_end;
+        const i32 map_end = !ARE_KEYS ? args_.q_tokens : OA_PACKED ? args_.kv_slots : args_.kv_len;
+        return span.count < TOKENS && span.first + span.count < map_end;
     }
 
     // A tensor map has one entry on an axis that repeats, so the index there is 0.
@@ -190,7 +193,7 @@ private:
             if (RARELY(has_tail)) {
                 pipeline_.tail_arrived.wait(tail_parity_);
                 tail_parity_ ^= 1;
-                zero_tail(to, span.count);
+                zero_tail(to, SUMS_DQ ? max(span.count, 0) : span.count);
                 if (elect_one()) {
                     filled.arrive();
                 }

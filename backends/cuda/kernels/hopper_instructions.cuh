@@ -88,6 +88,24 @@ DEVICE void prefetch_box(const TensorMap &map, BoxOrigin at) {
                  : "memory");
 }
 
+// Adds f32s in shared memory to global ones, atomically. Returns once it has read them.
+DEVICE void add_in_bulk(u64 to, u32 from, u32 bytes) {
+    asm volatile(
+        "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;\n"
+        "cp.async.bulk.commit_group;\n"
+        "cp.async.bulk.wait_group.read 0;" ::"l"(to),
+        "r"(from), "r"(bytes)
+        : "memory");
+}
+
+// Four fragments of 8 by 8. Lane 8 * i + j gives the address for column j of fragment i.
+DEVICE void store_transposed(u32 address, const u32 *fragments) {
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+        "r"(fragments[0]), "r"(fragments[1]), "r"(fragments[2]), "r"(fragments[3])
+        : "memory");
+}
+
 template <int REGISTERS>
 DEVICE void shrink_registers() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));

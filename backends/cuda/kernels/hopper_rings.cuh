@@ -32,9 +32,9 @@ struct RingBarriers {
     Barrier filled[SLOTS];
     Barrier released[SLOTS];
 
-    DEVICE void init(int consumer_warps) {
+    DEVICE void init(int consumer_warps, int fillers = 1) {
         for (int slot = 0; slot < SLOTS; slot++) {
-            filled[slot].init(1);
+            filled[slot].init(fillers);
             released[slot].init(consumer_warps);
         }
     }
@@ -46,6 +46,13 @@ struct RingBarriers {
     DEVICE void release(Cursor<SLOTS> at) {
         if (threadIdx.x % WARP == 0) {
             released[at.slot()].arrive();
+        }
+    }
+
+    // Likewise, in a ring that consumers fill.
+    DEVICE void fill(Cursor<SLOTS> at) {
+        if (threadIdx.x % WARP == 0) {
+            filled[at.slot()].arrive();
         }
     }
 };

@@ -50,6 +50,12 @@ constexpr int TILE_KV = OA_TILE_KV;
 // OA_KEY_GRADIENTS: an item is a tile of keys.
 #define OWNS_KEYS (OA_BACKWARD == 2)
 
+// Whether such an item also adds to query_sums. Only some kernels have the setting.
+#ifndef OA_SUMS_DQ
+#define OA_SUMS_DQ 0
+#endif
+constexpr bool SUMS_DQ = OA_SUMS_DQ != 0;
+
 constexpr int WARP = 32;
 constexpr u32 ALL_LANES = 0xffffffffu;
 constexpr f32 LOG2_E = 1.44269504088896341f;

@@ -7,6 +7,7 @@ using Vector = uint4;
 using oa_i32 = i32;
 using oa_u32 = u32;
 using oa_u64 = u64;
+using oa_f32 = f32;
 #define CONSTANT static constexpr
 #define OA_FUNCTION DEVICE
 #define ROLLED NO_UNROLL

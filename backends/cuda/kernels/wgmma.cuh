@@ -108,6 +108,21 @@ DEVICE void pin(u32 (&registers)[COUNT]) {
         asm volatile(PRODUCT(N) "%" #I0 ", %" #I1 ", 1, 1, 1, 0, 0;"                    \
                      : BIND_##N("+f") : "l"(a), "l"(b));                                \
     }                                                                                   \
+    /* d = (keep ? d : 0) + a * transpose(b) */                                         \
+    DEVICE void product_over(f32 (&d)[N / 2], u64 a, u64 b, bool keep) {                \
+        asm volatile("{\n.reg .pred keep;\nsetp.ne.b32 keep, %" #I2 ", 0;\n"            \
+                     PRODUCT(N) "%" #I0 ", %" #I1 ", keep, 1, 1, 0, 0;\n}"              \
+                     : BIND_##N("+f") : "l"(a), "l"(b), "r"(u32(keep)));                \
+    }                                                                                   \
+    /* d = transpose(a) * transpose(b), and the same added to d */                      \
+    DEVICE void transposed_product_set(f32 (&d)[N / 2], u64 a, u64 b) {                 \
+        asm volatile(PRODUCT(N) "%" #I0 ", %" #I1 ", 0, 1, 1, 1, 0;"                    \
+                     : BIND_##N("=f") : "l"(a), "l"(b));                                \
+    }                                                                                   \
+    DEVICE void transposed_product_add(f32 (&d)[N / 2], u64 a, u64 b) {                 \
+        asm volatile(PRODUCT(N) "%" #I0 ", %" #I1 ", 1, 1, 1, 1, 0;"                    \
+                     : BIND_##N("+f") : "l"(a), "l"(b));                                \
+    }                                                                                   \
     /* d = (keep ? d : 0) + a * b */                                                    \
     DEVICE void product_by_rows(f32 (&d)[N / 2], const u32 *a, u64 b, bool keep) {      \
         asm volatile("{\n.reg .pred keep;\nsetp.ne.b32 keep, %" #I5 ", 0;\n"            \
