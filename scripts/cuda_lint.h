@@ -85,7 +85,7 @@ __device__ bool isnan(float);
 #define OA_MASK_BLOCK_Q 128
 #define OA_MASK_BLOCK_KV 128
 #define OA_MASK_BY_POSITION 1
-#define OA_SHARED_BYTES 232448
+#define OA_SHARED_BYTES (1 << 20)
 #define OA_TILE_Q 128
 #define OA_TILE_KV 64
 #define OA_UTILITY 0
@@ -108,6 +108,7 @@ __device__ bool isnan(float);
 #define OA_WEIGHED_STAGES 2
 #define OA_SPLIT_RESULTS 1
 #define OA_PRODUCER_REGISTERS 40
+#define OA_SUMS_DQ 1
 #define OA_PAIRING 1
 #define OA_WARP_TOKENS 32
 #define OA_STRIP 128

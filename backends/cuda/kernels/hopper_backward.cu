@@ -31,13 +31,9 @@ extern "C" __global__ __launch_bounds__(
         }
         if (CONVERTS || warp == 0) {
             Producer(pipeline, args, maps, !CONVERTS || warp == 0).run();
-        }
-#if OA_SUMS_DQ
-        static_assert(!CONVERTS, "the adders are warps that would convert");
-        if (warp >= 1 && warp <= CONSUMERS) {
+        } else if (warp <= CONSUMERS) {  // the host does not combine SUMS_DQ with CONVERTS
             run_adder(pipeline, args, warp - 1);
         }
-#endif
     } else {
         if constexpr (CONSUMERS > 1) {
             grow_registers<CONSUMER_REGISTERS>();

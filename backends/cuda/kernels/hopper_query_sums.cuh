@@ -166,4 +166,6 @@ struct QueryProduct {
     DEVICE static void pass_without_tile(u32 /*step*/) {}
 };
 
+DEVICE void run_adder(Pipeline & /*pipeline*/, const Arguments & /*args*/, int /*consumer*/) {}
+
 #endif
