@@ -106,6 +106,7 @@ typedef struct oa_structure {
 typedef struct oa_mask_summary {
     double keys_of_a_row; /* visible, on average */
     double partial_share; /* of the blocks that are not absent */
+    double span_of_a_row; /* in keys, from its first block to its last, on average */
 } oa_mask_summary;
 
 /* What a kernel may consider when it chooses its settings. Typical sizes are 0 if unknown. */

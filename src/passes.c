@@ -7,15 +7,14 @@ enum { ASSUMED_CACHE_BYTES = 32 << 20 };
 /* Uneven items finish together only if long ones start first, which wants wide groups; but a
  * group's keys must stay in the cache, beside its queries and outputs. */
 static uint32_t lanes_that_fit_the_cache(const oa_plan *plan, const oa_arguments *arguments,
-                                         uint32_t per_kv_head, uint64_t least_lanes) {
+                                         uint64_t keys, uint32_t per_kv_head,
+                                         uint64_t least_lanes) {
     const oa_structure *structure = &plan->problem.structure;
     const uint64_t key_bytes = oa_dtype_bytes(structure->k_dtype, (uint64_t)structure->qk_dim) +
                                oa_dtype_bytes(structure->v_dtype, (uint64_t)structure->v_dim);
-    const int32_t keys =
-        arguments->kv_len < arguments->kv_slots ? arguments->kv_len : arguments->kv_slots;
     const uint64_t cache = plan->device->cache_bytes;
     const uint64_t budget = (cache != 0 ? cache : ASSUMED_CACHE_BYTES) / 3;
-    const uint64_t fit = budget / (key_bytes * (uint64_t)(keys > 0 ? keys : 0) + 1);
+    const uint64_t fit = budget / (key_bytes * keys + 1);
     const uint64_t kv_lanes = arguments->lanes / per_kv_head;
     const uint64_t groups = oa_divide_up(kv_lanes, fit > least_lanes ? fit : least_lanes);
     return (uint32_t)oa_divide_up(kv_lanes, groups) * per_kv_head;
@@ -62,6 +61,19 @@ static uint64_t least_lanes_of(const oa_tiling *tiling) {
     return items / tiling->row_tiles + 1;
 }
 
+/* Of a lane, at one time. Where a mask keeps each row's keys together, as with documents, the items
+ * that run together need only a stretch of them. */
+static uint64_t keys_in_use(const oa_plan *plan, const oa_program *program,
+                            const oa_arguments *arguments) {
+    const int32_t held =
+        arguments->kv_len < arguments->kv_slots ? arguments->kv_len : arguments->kv_slots;
+    const uint64_t keys = (uint64_t)(held > 0 ? held : 0);
+    const uint64_t stretch = (uint64_t)(2 * plan->problem.typical_mask.span_of_a_row);
+    const bool applies =
+        program->resident_groups != 0 && program->structure.backward == OA_NO_GRADIENTS;
+    return applies && stretch != 0 ? oa_smaller(keys, stretch) : keys;
+}
+
 static void order_items(const oa_lowering *l, const oa_tiling *tiling, oa_dispatch *dispatch) {
     oa_arguments *to = &dispatch->arguments;
     const uint32_t resident = tiling->program->resident_groups;
@@ -74,9 +86,10 @@ static void order_items(const oa_lowering *l, const oa_tiling *tiling, oa_dispat
     if (tiling->program->structure.decode) { /* only a sequence's own tiles read anything twice */
         to->group_lanes = tiling->head_tiles;
     } else {
-        to->group_lanes =
-            uneven ? lanes_that_fit_the_cache(l->plan, to, per_kv_head, least_lanes_of(tiling))
-                   : per_kv_head;
+        to->group_lanes = uneven ? lanes_that_fit_the_cache(
+                                       l->plan, to, keys_in_use(l->plan, tiling->program, to),
+                                       per_kv_head, least_lanes_of(tiling))
+                                 : per_kv_head;
     }
     if (resident != 0 && resident < tiling->items) {
         dispatch->groups = resident;

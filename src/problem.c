@@ -112,6 +112,32 @@ static oa_status check_hint(int64_t value, const char *name, oa_error *error) {
     return OA_OK;
 }
 
+/* In blocks, from the row's first to its last. */
+static int64_t span_of(const oa_mask *mask, oa_mask_row row) {
+    int64_t first = INT64_MAX;
+    int64_t end = 0;
+    if (row.run_count != 0) {
+        const oa_mask_run last = mask->runs[row.first_run + row.run_count - 1];
+        first = mask->runs[row.first_run].first_column;
+        end = (int64_t)last.first_column + last.column_count;
+    }
+    if (row.partial_count != 0) {
+        const oa_mask_partial *partials = &mask->partials[row.first_partial];
+        first = oa_mask_min(first, partials[0].column);
+        end = oa_mask_max(end, (int64_t)partials[row.partial_count - 1].column + 1);
+    }
+    return oa_mask_max(end - first, 0);
+}
+
+static double mean_span(const oa_mask *mask) {
+    const oa_mask_shape *shape = &mask->shape;
+    double blocks = 0;
+    for (uint32_t row = 0; row < shape->row_count; row++) {
+        blocks += (double)span_of(mask, mask->rows[row]);
+    }
+    return blocks * shape->block_kv / shape->row_count;
+}
+
 static oa_status summarise_mask(const oa_plan_desc *desc, oa_mask_summary *summary,
                                 oa_error *error) {
     const oa_mask *mask = desc->typical_mask;
@@ -124,7 +150,8 @@ static oa_status summarise_mask(const oa_plan_desc *desc, oa_mask_summary *summa
     const double rows = (double)(mask->shape.batch * mask->shape.heads) * (double)mask->shape.q_len;
     const double blocks = (double)mask->full_blocks + mask->partial_count;
     if (mask->visible != 0) {
-        *summary = (oa_mask_summary){(double)mask->visible / rows, mask->partial_count / blocks};
+        *summary = (oa_mask_summary){(double)mask->visible / rows, mask->partial_count / blocks,
+                                     mean_span(mask)};
     }
     return OA_OK;
 }

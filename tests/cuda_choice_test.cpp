@@ -250,6 +250,48 @@ TEST(CudaChoice, HopperSaysWhyItCannotSumDq) {
     }
 }
 
+oa_plan_desc hopper_prefill(int32_t dim) {
+    oa_plan_desc desc = every_pass(dim, dim);
+    desc.passes = OA_PASS_PREFILL;
+    desc.kernel = "hopper";
+    return desc;
+}
+
+TEST(CudaChoice, HopperTakesAThirdConsumerUnlessItsTilesWasteTooMuch) {
+    const auto has_three = [](int64_t tokens, bool causal) {
+        oa_plan_desc desc = hopper_prefill(64);
+        desc.causal = causal;
+        desc.typical_q_len = desc.typical_kv_len = tokens;
+        return PaperDevice(sm_90).choices(desc, true).find("tile_q=192") != std::string::npos;
+    };
+    EXPECT_TRUE(has_three(0, false));
+    EXPECT_TRUE(has_three(384, false));
+    EXPECT_TRUE(has_three(8192, true));
+    EXPECT_FALSE(has_three(0, true));
+    EXPECT_FALSE(has_three(256, false));
+    EXPECT_FALSE(has_three(640, true));
+}
+
+TEST(CudaChoice, HopperBuffersItsOutputWhereItCan) {
+    const PaperDevice device(sm_90);
+    const oa_plan_desc plain = hopper_prefill(128);
+    EXPECT_NE(device.choices(plain, true).find("out_stages=1"), std::string::npos);
+
+    std::vector<oa_plan_desc> others(4, plain);
+    others[0].packed = true;
+    others[1].mask = others[1].mask_by_position = true;
+    others[2].out_dtype = OA_F32;
+    others[3] = hopper_prefill(256);
+    for (oa_plan_desc desc : others) {
+        EXPECT_NE(device.choices(desc, true).find("out_stages=0"), std::string::npos);
+        desc.kernel_settings = "tile_q=128,tile_kv=128,out_stages=1";
+        const std::string refusal = device.choices(desc);
+        EXPECT_NE(refusal.find(desc.qk_dim == 256 ? "shared memory" : "out_stages is 1"),
+                  std::string::npos)
+            << refusal;
+    }
+}
+
 TEST(CudaChoice, SettingsOfDecodeGoToTheFirstKernelThatDecodes) {
     const oa_plan_desc desc = OA_PLAN_DESC(.dtype = OA_F16, .q_heads = 8, .qk_dim = 64,
                                            .kernel = "decode", .kernel_settings = "warp_rows=16");

@@ -65,6 +65,7 @@ static const char every_operation[] =
 /* Each row of hopper's tuning table, and each feature at the head sizes that leave least room. */
 static const test_case cases[] = {
     HOPPER("d64", .dtype = OA_F16, .qk_dim = 64),
+    HOPPER("d64-causal", .dtype = OA_BF16, .qk_dim = 64, .causal = true),
     HOPPER("d128", .dtype = OA_F16, .qk_dim = 128),
     HOPPER("d128-long", .dtype = OA_F16, .qk_dim = 128, .typical_q_len = 4096),
     HOPPER("d128-long-f32", F32_QUERIES, .qk_dim = 128, .sinks = true, .typical_q_len = 4096),

@@ -7,7 +7,7 @@
 #include "support/refusal.hpp"
 
 extern "C" {
-#include "backend.h"
+#include "problem.h"
 }
 
 namespace oa_test::tuning {
@@ -194,6 +194,17 @@ TEST_F(Tune, ResultsTravelInTheBlobToTheSameDeviceAndDriver) {
         EXPECT_EQ(chosen(other, desc),
                   driver == 0 ? "tile_q=8,tile_kv=64" : "tile_q=32,tile_kv=32");
     }
+}
+
+TEST_F(Tune, AMasksSpanCountsTheBlocksFromARowsFirstToItsLast) {
+    const Shape shape{1, 1, 1, 64, 64, 8};
+    problem.mask = with_blocks(documents({20, 48}), 16, 16);
+    const HostMask mask = build_mask(shape, *problem.mask);
+    desc = plan_desc_of(problem, nullptr);
+    desc.typical_mask = mask.get();
+    oa_problem summarised{};
+    MUST(oa_problem_from_desc(&desc, &summarised, &error));
+    EXPECT_EQ(summarised.typical_mask.span_of_a_row, 16 * (1 + 2 + 2 + 1) / 4);
 }
 
 TEST_F(Tune, ResultsServeOnlyASimilarPlanAndMask) {

@@ -5,10 +5,10 @@
 #include "tensor.h"
 #include "tuning.h"
 
-enum { STAGES = OA_FIRST_OWN_SETTING, Q_STAGES, TAKE_TURNS };
-static const char *const own_settings[] = {"stages", "q_stages", "take_turns", NULL};
+enum { STAGES = OA_FIRST_OWN_SETTING, Q_STAGES, TAKE_TURNS, OUT_STAGES };
+static const char *const own_settings[] = {"stages", "q_stages", "take_turns", "out_stages", NULL};
 
-enum { ARCHITECTURE = 90, LARGEST_DIM = 256, SMALLEST_PAGE = 16 };
+enum { ARCHITECTURE = 90, LARGEST_DIM = 256, SMALLEST_PAGE = 16, WARP_ROWS = 16 };
 
 oa_status oa_hopper_available(const oa_device *device, oa_error *reason) {
     return oa_cuda_check_architecture(device, ARCHITECTURE, reason);
@@ -19,9 +19,12 @@ static oa_cuda_block block(const oa_structure *structure, const oa_settings *set
     const int32_t query_bytes = value[OA_TILE_Q] * oa_panel_row_bytes(structure->qk_dim);
     const int32_t stage_bytes = value[OA_TILE_KV] * (oa_panel_row_bytes(structure->qk_dim) +
                                                      oa_panel_row_bytes(structure->v_dim));
+    const int32_t out_bytes =
+        value[OUT_STAGES] == 1 ? value[OA_TILE_Q] * oa_panel_row_bytes(structure->v_dim) : 0;
     return (oa_cuda_block){
         (uint32_t)(OA_WARPGROUP * (1 + value[OA_TILE_Q] / OA_CONSUMER_ROWS)),
-        (uint32_t)(value[Q_STAGES] * query_bytes + value[STAGES] * stage_bytes + OA_CONTROL_BYTES),
+        (uint32_t)(value[Q_STAGES] * query_bytes + value[STAGES] * stage_bytes + out_bytes +
+                   OA_CONTROL_BYTES),
     };
 }
 
@@ -58,6 +61,19 @@ oa_status oa_hopper_check_structure(const oa_structure *structure, oa_error *rea
     return check_cache(structure, reason);
 }
 
+/* A bulk copy stops only at the tensor's end, and the buffer has 16-bit elements. */
+static oa_status check_out_stages(const oa_structure *structure, int32_t stages, oa_error *reason) {
+    if (stages == OA_UNSET || stages == 0) {
+        return OA_OK;
+    }
+    if (structure->packed || structure->mask_by_position || structure->out_dtype == OA_F32) {
+        return OA_UNSUPPORTED(
+            reason, "out_stages is %d; with packed, mask_by_position or an f32 output it must be 0",
+            stages);
+    }
+    return oa_cuda_check_multiple(stages, 1, 0, 1, "out_stages", reason);
+}
+
 static oa_status check_settings(const oa_device *device, const oa_structure *structure,
                                 const oa_settings *settings, oa_error *reason) {
     const int32_t *value = settings->value;
@@ -67,6 +83,7 @@ static oa_status check_settings(const oa_device *device, const oa_structure *str
     OA_TRY(oa_cuda_check_multiple(value[STAGES], 1, 2, 4, "stages", reason));
     OA_TRY(oa_cuda_check_multiple(value[Q_STAGES], 1, 1, 2, "q_stages", reason));
     OA_TRY(oa_cuda_check_multiple(value[TAKE_TURNS], 1, 0, 1, "take_turns", reason));
+    OA_TRY(check_out_stages(structure, value[OUT_STAGES], reason));
     OA_TRY(oa_cuda_check_mask_blocks(structure, settings, reason));
     return oa_cuda_check_shared(device, block(structure, settings), reason);
 }
@@ -75,7 +92,9 @@ static oa_status check_settings(const oa_device *device, const oa_structure *str
 typedef enum need {
     NOTHING,
     PLAIN_SCORES, /* the tiles fill the registers, so any work on scores would spill */
-    LONG_AND_EVEN /* that, and enough rows of equal work to make up for a wasteful last tile */
+    LITTLE_WASTE, /* that, and few hidden scores in the row's tall tiles */
+    LONG_AND_EVEN /* plain scores, and enough rows of equal work to make up for a wasteful last tile
+                   */
 } need;
 
 enum { LONG_ROWS = 3072 };
@@ -84,7 +103,8 @@ enum { LONG_ROWS = 3072 };
 /* clang-format off */
 static const oa_cuda_tuning tunings[] = {
     /* Settings: tile_q, tile_kv, stages, q_stages, take_turns */
-    {OA_NO_GRADIENTS,  64,  64, PLAIN_SCORES,  {{192, 128, 2, 2, 1}}},
+    {OA_NO_GRADIENTS,  64,  64, LITTLE_WASTE,  {{192, 128, 4, 2, 1}}},
+    {OA_NO_GRADIENTS,  64,  64, NOTHING,       {{128, 128, 4, 2, 1}}},
     {OA_NO_GRADIENTS, 128, 128, LONG_AND_EVEN, {{192,  80, 2, 2, 1}}},
     {OA_NO_GRADIENTS, 128, 128, NOTHING,       {{128, 128, 2, 2, 1}}},
     {OA_NO_GRADIENTS, 192, 128, NOTHING,       {{128, 128, 2, 1, 1}}},
@@ -97,11 +117,32 @@ static const oa_cuda_tuning tunings[] = {
 };
 /* clang-format on */
 
+/* In proportion to the scores that tiles of this height compute, hidden ones included. */
+static double scores_in_tiles(const oa_problem *problem, int64_t tile_q) {
+    const int64_t rows = (problem->typical_q_len + tile_q - 1) / tile_q * tile_q;
+    const int64_t surplus_keys = problem->typical_kv_len - problem->typical_q_len;
+    const int64_t causal_keys = (surplus_keys > 0 ? surplus_keys : 0) + (rows + tile_q) / 2;
+    return (double)rows * (problem->causal ? (double)causal_keys : 1);
+}
+
+/* A third consumer computes scores about 1.15 times as fast. With no hint, a diagonal counts
+ * against it. */
+static bool third_consumer_pays(const oa_problem *problem) {
+    if (problem->window || problem->typical_q_len == 0) {
+        return !problem->window && !problem->causal;
+    }
+    return scores_in_tiles(problem, 192) < 1.15 * scores_in_tiles(problem, 128);
+}
+
 static bool meets(const oa_problem *problem, need needs) {
-    const bool works_on_scores = oa_cuda_works_on_scores(&problem->structure);
+    if (needs == NOTHING) {
+        return true;
+    }
     const bool is_long_and_even =
         problem->typical_q_len >= LONG_ROWS && !problem->causal && !problem->window;
-    return needs == NOTHING || (!works_on_scores && (needs == PLAIN_SCORES || is_long_and_even));
+    return !oa_cuda_works_on_scores(&problem->structure) &&
+           (needs != LITTLE_WASTE || third_consumer_pays(problem)) &&
+           (needs != LONG_AND_EVEN || is_long_and_even);
 }
 
 static bool suits(const oa_cuda_tuning *row, const oa_problem *problem) {
@@ -116,7 +157,13 @@ static oa_status configure(const oa_device *device, const oa_problem *problem,
     static const oa_cuda_tuning_table table = {tunings, sizeof tunings / sizeof *tunings,
                                                TAKE_TURNS + 1, suits, check_settings};
     OA_TRY(oa_hopper_check_structure(&problem->structure, reason));
-    return oa_cuda_tune(&table, device, problem, settings, reason);
+    OA_TRY(oa_cuda_tune(&table, device, problem, settings, reason));
+    /* The output gets a buffer only where the tiles leave room. */
+    oa_settings staged = *settings;
+    staged.value[OUT_STAGES] = 1;
+    oa_setting_default(settings, OUT_STAGES,
+                       check_settings(device, &problem->structure, &staged, NULL) == OA_OK);
+    return OA_OK;
 }
 
 oa_status oa_hopper_encode(const oa_cu_driver *driver, oa_mapped_tensor tensor,
@@ -182,6 +229,16 @@ oa_status oa_hopper_map_tiles(const oa_cu_driver *driver, const oa_dispatch *dis
 static oa_status map_tensors(const oa_cu_driver *driver, const oa_dispatch *dispatch,
                              oa_cuda_tensor_maps *maps, oa_error *error) {
     const int32_t *value = dispatch->program->settings.value;
+    if (value[OUT_STAGES] != 0) {
+        const oa_arguments *args = &dispatch->arguments;
+        const oa_mapped_tensor out = {
+            args->out_base,
+            dispatch->program->structure.v_dim,
+            WARP_ROWS,
+            {(uint64_t)args->q_len, args->q_heads, args->lanes / args->q_heads},
+            {args->out_token_stride, args->out_head_stride, args->out_batch_stride}};
+        OA_TRY(oa_hopper_encode(driver, out, &maps->out, error));
+    }
     return oa_hopper_map_tiles(driver, dispatch, value[OA_TILE_Q], value[OA_TILE_KV], maps, error);
 }
 
@@ -196,6 +253,7 @@ const oa_cuda_kernel oa_cuda_hopper = {
              .compile = oa_cuda_compile_program},
     .architecture_suffix = "a",
     .is_resident = true,
+    .starts_early = true,
     .block = block,
     .map_tensors = map_tensors,
 };

@@ -68,6 +68,11 @@ static oa_status load_module(const oa_device *device, oa_program *program, const
     snprintf(entry, sizeof entry, "omniattn_%s", oa_cuda_source_name(program));
     OA_TRY(OA_CU(driver, cuModuleLoadData, &native->module, code));
     OA_TRY(OA_CU(driver, cuModuleGetFunction, &native->function, native->module, entry));
+    const oa_cuda_kernel *kernel = oa_cuda_kernel_of(program);
+    if (kernel->is_resident && kernel->starts_early) {
+        OA_TRY(OA_CU(driver, cuModuleGetFunction, &native->zero_counter, native->module,
+                     "omniattn_zero_counter"));
+    }
     OA_TRY(OA_CU(driver, cuFuncSetAttribute, native->function,
                  OA_CU_FUNCTION_MAX_DYNAMIC_SHARED_BYTES, (int)native->block.shared_bytes));
     int resident = 0;

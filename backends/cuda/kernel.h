@@ -14,7 +14,10 @@ typedef struct oa_cuda_tensor_maps {
     oa_cu_tensor_map q;
     oa_cu_tensor_map k;
     oa_cu_tensor_map v;
-    oa_cu_tensor_map dout; /* only in backward */
+    union {
+        oa_cu_tensor_map out;  /* in forward */
+        oa_cu_tensor_map dout; /* in backward */
+    };
 } oa_cuda_tensor_maps;
 
 typedef struct oa_cuda_kernel {
@@ -53,6 +56,7 @@ static inline const char *oa_cuda_source_name(const oa_program *program) {
 typedef struct oa_cuda_program {
     oa_cu_handle module;
     oa_cu_handle function;
+    oa_cu_handle zero_counter; /* of kernels/item_counter.cuh, or NULL */
     oa_cuda_block block;
 } oa_cuda_program;
 

@@ -9,6 +9,31 @@ static bool can_start_early(const oa_cuda_device *cuda) {
     return cuda->architecture >= 90 && cuda->driver.version >= 12030;
 }
 
+static oa_cu_launch launch_shape(oa_cu_handle stream, uint32_t groups, oa_cuda_block block,
+                                 bool is_early) {
+    static const oa_cu_launch_attribute early = {OA_CU_LAUNCH_PROGRAMMATIC_SERIALIZATION, {1}};
+    return (oa_cu_launch){
+        .grid = {groups, 1, 1},
+        .block = {block.threads, 1, 1},
+        .shared_bytes = block.shared_bytes,
+        .stream = stream,
+        .attributes = &early,
+        .attribute_count = is_early,
+    };
+}
+
+static oa_status zero_counter(const oa_cuda_device *cuda, oa_cu_handle stream,
+                              const oa_cuda_program *program, uint64_t counter, oa_error *error) {
+    const oa_cu_driver *driver = &cuda->driver;
+    if (program->zero_counter == NULL) {
+        return OA_CU(driver, cuMemsetD32Async, counter, 0, 1, stream);
+    }
+    const oa_cu_launch shape =
+        launch_shape(stream, 1, (oa_cuda_block){.threads = 1}, can_start_early(cuda));
+    void *parameters[] = {&counter};
+    return OA_CU(driver, cuLaunchKernelEx, &shape, program->zero_counter, parameters, NULL);
+}
+
 static oa_status launch(const oa_cuda_device *cuda, oa_cu_handle stream,
                         const oa_dispatch *dispatch, oa_error *error) {
     const oa_cu_driver *driver = &cuda->driver;
@@ -20,17 +45,10 @@ static oa_status launch(const oa_cuda_device *cuda, oa_cu_handle stream,
         OA_TRY(kernel->map_tensors(driver, dispatch, &maps, error));
     }
     if (dispatch->utility_bytes == 0 && arguments.item_counter != 0) {
-        OA_TRY(OA_CU(driver, cuMemsetD32Async, arguments.item_counter, 0, 1, stream));
+        OA_TRY(zero_counter(cuda, stream, program, arguments.item_counter, error));
     }
-    static const oa_cu_launch_attribute early = {OA_CU_LAUNCH_PROGRAMMATIC_SERIALIZATION, {1}};
-    const oa_cu_launch shape = {
-        .grid = {dispatch->groups, 1, 1},
-        .block = {program->block.threads, 1, 1},
-        .shared_bytes = program->block.shared_bytes,
-        .stream = stream,
-        .attributes = &early,
-        .attribute_count = kernel->starts_early && can_start_early(cuda),
-    };
+    const oa_cu_launch shape = launch_shape(stream, dispatch->groups, program->block,
+                                            kernel->starts_early && can_start_early(cuda));
     void *parameters[] = {&arguments, &maps};
     return OA_CU(driver, cuLaunchKernelEx, &shape, program->function, parameters, NULL);
 }

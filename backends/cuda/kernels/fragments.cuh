@@ -31,6 +31,40 @@ DEVICE void hide_invisible(f32 (&levels)[SCORES], const Arguments &args, const R
     }
 }
 
+// hide_invisible in two steps, for a kernel that has time before its scores arrive. A lane's bits
+// of four words fill one, from which a single instruction sets several predicates.
+class VisibleElements {
+public:
+    DEVICE void find(const KeyTile &tile, int row) {
+        UNROLL for (int half = 0; half < 2; half++) {
+            u32 words[TILE_WORDS];
+            tile.visible_columns(row + 8 * half, words);
+            UNROLL for (int word = 0; word < TILE_WORDS; word++) {
+                const u32 own = (words[word] >> 2 * lane_in_quad() & 0x03030303) << word % 4 * 2;
+                bits_[half][word / 4] = word % 4 == 0 ? own : bits_[half][word / 4] | own;
+            }
+        }
+    }
+
+    DEVICE void hide_others(f32 (&levels)[SCORES]) const {
+        UNROLL for (int half = 0; half < 2; half++) {
+            UNROLL for (int bit = 0; bit < 32 * WORDS; bit++) {
+                const int octet = bit / 32 * 16 + bit % 8 / 2 * 4 + bit % 32 / 8;
+                if (octet < TILE_KV / 8 && (bits_[half][bit / 32] & 1u << bit % 32) == 0) {
+                    levels[4 * octet + 2 * half + bit % 2] = minus_infinity();
+                }
+            }
+        }
+    }
+
+    DEVICE bool are_none(int half) const { return (bits_[half][0] | bits_[half][WORDS - 1]) == 0; }
+
+private:
+    static constexpr int WORDS = divide_up(TILE_WORDS, 4);
+    static_assert(WORDS <= 2, "a tile has up to 256 keys");
+    u32 bits_[2][2] = {{~0u, ~0u}, {~0u, ~0u}};
+};
+
 DEVICE int column_of(int element) { return 8 * (element / 4) + 2 * lane_in_quad() + element % 2; }
 
 // A lane's elements, from its first.
@@ -65,30 +99,48 @@ class FragmentSoftmax {
 public:
     // Most tiles need not look for their maximum, since the base that the rows have will do. False,
     // with nothing added, if they have none or if it makes a weight too large. `has_row` tells
-    // whether a half of the quad's is one of the item's rows.
+    // whether a half of the quad's is one of the item's rows. With `visible`, a row that sees
+    // nothing in this tile needs no base.
     template <typename HasRow>
     DEVICE bool try_weigh(u32 (&weights)[SCORES / 2], const f32 (&levels)[SCORES],
-                          const Arguments &args, const Scoring &scoring, HasRow has_row) {
+                          const Arguments &args, const Scoring &scoring, HasRow has_row,
+                          const VisibleElements *visible = nullptr) {
         if (OA_DECODE || RARELY(args.row_max_base != 0)) {
             track_maxima(levels);
         }
         const float2 offsets = {rows_[0].base * scoring.exp2_unit,
                                 rows_[1].base * scoring.exp2_unit};
-        const float2 sums = exponentiate(weights, levels, offsets, scoring);
+        float2 sums = exponentiate(weights, levels, offsets, scoring);
         const bool fits =
             is_fused(offsets.x) && is_fused(offsets.y) && fmaxf(sums.x, sums.y) <= LARGEST_WEIGHT;
         if (!__all_sync(ALL_LANES, fits)) {
+            const auto is_blind = [&](int half) {
+                return visible != nullptr && visible->are_none(half);
+            };
             // In a packed batch, surplus rows may be a neighbour's, which must change no bit here.
             const auto objects = [&](int half, f32 offset, f32 sum) {
-                return has_row(half) && (!is_fused(offset) || sum > LARGEST_WEIGHT);
+                return has_row(half) && !is_blind(half) &&
+                       (!is_fused(offset) || sum > LARGEST_WEIGHT);
             };
-            if (!MAY_BE_LISTED || __any_sync(ALL_LANES, objects(0, offsets.x, sums.x) ||
-                                                            objects(1, offsets.y, sums.y))) {
+            if ((!MAY_BE_LISTED && visible == nullptr) ||
+                __any_sync(ALL_LANES,
+                           objects(0, offsets.x, sums.x) || objects(1, offsets.y, sums.y))) {
                 return false;
             }
+            UNROLL for (int i = 0; i < SCORES / 2; i++) {
+                weights[i] = is_blind(i % 2) ? 0 : weights[i];
+            }
+            sums = {is_blind(0) ? 0 : sums.x, is_blind(1) ? 0 : sums.y};
         }
         add(sums);
         return true;
+    }
+
+    // Gives rows with no sums yet the base that suits this tile.
+    DEVICE void start(const f32 (&levels)[SCORES], const Scoring &scoring) {
+        const float2 maxima = track_maxima(levels);
+        rows_[0].follow(quad_maximum(maxima.x), scoring);
+        rows_[1].follow(quad_maximum(maxima.y), scoring);
     }
 
     // Moves the base to suit this tile, and the output of earlier tiles with it.
@@ -118,16 +170,18 @@ public:
     // Stores LSE and the maximum, and starts afresh. `row` is the quad's first, within the tile.
     DEVICE void finish(f32 (&normalisers)[2], const Arguments &args, const Scoring &scoring,
                        const Rows &rows, int row) {
-        UNROLL for (int half = 0; half < 2; half++) {
-            RowSoftmax &own = rows_[half];
-            own.sum += __shfl_xor_sync(ALL_LANES, own.sum, 1);
-            own.sum += __shfl_xor_sync(ALL_LANES, own.sum, 2);
-            own.top = quad_maximum(own.top);
-            const bool exists = rows.has(args, row + 8 * half);
-            const bool stores = lane_in_quad() == 0 && exists;
-            normalisers[half] = own.finish(args, scoring, rows, row + 8 * half, stores);
-            own = RowSoftmax();
-        }
+        const int half = lane_in_quad() % 2;  // each lane finishes one row
+        const RowSoftmax given = row_of(1 - half);
+        RowSoftmax own = row_of(half);
+        own.sum += __shfl_xor_sync(ALL_LANES, given.sum, 1);
+        own.sum += __shfl_xor_sync(ALL_LANES, own.sum, 2);
+        own.top = fmaxf(own.top, __shfl_xor_sync(ALL_LANES, given.top, 1));
+        own.top = fmaxf(own.top, __shfl_xor_sync(ALL_LANES, own.top, 2));
+        const bool stores = lane_in_quad() < 2 && rows.has(args, row + 8 * half);
+        const f32 normaliser = own.finish(args, scoring, rows, row + 8 * half, stores);
+        normalisers[0] = __shfl_sync(ALL_LANES, normaliser, 0, 4);
+        normalisers[1] = __shfl_sync(ALL_LANES, normaliser, 1, 4);
+        rows_[0] = rows_[1] = RowSoftmax();
     }
 
     // Takes in the same lane of a warp that had other keys; see RowSoftmax.
@@ -169,6 +223,14 @@ private:
             weights[i / 2] = narrow_pair<OA_COMPUTE_DTYPE>(low, high);
         }
         return {sums[0], sums[1]};
+    }
+
+    // Registers have no indices.
+    DEVICE RowSoftmax row_of(int half) const {
+        const RowSoftmax first = rows_[0];
+        const RowSoftmax second = rows_[1];
+        return {half == 0 ? first.top : second.top, half == 0 ? first.base : second.base,
+                half == 0 ? first.sum : second.sum};
     }
 
     DEVICE void add(float2 sums) {

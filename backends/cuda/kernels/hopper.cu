@@ -2,6 +2,7 @@
 // one to three consumer warpgroups.
 #include "hopper_consumer.cuh"
 #include "hopper_producer.cuh"
+#include "item_counter.cuh"
 
 // The producer's warpgroup gives up registers to the consumers. A lone consumer has enough.
 constexpr bool PRODUCER_IS_BUSY = MASKED || PAGED || OA_PACKED;
@@ -12,6 +13,9 @@ extern "C" __global__ __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1) void omn
     const __grid_constant__ Arguments args, const __grid_constant__ TensorMaps maps) {
     extern __shared__ __align__(1024) char shared[];
     Pipeline &pipeline = *reinterpret_cast<Pipeline *>(shared);
+    if (is_listed(args)) {
+        await_earlier_work();
+    }
     if (is_surplus_block(args)) {
         return;
     }
@@ -19,6 +23,9 @@ extern "C" __global__ __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1) void omn
         prefetch_map(maps.q);
         prefetch_map(maps.k);
         prefetch_map(maps.v);
+        if constexpr (STAGES_OUTPUT) {
+            prefetch_map(maps.out);
+        }
         pipeline.query_ring.init(CONSUMER_WARPS);
         pipeline.key_ring.init(CONSUMER_WARPS);
         pipeline.value_ring.init(CONSUMER_WARPS);
@@ -41,6 +48,7 @@ extern "C" __global__ __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1) void omn
         if constexpr (CONSUMERS > 1) {
             grow_registers<CONSUMER_REGISTERS>();
         }
-        Consumer(pipeline, args, warpgroup - 1).run();
+        await_earlier_work();
+        Consumer(pipeline, args, maps.out, warp - WARPGROUP / WARP).run();
     }
 }

@@ -2,59 +2,51 @@
 // previous tile's output, and computes a softmax while the other warpgroups have the tensor cores.
 #pragma once
 
-#include "fragments.cuh"
-#include "hopper_pipeline.cuh"
+#include "hopper_output.cuh"
 #include "hopper_turns.cuh"
 
 class Consumer {
 public:
-    DEVICE Consumer(Pipeline &pipeline, const Arguments &args, int index)
-        : pipeline_(pipeline), args_(args), scoring_(args), index_(index) {}
+    // `warp` counts among the consumers' warps.
+    DEVICE Consumer(Pipeline &pipeline, const Arguments &args, const TensorMap &out_map, int warp)
+        : pipeline_(pipeline),
+          args_(args),
+          out_map_(out_map),
+          scoring_(args),
+          warp_(warp),
+          index_(warp / (WARPGROUP / WARP)) {}
 
     DEVICE void run() {
         Turn::begin(index_);
-        u32 flags = await_keys();
+        u32 flags = await_keys(at_);
         await_queries();
         start_scores();
+        const VisibleElements visible = find_visible(flags);
         products_wait<0>();
-        finish_scores<Pace::SLOW>(flags);
+        finish_scores<Pace::SLOW>(flags, visible);
         softmax_.rebase_and_weigh(weights_, levels_, output_, scoring_);
         apply_dropout();
 
-        NO_UNROLL for (at_.count++; (flags = await_keys()) != ENDS_STREAM; at_.count++) {
-            if (RARELY(flags & STARTS_ITEM)) {
-                pipeline_.query_ring.release(query_at_);
-                query_at_.count++;
-                await_queries();
-            }
-            Turn::await(index_);
-            start_scores();
-            start_previous_output();
-            Turn::pass(index_);
-            products_wait<1>();
-            finish_scores<Pace::FAST>(flags);
-
-            has_output_ = !(flags & STARTS_ITEM);
-            bool is_weighed = false;
-            if (RARELY(flags & STARTS_ITEM)) {
-                finish_previous_item();
-            } else {
-                finish_previous_output();  // that product reads the weights' registers
-                is_weighed = try_weigh();
-            }
-            if (RARELY(!is_weighed)) {
-                softmax_.rebase_and_weigh(weights_, levels_, output_, scoring_);
-            }
-            apply_dropout();
+        at_.count++;
+        NO_UNROLL for (flags = await_keys(at_); flags != ENDS_STREAM; at_.count++) {
+            flags = run_step(flags);
         }
         start_previous_output();
-        finish_previous_item();
+        f32 normalisers[2];
+        finish_previous_softmax(normalisers);
+        finish_previous_output();
+        store_previous_item(normalisers);
         Turn::end(index_);
+        if constexpr (STAGES_OUTPUT) {
+            OutputBand::await_free();
+        }
     }
 
 private:
     static constexpr int TURN_BARRIERS = 1;
     static constexpr int QUERY_BARRIERS = TURN_BARRIERS + CONSUMERS;
+    static constexpr bool KEYS_COME_EARLY =
+        STAGES > 2;  // the next tile's, before this one's softmax
     using Turn = Turns<CONSUMERS, TURN_BARRIERS>;
 
     // The first of this thread's two rows, within the tile.
@@ -63,10 +55,49 @@ private:
         return thread / WARP * 16 + thread % WARP / 4;
     }
 
-    DEVICE u32 await_keys() {
-        pipeline_.key_ring.wait_filled(at_);
+    // A warp would idle while its scores run, since the second product cannot start before they
+    // end, and again while that runs. So what only some tiles need is done at those two times.
+    // Returns the next step's flags.
+    DEVICE u32 run_step(u32 flags) {
+        const bool starts_item = flags & STARTS_ITEM;
+        if (RARELY(starts_item)) {
+            pipeline_.query_ring.release(query_at_);
+            query_at_.count++;
+            await_queries();
+        }
+        Turn::await(index_);
+        start_scores();
+        f32 normalisers[2] = {};
+        if (RARELY(starts_item)) {
+            finish_previous_softmax(normalisers);
+        }
+        const VisibleElements visible = find_visible(flags);
+        start_previous_output();
+        Turn::pass(index_);
+
+        products_wait<1>();
+        finish_scores<Pace::FAST>(flags, visible);
+        if (!SCORES_CLIMB && RARELY(starts_item)) {
+            softmax_.start(levels_, scoring_);
+        }
+        const u32 early_flags = KEYS_COME_EARLY ? await_keys({at_.count + 1}) : 0;
+
+        finish_previous_output();  // that product reads the weights' registers
+        has_output_ = !starts_item;
+        if (RARELY(starts_item)) {
+            store_previous_item(normalisers);
+        }
+        if (RARELY(!try_weigh(visible))) {
+            softmax_.rebase_and_weigh(weights_, levels_, output_, scoring_);
+        }
+        apply_dropout();
+        return KEYS_COME_EARLY ? early_flags : await_keys({at_.count + 1});
+    }
+
+    DEVICE u32 await_keys(Cursor<STAGES> at) {
+        pipeline_.key_ring.wait_filled(at);
         // The shuffle tells the compiler that branches on the flags do not diverge.
-        return __shfl_sync(ALL_LANES, pipeline_.step(at_).flags, 0);
+        return __shfl_sync(ALL_LANES, pipeline_.step(at).flags, 0);
     }
 
     DEVICE u32 own_queries() const {
@@ -120,17 +151,25 @@ private:
         products_commit();
     }
 
+    DEVICE VisibleElements find_visible(u32 flags) const {
+        VisibleElements visible;
+        if (RARELY(flags & HIDES_KEYS)) {
+            visible.find(pipeline_.step(at_).tile, row());
+        }
+        return visible;
+    }
+
     template <Pace PACE>
-    DEVICE void finish_scores(u32 flags) {
+    DEVICE void finish_scores(u32 flags, const VisibleElements &visible) {
         pin(levels_);
         pipeline_.key_ring.release(at_);
-        const Step &step = pipeline_.step(at_);
         scoring_.apply(levels_);
         if constexpr (MODIFIED) {
+            const Step &step = pipeline_.step(at_);
             modify_scores<PACE>(levels_, args_, step.rows, step.tile, row());
         }
         if (RARELY(flags & HIDES_KEYS)) {
-            hide_invisible(levels_, args_, step.rows, step.tile, row());
+            visible.hide_others(levels_);
         }
     }
 
@@ -155,11 +194,12 @@ private:
     }
 
     // Where scores climb, the attempt would be wasted.
-    DEVICE bool try_weigh() {
+    DEVICE bool try_weigh(const VisibleElements &visible) {
         [[maybe_unused]] const auto has_row = [&](int half) {
             return pipeline_.step(at_).rows.has(args_, row() + 8 * half);
         };
-        return !SCORES_CLIMB && softmax_.try_weigh(weights_, levels_, args_, scoring_, has_row);
+        return !SCORES_CLIMB && softmax_.try_weigh(weights_, levels_, args_, scoring_, has_row,
+                                                   MASKED ? &visible : nullptr);
     }
 
     DEVICE void apply_dropout() {
@@ -169,17 +209,27 @@ private:
         }
     }
 
-    DEVICE void finish_previous_item() {
+    DEVICE void finish_previous_softmax(f32 (&normalisers)[2]) {
+        softmax_.finish(normalisers, args_, scoring_, pipeline_.step(at_.previous()).rows, row());
+    }
+
+    DEVICE void store_previous_item(const f32 (&normalisers)[2]) {
         const Rows &rows = pipeline_.step(at_.previous()).rows;
-        f32 normalisers[2];
-        softmax_.finish(normalisers, args_, scoring_, rows, row());
-        finish_previous_output();
-        store_output(output_, normalisers, args_, rows, row());
+        if constexpr (STAGES_OUTPUT) {
+            const OutputBand band(pipeline_, warp_);
+            OutputBand::await_free();
+            band.fill(output_, normalisers);
+            band.send(args_, out_map_, rows);
+        } else {
+            store_output(output_, normalisers, args_, rows, row());
+        }
     }
 
     Pipeline &pipeline_;
     const Arguments &args_;
+    const TensorMap &out_map_;
     const Scoring scoring_;
+    const int warp_;
     const int index_;
     Cursor<STAGES> at_;
     Cursor<Q_STAGES> query_at_;

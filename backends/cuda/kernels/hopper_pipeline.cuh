@@ -11,10 +11,19 @@ constexpr int CONSUMERS = TILE_Q / CONSUMER_ROWS;  // warpgroups
 constexpr int CONSUMER_WARPS = CONSUMERS * WARPGROUP / WARP;
 constexpr int STAGES = OA_STAGES;
 constexpr int Q_STAGES = OA_Q_STAGES;
+constexpr bool STAGES_OUTPUT = OA_OUT_STAGES != 0;
+
+struct TensorMaps {
+    TensorMap q;
+    TensorMap k;
+    TensorMap v;
+    TensorMap out;  // with STAGES_OUTPUT
+};
 
 using QueryPanels = Panels<TILE_Q, QK_DIM>;
 using KeyPanels = Panels<TILE_KV, QK_DIM>;
 using ValuePanels = Panels<TILE_KV, V_DIM>;
+using OutputPanels = Panels<TILE_Q, V_DIM>;
 
 enum StepFlags : u32 { STARTS_ITEM = 1, HIDES_KEYS = 2, ENDS_STREAM = 4 };
 
@@ -32,6 +41,7 @@ struct Pipeline {
     QueryPanels queries[Q_STAGES];
     KeyPanels keys[STAGES];
     ValuePanels values[STAGES];
+    char outputs[STAGES_OUTPUT ? sizeof(OutputPanels) : 1];
     Step steps[STEP_SLOTS];  // published with the keys
     RingBarriers<Q_STAGES> query_ring;
     RingBarriers<STAGES> key_ring;

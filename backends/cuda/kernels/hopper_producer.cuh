@@ -4,12 +4,6 @@
 #include "cache.cuh"
 #include "hopper_pipeline.cuh"
 
-struct TensorMaps {
-    TensorMap q;
-    TensorMap k;
-    TensorMap v;
-};
-
 // With pages a tile is several boxes, of the most keys that never cross a page's edge.
 constexpr int TILE_ALIGNMENT = TILE_KV & -TILE_KV;
 constexpr int BOX_KEYS = !PAGED ? TILE_KV : PAGE_SIZE < TILE_ALIGNMENT ? PAGE_SIZE : TILE_ALIGNMENT;
@@ -22,7 +16,12 @@ public:
         : pipeline_(pipeline), args_(args), maps_(maps), index_(args.first_item + blockIdx.x) {}
 
     DEVICE void run() {
+        // Where it can, it finds its first item while earlier work ends.
+        if (MASKED || items_read_memory(args_)) {
+            await_earlier_work();
+        }
         start_item();
+        await_earlier_work();
         // Keys run a tile ahead of values, which is the order that consumers free and need them in.
         NO_UNROLL for (bool more = true; more; at_.count++) {
             find_pages();
