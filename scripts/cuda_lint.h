@@ -32,7 +32,7 @@ template <typename T> __device__ T max(T, T);
 template <typename T> __device__ T __ldg(const T *);
 template <typename T> __device__ T __ldcg(const T *);
 template <typename T> __device__ void __stwb(T *, T);
-template <typename T> __device__ T __shfl_sync(unsigned, T, int);
+template <typename T> __device__ T __shfl_sync(unsigned, T, int, int = 32);
 template <typename T> __device__ T __shfl_xor_sync(unsigned, T, int);
 // clang-format on
 __device__ bool __all_sync(unsigned, bool);
@@ -101,6 +101,7 @@ __device__ bool isnan(float);
 #define OA_BLOCKS 1
 #define OA_STAGES 2
 #define OA_Q_STAGES 2
+#define OA_OUT_STAGES 1
 #define OA_TAKE_TURNS 1
 #define OA_BACKWARD 2
 #define OA_GRAD_DTYPE F32

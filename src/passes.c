@@ -86,9 +86,9 @@ static void order_items(const oa_lowering *l, const oa_tiling *tiling, oa_dispat
     if (tiling->program->structure.decode) { /* only a sequence's own tiles read anything twice */
         to->group_lanes = tiling->head_tiles;
     } else {
-        to->group_lanes = uneven ? lanes_that_fit_the_cache(
-                                       l->plan, to, keys_in_use(l->plan, tiling->program, to),
-                                       per_kv_head, least_lanes_of(tiling))
+        const uint64_t keys = keys_in_use(l->plan, tiling->program, to);
+        to->group_lanes = uneven ? lanes_that_fit_the_cache(l->plan, to, keys, per_kv_head,
+                                                            least_lanes_of(tiling))
                                  : per_kv_head;
     }
     if (resident != 0 && resident < tiling->items) {

@@ -280,7 +280,7 @@ static void count(tally *results, bool has_passed) {
     results->failed += !has_passed;
 }
 
-static void survey_mma(const oa_nvrtc *nvrtc, oa_plan_desc desc, tally *results) {
+static void survey_mma_chips(const oa_nvrtc *nvrtc, oa_plan_desc desc, tally *results) {
     static const int architectures[] = {80, 89, 90, 100, 120};
     static const char *const prefixes[] = {"", "dq-", "dkv-"};
     for (int gradients = OA_NO_GRADIENTS; gradients <= OA_KEY_GRADIENTS; gradients++) {
@@ -322,6 +322,16 @@ static void survey_rows(const oa_nvrtc *nvrtc, const oa_built_in_row *rows, tall
     }
 }
 
+static void survey_mma(const oa_nvrtc *nvrtc, tally *results) {
+    for (int variant = 0; variant < 8; variant++) {
+        const oa_plan_desc desc = {.q_heads = 1,
+                                   .qk_dim = variant & 4 ? 128 : 64,
+                                   .dtype = variant & 2 ? OA_BF16 : OA_F16,
+                                   .mask = variant & 1};
+        survey_mma_chips(nvrtc, desc, results);
+    }
+}
+
 int main(int argc, char **argv) {
     oa_error error = {0};
     oa_nvrtc nvrtc = {0};
@@ -332,13 +342,7 @@ int main(int argc, char **argv) {
     }
     tally results = {0};
     if (argc == 2 && strcmp(argv[1], "--mma") == 0) {
-        for (int variant = 0; variant < 8; variant++) {
-            const oa_plan_desc desc = {.q_heads = 1,
-                                       .qk_dim = variant & 4 ? 128 : 64,
-                                       .dtype = variant & 2 ? OA_BF16 : OA_F16,
-                                       .mask = variant & 1};
-            survey_mma(&nvrtc, desc, &results);
-        }
+        survey_mma(&nvrtc, &results);
     } else if (argc != 2) {
         for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
             if (argc != 3 || strcmp(argv[1], cases[i].name) == 0) {

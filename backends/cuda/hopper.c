@@ -93,8 +93,7 @@ typedef enum need {
     NOTHING,
     PLAIN_SCORES, /* the tiles fill the registers, so any work on scores would spill */
     LITTLE_WASTE, /* that, and few hidden scores in the row's tall tiles */
-    LONG_AND_EVEN /* plain scores, and enough rows of equal work to make up for a wasteful last tile
-                   */
+    LONG_AND_EVEN /* plain scores, and enough even rows to make up for a wasteful last tile */
 } need;
 
 enum { LONG_ROWS = 3072 };

@@ -45,8 +45,8 @@ public:
 private:
     static constexpr int TURN_BARRIERS = 1;
     static constexpr int QUERY_BARRIERS = TURN_BARRIERS + CONSUMERS;
-    static constexpr bool KEYS_COME_EARLY =
-        STAGES > 2;  // the next tile's, before this one's softmax
+    // Whether the next tile's keys arrive before this one's softmax.
+    static constexpr bool KEYS_COME_EARLY = STAGES > 2;
     using Turn = Turns<CONSUMERS, TURN_BARRIERS>;
 
     // The first of this thread's two rows, within the tile.

@@ -16,8 +16,8 @@ DEVICE void store_matrices(u32 row, const u32 (&from)[4]) {
 // What lies outside the tensor is dropped.
 DEVICE void store_box(const TensorMap &map, BoxOrigin at, u32 from) {
     asm volatile(
-        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(
-            &map),
+        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group"
+        " [%0, {%1, %2, %3, %4}], [%5];" ::"l"(&map),
         "r"(at.dim), "r"(at.token), "r"(at.head), "r"(at.sequence), "r"(from)
         : "memory");
 }
