@@ -5,6 +5,7 @@
 // docs/vulkan-matrix.md has the overview.
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 #extension GL_GOOGLE_include_directive : require
+#extension GL_KHR_shader_subgroup_ballot : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 #extension GL_KHR_shader_subgroup_vote : require
 
@@ -242,11 +243,30 @@ void multiply_values() {
     }
 }
 
+// Every lane has the same item, which NVIDIA's compiler cannot tell. Once it can, the walk needs no
+// mask of active lanes, and its bounds and addresses move to the subgroup's own registers.
+void declare_uniform(inout WorkItem item) {
+    item.keys = subgroupBroadcastFirst(item.keys);
+    item.values = subgroupBroadcastFirst(item.values);
+    item.first_key = subgroupBroadcastFirst(item.first_key);
+    item.end_key = subgroupBroadcastFirst(item.end_key);
+    item.band_first = subgroupBroadcastFirst(item.band_first);
+    item.band_end = subgroupBroadcastFirst(item.band_end);
+    item.rows = subgroupBroadcastFirst(item.rows);
+    item.sequence = subgroupBroadcastFirst(item.sequence);
+    item.head = subgroupBroadcastFirst(item.head);
+    item.first_token = subgroupBroadcastFirst(item.first_token);
+    item.mask_row = subgroupBroadcastFirst(item.mask_row);
+}
+
 void main() {
     WorkItem item;
     // Under a driver that misreports its subgroup size, touch nothing and so fail the known answer.
     if (gl_SubgroupSize != LANES || !find_work_item(item)) {
         return;
+    }
+    if (TRANSPOSED == 0 && STREAMED == 0) {
+        declare_uniform(item);
     }
     Scoring scoring = start_scoring();
     KeyWalk walk = start_key_walk(item);

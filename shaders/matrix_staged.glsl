@@ -42,10 +42,12 @@ Octet in_flight[CACHED_PASSES];
 // keys than if a key had an invocation for every octet.
 const int LINE_OCTETS = 8;
 const int LINE_KEYS = THREADS / LINE_OCTETS;
+const bool LINES_FILL_TILE = THREADS % LINE_OCTETS == 0 && TILE_KV * LINE_OCTETS % THREADS == 0;
 
 bool loads_by_lines(Cached tensor) {
-    return !tensor.by_dim && !shares_bytes(tensor) && tensor.octets % LINE_OCTETS == 0 &&
-           THREADS % LINE_OCTETS == 0 && TILE_KV % max(LINE_KEYS, 1) == 0;
+    bool goes_in_pairs = tensor.by_dim || shares_bytes(tensor);
+    bool has_whole_lines = tensor.octets % LINE_OCTETS == 0;
+    return LINES_FILL_TILE && has_whole_lines && !goes_in_pairs;
 }
 
 ivec2 cached_place(Cached tensor, int pass) {
@@ -165,6 +167,9 @@ void place_first_tile(WorkItem item) {
 // Finds V's rows during the wait at the barrier, unless that takes registers that are scarce.
 const bool FETCHES_EARLY = TABULATED && QUERY_TILES == 1;
 
+// Where the output takes half of NVIDIA's registers, the next K would spill during the softmax.
+const bool FETCHES_KEYS_LATE = QUERY_TILES * OUTPUT_TILES * ELEMENTS >= 128 && TRANSPOSED == 0;
+
 // K and V have one buffer each, and each is refilled while the other is read.
 void take_tile(WorkItem item, Scoring scoring, KeyTile tile, KeyTile next, KeyTile after_next,
                inout uint table) {
@@ -184,7 +189,7 @@ void take_tile(WorkItem item, Scoring scoring, KeyTile tile, KeyTile next, KeyTi
         fetch(CACHED_VALUES, item, tile, table);
     }
     stash(CACHED_VALUES);
-    if (PREFETCH != 0) {
+    if (PREFETCH != 0 && !FETCHES_KEYS_LATE) {
         fetch(CACHED_KEYS, item, next, next_table);  // after the last tile, a harmless repeat
     }
     score_tile(item, scoring, tile);
@@ -192,6 +197,9 @@ void take_tile(WorkItem item, Scoring scoring, KeyTile tile, KeyTile next, KeyTi
         write_row_table(item, 3 - table - next_table);
     }
     barrier();
+    if (PREFETCH != 0 && FETCHES_KEYS_LATE) {
+        fetch(CACHED_KEYS, item, next, next_table);
+    }
     weigh_tile(item, tile);
     multiply_values();
     if (PREFETCH == 0) {

@@ -47,10 +47,8 @@ static const oa_matrix_tiles software = {software_staged, software_staged, softw
                                          software_backward};
 
 static const oa_matrix_tuning nvidia_prefill[] = {
-    {64, 128, 64, 32, 1, 1, 0, PREFETCH | LAZY},
-    {128, 128, 64, 0, 1, 1, 0, PREFETCH | LAZY},
-    {192, 128, 32, 0, 1, 1, 0, PREFETCH | LAZY},
-    {256, 128, 32, 0, 1, 1, 48, PREFETCH | LAZY},
+    {64, 128, 64, 32, 1, 1, 0, PREFETCH}, {128, 128, 64, 0, 1, 1, 0, PREFETCH},
+    {192, 128, 32, 0, 1, 1, 0, PREFETCH}, {256, 128, 32, 0, 1, 1, 48, PREFETCH | LAZY},
     {ANY_DIM, 32, 16, 0, 1, 4, 0, 0},
 };
 static const oa_matrix_tuning nvidia_decode[] = {

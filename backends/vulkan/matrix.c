@@ -350,8 +350,9 @@ oa_matrix_method oa_matrix_default_method(const oa_device *device, oa_dtype comp
 
 static oa_status available(const oa_device *device, oa_error *reason) {
     const oa_vk_capabilities *capabilities = oa_vk_capabilities_of(device);
-    const VkSubgroupFeatureFlags needed =
-        VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_VOTE_BIT;
+    const VkSubgroupFeatureFlags needed = VK_SUBGROUP_FEATURE_SHUFFLE_BIT |
+                                          VK_SUBGROUP_FEATURE_VOTE_BIT |
+                                          VK_SUBGROUP_FEATURE_BALLOT_BIT;
     if (device->desc.no_matrix_units) {
         return OA_UNSUPPORTED(reason, "the device was opened with no_matrix_units");
     }
@@ -372,7 +373,7 @@ static oa_status available(const oa_device *device, oa_error *reason) {
         return OA_UNSUPPORTED(reason, "the device lacks shaderInt64");
     }
     if ((capabilities->subgroup_operations & needed) != needed) {
-        return OA_UNSUPPORTED(reason, "the device lacks subgroup shuffles or votes");
+        return OA_UNSUPPORTED(reason, "the device lacks subgroup shuffles, votes or ballots");
     }
     return OA_OK;
 }

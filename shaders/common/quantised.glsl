@@ -4,6 +4,7 @@
 //   low.w    the scale: a row's f32, or a block's f16
 //   high.x   not 0 if a block's words start two bytes early, or if a row has a scale
 //   high.y   of q4_0, the shift to its nibbles
+//   high.z   free for a loader's own use
 
 const int BLOCK_ELEMENTS = 32;
 
@@ -19,19 +20,6 @@ uint offset_in_row(int dtype, uint element) {
                              : element * (dtype == E4M3 ? 1 : element_bytes(dtype));
 }
 
-INPUT_REFERENCE(InputSigned, int16_t, 2);
-
-// The high half means nothing. NVIDIA's compiler loads with the sign, and to clear that it waits
-// for the load, which with pages it does row by row.
-uint load_low_half(uvec2 address) {
-#if defined(STREAMED) && STREAMED
-    if (PAGED) {
-        return uint(int(InputSigned(address).value));
-    }
-#endif
-    return uint(InputHalf(address).value);
-}
-
 // Octet `index` of `run` adjacent ones from the block's element `first`. Those of a run share
 // loads. Blocks are aligned to two bytes only, but the scale comes first, so no load leaves the
 // block.
@@ -45,9 +33,9 @@ Octet load_block_octet(int dtype, uvec2 block, uint first, uint index, uint run)
     if (offset + 8 < min(8 * run, code_bytes(dtype))) {
         octet.low.z = InputWord(add_bytes(aligned, offset + 8)).value;
     } else {
-        octet.low.z = load_low_half(add_bytes(codes, offset + 6));
+        octet.low.z = uint(InputHalf(add_bytes(codes, offset + 6)).value);
     }
-    octet.low.w = load_low_half(block);
+    octet.low.w = uint(InputHalf(block).value);
     octet.high = uvec4(codes.x & 2u, (first + 8 * index) / code_bytes(dtype) * 4, 0, 0);
     return octet;
 }
