@@ -241,10 +241,18 @@ static oa_status map_tensors(const oa_cu_driver *driver, const oa_dispatch *disp
     return oa_hopper_map_tiles(driver, dispatch, value[OA_TILE_Q], value[OA_TILE_KV], maps, error);
 }
 
+#define TUNED_BESIDES_STAGES \
+    "tile_q=64|128|192,tile_kv=48|64|80|96|112|128|160|176|192,q_stages=1|2,take_turns=0|1"
+
+/* Beyond a head size of 64, a fourth stage fits only with narrow tiles. */
+static const char *narrow_tuning(const oa_problem *problem) {
+    return problem->structure.qk_dim > 64 ? TUNED_BESIDES_STAGES ",stages=2|3" : NULL;
+}
+
 const oa_cuda_kernel oa_cuda_hopper = {
     .base = {.name = "hopper",
-             .tuned_settings = "tile_q=64|128|192,tile_kv=48|64|80|96|112|128|160|176|192,"
-                               "stages=2|3,q_stages=1|2,take_turns=0|1",
+             .tuned_settings = TUNED_BESIDES_STAGES ",stages=2|3|4",
+             .narrow_tuning = narrow_tuning,
              .has_matrix_units = true,
              .own_settings = own_settings,
              .available = oa_hopper_available,
