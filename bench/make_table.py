@@ -2,7 +2,7 @@
 """Write a built-in table of src/tune/tables/ for one kernel, from tuning it on this machine's GPU.
 
 `omniattn tune` searches on the first call of each class of plans. Its fastest few then meet the
-present default on all the calls of the class, and replace it only if they gain overall and lose
+present defaults on all the calls of the class, and replace them only if they gain overall and lose
 little on any. Exits with 2, and writes nothing, if a class fails.
 """
 
@@ -17,14 +17,14 @@ from pathlib import Path
 
 from contenders import Result
 from results import write_whole
-from sweeps import Choice, Runner, SweepError, add_options, named, runner_for
+from sweeps import Choice, Runner, SweepError, add_options, choice_of, named, runner_for
 
 LEAST_GAIN = 1.01
 MOST_LOSS = 1.02
 
 # Calls of each class of src/tune/built_in.h, with a place for the head size. They differ in how
 # tiles divide their rows and fill the chip, and none is a workload of `omniattn bench`.
-SHORT = ["12,12,12,1280,1280,{}", "40,12,4,384,384,{}", "10,20,20,768,768,{}"]
+SHORT = ["12,12,12,1280,1280,{}", "40,12,4,384,384,{}", "12,20,20,640,640,{}"]
 LONG = ["2,24,8,3584,3584,{}", "5,12,12,2560,2560,{}", "1,20,4,6144,6144,{}"]
 SMALL = ["1,28,4,768,2560,{}", "1,16,8,1024,1024,{}", "2,24,8,256,3000,{}"]
 CALLS = {
@@ -79,14 +79,16 @@ def finalists(tuning: Result, count: int) -> list[Choice]:
     return list(dict.fromkeys(map(named, [default, tuning["tuned"], *faster])))[: 1 + count]
 
 
-def choose(seconds: dict[str, dict[Choice, float]], default: Choice) -> tuple[Choice, float]:
-    """With its gain: the geometric mean of its speed over the default's."""
+def gains_of(
+    seconds: dict[str, dict[Choice, float]], defaults: dict[str, Choice]
+) -> dict[Choice, float]:
+    """Of those that may replace the defaults: the geometric mean of their speed-ups."""
     gains = {}
     for choice in next(iter(seconds.values())):
-        own = [times[default] / times[choice] for times in seconds.values()]
+        own = [times[defaults[call]] / times[choice] for call, times in seconds.items()]
         if min(own) * MOST_LOSS >= 1 and statistics.geometric_mean(own) >= LEAST_GAIN:
             gains[choice] = statistics.geometric_mean(own)
-    return max(gains.items(), key=lambda item: item[1], default=(default, 1.0))
+    return gains
 
 
 def row_of(plans: PlanClass, settings: str, names: set[str]) -> str:
@@ -99,12 +101,17 @@ def row_of(plans: PlanClass, settings: str, names: set[str]) -> str:
 def tune_class(runner: Runner, plans: PlanClass, options: argparse.Namespace) -> tuple[Result, str]:
     """Gives the device and the row."""
     tuning = runner.tune(plans.calls[0], options.budget, f"--kernel={options.kernel}")
-    players = finalists(tuning, options.finalists)
-    (_, settings), gain = players[0], 1.0
+    untuned = runner.bench(plans.calls, [(options.kernel, "")], "--brief")
+    defaults = {result["workload"]: choice_of(result) for result in untuned}
+    players = list(dict.fromkeys([*finalists(tuning, options.finalists), *defaults.values()]))
+    gains = {players[0]: 1.0} if len(set(defaults.values())) == 1 else {}
     if len(players) > 1:
         seconds = runner.play_off(plans.calls, players, options.rounds, "--brief")
-        (_, settings), gain = choose(seconds, players[0])
-    row = row_of(plans, settings, searched_names(tuning))
+        gains |= gains_of(seconds, defaults)
+    winner, gain = max(gains.items(), key=lambda item: item[1], default=(None, 1.0))
+    row = f"/* {plans.name}: no one choice beats the rules, which follow the lengths. */"
+    if winner:
+        row = row_of(plans, winner[1], searched_names(tuning))
     tried = f"{tuning['timed']} of {len(tuning['candidates'])} timed"
     summary = (
         f"{plans.name}: {tried}; {tuning['speedup']:.3f}x on the first call, {gain:.3f}x on all"

@@ -310,8 +310,9 @@ def result(tile, call):
     seconds = {{1: 100, 2: {second}, 4: 50 if call == calls[0] else 103}}[tile]
     settings = f"tile={{tile}},stages=3"
     return dict(workload=call, status="ok", kernel="k", settings=settings, seconds=seconds)
-tiles = [int(word[16]) for word in sys.argv if word.startswith("--settings")]
-results = [result(tile, call) for call in calls for tile in tiles]
+tiles = [word[16:17] for word in sys.argv if word.startswith("--settings")]
+defaults = dict(zip(calls, (1, 1, {last_default})))
+results = [result(int(tile or defaults[call]), call) for call in calls for tile in tiles]
 if sys.argv[1] == "tune":
     tried = [result(tile, calls[0]) for tile in (1, 2, 4)]
     tuning = dict(default=tried[0], tuned=tried[2], candidates=tried, timed=3, speedup=2)
@@ -320,17 +321,21 @@ print(json.dumps(dict(device=dict(name="X9", driver="1.0"), results=results)))
 """
 
 
-@pytest.mark.parametrize(("second", "tile"), [(95, 2), (99.5, 1)])
+@pytest.mark.parametrize(
+    ("second", "last_default", "row"),
+    [(95, 1, '"tile=2"},'), (99.5, 1, '"tile=1"},'), (99.5, 2, "follow the lengths. */")],
+)
 def test_a_table_takes_only_what_gains_on_a_whole_class(
-    second: float, tile: int, tmp_path: Path
+    second: float, last_default: int, row: str, tmp_path: Path
 ) -> None:
-    mock = mock_program(tmp_path / "mock", MOCK_TUNER.format(python=sys.executable, second=second))
+    text = MOCK_TUNER.format(python=sys.executable, second=second, last_default=last_default)
+    mock = mock_program(tmp_path / "mock", text)
     flags = ["table.inc", "--kernel=k", "--classes=causal-short-d64"]
     assert script("make_table", *flags, f"--omniattn={mock}", folder=tmp_path).returncode == 0
     table = (tmp_path / "table.inc").read_text()
-    assert table.splitlines() == [
-        "/* Written by bench/make_table.py on X9, 1.0. */",
-        f'{{64, OA_CAUSAL, OA_SHORT, "tile={tile}"}},',
-    ]
+    origin, written = table.splitlines()
+    assert origin == "/* Written by bench/make_table.py on X9, 1.0. */"
+    assert written.startswith(("{64, OA_CAUSAL, OA_SHORT, ", "/* causal-short-d64"))
+    assert written.endswith(row)
     assert_fails(script("make_table", *flags, "--device=reference", folder=tmp_path), 2, "too long")
     assert (tmp_path / "table.inc").read_text() == table
