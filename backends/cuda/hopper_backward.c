@@ -1,4 +1,6 @@
 /* The settings and tensor maps of kernels/hopper_backward.cu. It accepts what hopper.cu does. */
+#include <math.h>
+
 #include "error.h"
 #include "hopper.h"
 #include "tuning.h"
@@ -143,20 +145,20 @@ static bool suits(const oa_cuda_tuning *row, const oa_problem *problem) {
     return (need)row->needs <= most_that_it_meets(problem);
 }
 
-/* Zeroing and converting a row's sums costs what the two products saved do over this many keys. */
-enum { KEYS_THAT_PAY_FOR_SUMS = 1024 };
-
-static bool gains_by_summing(const oa_problem *problem) {
-    if (problem->typical_mask.keys_of_a_row != 0) {
-        return problem->typical_mask.keys_of_a_row > KEYS_THAT_PAY_FOR_SUMS;
-    }
+/* By the hints. A mask or a window without any counts as short, and other rows as long. */
+static double keys_of_a_row(const oa_problem *problem) {
     if (problem->window || problem->structure.mask_block_q != 0) {
-        return false;
+        return problem->typical_mask.keys_of_a_row;
     }
-    const int64_t keys = problem->typical_kv_len;
-    const int64_t rows = problem->typical_q_len != 0 ? problem->typical_q_len : keys;
-    return keys == 0 ||
-           keys - (problem->causal ? (rows < keys ? rows : keys) / 2 : 0) > KEYS_THAT_PAY_FOR_SUMS;
+    const double keys = (double)problem->typical_kv_len;
+    const double rows = problem->typical_q_len != 0 ? (double)problem->typical_q_len : keys;
+    return keys == 0 ? INFINITY : keys - (problem->causal ? fmin(rows, keys) / 2 : 0);
+}
+
+/* Zeroing and converting a row's sums costs what two products do over this many keys. At the
+ * smaller head size they count for more, since the exponentials that go with them are saved too. */
+static bool gains_by_summing(const oa_problem *problem) {
+    return keys_of_a_row(problem) > (problem->structure.qk_dim <= OA_PANEL_COLUMNS ? 512 : 1024);
 }
 
 static oa_status configure(const oa_device *device, const oa_problem *problem,
