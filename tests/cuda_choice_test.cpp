@@ -164,6 +164,7 @@ TEST(CudaChoice, ALimitOnSharedMemoryGivesAnotherChipsTiles) {
 // A row that the kernel refused would be passed over in silence.
 TEST(CudaChoice, PlansTakeEveryRowOfHoppersTable) {
     const PaperDevice device(sm_90);
+    ASSERT_FALSE(built_in_rows("hopper").empty());
     for (const oa_built_in_row &row : built_in_rows("hopper")) {
         for (const oa_dtype dtype : {OA_F16, OA_BF16}) {
             oa_plan_desc desc = plan_of_class(row, dtype);
