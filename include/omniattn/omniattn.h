@@ -415,7 +415,7 @@ typedef struct oa_plan_desc {
     bool broadcast_atomics;
     const char *const *score_gradients; /* the float tensors among score_inputs that get one */
     size_t score_gradient_count;        /* up to OA_MAX_SCORE_GRADIENTS */
-    const oa_mask *typical_mask; /* one more hint, by which the plan finds what oa_tune chose */
+    const oa_mask *typical_mask; /* one more hint, for the kernels' choices and oa_tune's results */
 } oa_plan_desc;
 #define OA_PLAN_DESC(...) OA_SIZED(oa_plan_desc, __VA_ARGS__)
 
