@@ -128,6 +128,15 @@ class Ggml:
         return run_report(command, workloads, others | GGML_PEERS[self.name], setup.timeout)
 
 
+def flag_limit(workload: Workload) -> str | None:
+    """Why PyTorch's causal flag cannot express the mask, if it cannot."""
+    if workload["user_mask"] or workload["mask"] not in ("none", "causal"):
+        return "PyTorch gives this peer no block mask"
+    if workload["mask"] == "causal" and workload["q_len"] != workload["kv_len"]:
+        return "PyTorch's causal flag aligns top-left"
+    return None
+
+
 def torch_limit(peer: str, workload: Workload) -> str | None:
     """Why the peer cannot express the workload, if it cannot."""
     if not workload["contiguous"] or workload["latent"]:
@@ -144,11 +153,8 @@ def torch_limit(peer: str, workload: Workload) -> str | None:
         return "PyTorch gives this peer no score modifier"
     if workload["dense_mask"]:
         return None if peer == "cudnn" else "this peer takes no mask"
-    if workload["user_mask"] or workload["mask"] not in ("none", "causal"):
-        return "PyTorch gives this peer no block mask"
-    if workload["mask"] == "causal" and workload["q_len"] != workload["kv_len"]:
-        return "PyTorch's causal flag aligns top-left"
-    return None
+    takes_strips = peer == "cudnn" and not workload["gradients"]
+    return None if takes_strips else flag_limit(workload)
 
 
 def forward_replies(stream: IO[str], replies: "queue.Queue[Result | None]") -> None:

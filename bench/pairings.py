@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from contenders import GGML_PEERS, TORCH_PEERS, Setup, Workload, torch_limit
+from contenders import GGML_PEERS, TORCH_PEERS, Setup, Workload, flag_limit, torch_limit
 from standard import DENSE_AND_CAUSAL, GROUPS, MASKED_BACKWARD, UNMASKED_BACKWARD
 
 INFERENCE = [
@@ -120,7 +120,7 @@ def all_peers(kernel: str, workload: Workload) -> list[str]:
 
 
 def usual_peers(kernel: str, workload: Workload) -> list[str]:
-    """The one that the kernel is measured against, and another if that cannot be."""
+    """The one that the kernel is measured against, and FlexAttention where that is needed."""
     if not kernel.startswith("vulkan"):
         first = "cudnn"
     elif workload["gradients"]:
@@ -128,7 +128,9 @@ def usual_peers(kernel: str, workload: Workload) -> list[str]:
     else:
         is_portable = device_and_kernel(kernel) == "vulkan/portable"
         return ["ggml-scalar"] if is_portable else list(GGML_PEERS)
-    needs_flex = torch_limit(first, workload) and not torch_limit("flex", workload)
+    has_block_mask = flag_limit(workload) and not workload["dense_mask"]
+    is_beyond_first = has_block_mask or torch_limit(first, workload)
+    needs_flex = is_beyond_first and not torch_limit("flex", workload)
     return [first, "flex"] if needs_flex else [first]
 
 

@@ -34,6 +34,7 @@ GROUPS = [
     Group("CUDA forward, masks and modifiers", "cuda", ["flex"], MASKED),
     Group("CUDA forward, other shapes", "cuda", ["cudnn"], OTHER_SHAPES),
     Group("CUDA forward, a long sparse mask", "cuda", ["flex"], ["sparse-128k"]),
+    Group("CUDA forward, a long sparse mask beside cuDNN", "cuda", ["cudnn"], ["sparse-128k"]),
     Group("CUDA backward, dense and causal", "cuda", ["cudnn"], UNMASKED_BACKWARD),
     Group(
         "CUDA backward with atomics, dense and causal",

@@ -136,7 +136,7 @@ static oa_status create_dense_mask(bench_tensors *tensors, oa_error *error) {
         const size_t count = chunk_rows_at(first, rows, row_bytes);
         for (size_t i = 0; i < count; i++) {
             bench_fill_dense_mask(workload, (int64_t)((first + i) / q_len),
-                                  (int32_t)((first + i) % q_len),
+                                  (int32_t)((first + i) % q_len), (bench_keys){0, workload->kv_len},
                                   (uint16_t *)tensors->chunk + i * keys);
         }
         CLI_TRY(oa_buffer_upload(tensors->dense_mask, first * row_bytes, tensors->chunk,

@@ -148,12 +148,35 @@ int64_t bench_dense_mask_heads(const bench_workload *workload) {
     return user_lists(workload).heads > 1 ? workload->q_heads : 1;
 }
 
+static int64_t nearer_edge(int64_t key, int64_t edge, int64_t other) {
+    return other > key && other < edge ? other : edge;
+}
+
+/* The keys from `key` up to the result, which is at most `limit`, are all seen or all hidden. */
+static int32_t end_of_run(const bench_workload *workload, bench_keys span, int32_t key,
+                          int32_t limit) {
+    if (workload->user_visible) {
+        return key + 1;
+    }
+    int64_t edge = nearer_edge(key, nearer_edge(key, limit, span.begin), span.end);
+    if (workload->mask == BENCH_MASK_SPARSE) {
+        const int64_t stripe = key - key % workload->window;
+        edge = nearer_edge(key, edge, stripe + bench_stripe_width(workload));
+        edge = nearer_edge(key, edge, stripe + workload->window);
+        edge = nearer_edge(key, edge, span.end - workload->window);
+    }
+    return (int32_t)edge;
+}
+
 void bench_fill_dense_mask(const bench_workload *workload, int64_t slice, int32_t row,
-                           uint16_t *to) {
+                           bench_keys keys, uint16_t *to) {
     const int64_t heads = bench_dense_mask_heads(workload);
     const int64_t head = slice / heads * workload->q_heads + slice % heads;
     const bench_keys span = bench_key_span(workload, slice / heads, row);
-    for (int32_t key = 0; key < workload->kv_len; key++) {
-        to[key] = bench_sees(workload, head, row, span, key) ? 0 : F16_MINUS_INFINITY;
+    for (int32_t key = keys.begin; key < keys.end;) {
+        const uint16_t value = bench_sees(workload, head, row, span, key) ? 0 : F16_MINUS_INFINITY;
+        for (const int32_t end = end_of_run(workload, span, key, keys.end); key < end; key++) {
+            to[key - keys.begin] = value;
+        }
     }
 }

@@ -36,9 +36,9 @@ double bench_visible_scores(const bench_workload *workload);
 int64_t bench_dense_mask_batch(const bench_workload *workload);
 int64_t bench_dense_mask_heads(const bench_workload *workload);
 
-/* Writes kv_len elements of f16: 0 where visible, or else -inf. `slice` counts through both axes.
+/* Writes an f16 for each of `keys`: 0 if visible, or else -inf. `slice` counts through both axes.
  */
 void bench_fill_dense_mask(const bench_workload *workload, int64_t slice, int32_t row,
-                           uint16_t *to);
+                           bench_keys keys, uint16_t *to);
 
 #endif

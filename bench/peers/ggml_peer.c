@@ -14,6 +14,7 @@
 #include "turns.h"
 
 enum { JSON_FORMAT = 1, RUNS = 12, LEAST_RUNS = 4 };
+enum { NODES_PER_STRIP = 8 }; /* attention, and its operands' views */
 
 /* The wall clock also counts recording and submitting. ggml submits as it records, so in a long
  * graph both overlap the device's work. */
@@ -29,15 +30,22 @@ static const double out_bound = 2e-2;
 typedef struct peer_state {
     bench_request request;
     const char *lock;
+    int32_t strip_rows;
     bench_turns turns;
     ggml_backend_t backend;
     char matrix_path[32];
     bench_samples expected;
 } peer_state;
 
+static oa_status parse_rows(const char *text, void *field, oa_error *error) {
+    return cli_read_integers(text, 1, 1, INT32_MAX, field, NULL, error);
+}
+
 static const cli_option option_table[] = {
     BENCH_REQUEST_OPTION_ROWS(offsetof(peer_state, request), "one is required"),
     {"--lock", "FILE", cli_parse_text, offsetof(peer_state, lock), BENCH_LOCK_HELP},
+    {"--strip-rows", "N", parse_rows, offsetof(peer_state, strip_rows),
+     "give ggml this many rows at a time; by default, as many as one mask can hold"},
     {0},
 };
 
@@ -59,12 +67,17 @@ static void read_log(enum ggml_log_level level, const char *text, void *user) {
 /* One graph holds all the calls of a run, so that ggml pays for one wait. */
 static struct ggml_cgraph *build_graph(const peer_problem *problem, int calls) {
     const int caches = bench_cache_count(&problem->workload);
-    struct ggml_cgraph *graph = ggml_new_graph(problem->context);
+    const size_t nodes = (size_t)problem->strip_count * (size_t)(calls + caches * NODES_PER_STRIP);
+    struct ggml_cgraph *graph =
+        ggml_new_graph_custom(problem->context, GGML_DEFAULT_GRAPH_SIZE + nodes, false);
     for (int call = 0; call < calls; call++) {
-        if (call < caches) {
-            ggml_build_forward_expand(graph, problem->out[call]);
-        } else {
-            ggml_graph_add_node(graph, problem->out[call % caches]);
+        for (int32_t i = 0; i < problem->strip_count; i++) {
+            struct ggml_tensor *out = problem->strips[i].out[call % caches];
+            if (call < caches) {
+                ggml_build_forward_expand(graph, out);
+            } else {
+                ggml_graph_add_node(graph, out);
+            }
         }
     }
     return graph;
@@ -82,11 +95,12 @@ static oa_status time_graph(const peer_state *peer, struct ggml_cgraph *graph, d
 
 static double output_error(const peer_state *peer, const peer_problem *problem) {
     const bench_workload *workload = &problem->workload;
-    const struct ggml_tensor *out = problem->out[0]; /* [batch, token, head, dim] */
     bench_samples got = peer->expected;
     for (bench_sample *sample = got.samples; sample < got.samples + got.count; sample++) {
+        const peer_strip *strip = &problem->strips[sample->row / problem->strip_rows];
+        const struct ggml_tensor *out = strip->out[0];
         const size_t offset = (size_t)(sample->head / workload->q_heads) * out->nb[3] +
-                              (size_t)sample->row * out->nb[2] +
+                              (size_t)(sample->row - strip->first_row) * out->nb[2] +
                               (size_t)(sample->head % workload->q_heads) * out->nb[1];
         ggml_backend_tensor_get(out, sample->out, offset, out->nb[1]);
     }
@@ -116,6 +130,7 @@ static oa_status measure(peer_state *peer, peer_problem *problem, cli_json *json
                          oa_error *error) {
     CLI_TRY(bench_turns_take(&peer->turns, BENCH_USE_NONE, error));
     CLI_TRY(peer_problem_describe(problem, peer->backend, error));
+    cli_json_integer(json, "strip_rows", problem->strip_rows);
     CLI_TRY(bench_compute_expected(&problem->inputs, &peer->expected, error));
     CLI_TRY(bench_turns_take(&peer->turns, BENCH_USE_SHARED, error));
     CLI_TRY(peer_problem_upload(problem, peer->backend, error));
@@ -141,7 +156,7 @@ static oa_status measure(peer_state *peer, peer_problem *problem, cli_json *json
 }
 
 static bool report_workload(peer_state *peer, const bench_workload *workload, cli_json *json) {
-    peer_problem problem = {*workload};
+    peer_problem problem = {*workload, peer->strip_rows};
     oa_error error = {0};
     bool is_wrong = false;
     cli_json_begin_object(json, NULL);

@@ -4,8 +4,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { CONTEXT_BYTES = 1 << 20, CHUNK_BYTES = 2 * BENCH_MAX_DENSE_MASK_KEYS };
+enum { CONTEXT_BYTES = 1 << 24, CHUNK_BYTES = 2 * BENCH_MAX_DENSE_MASK_KEYS };
 enum { MASK_ROW_PADDING = 64 }; /* older versions demand it */
+enum { KEY_PADDING = 256 };     /* as in llama.cpp's cache, which spares ggml its bounds checks */
 
 /* The most that one Vulkan buffer binding can hold. */
 static const double max_mask_bytes = 0x1p32;
@@ -41,33 +42,110 @@ static struct ggml_tensor *new_cache(const peer_problem *problem, bench_part par
                     problem->inputs.parts[part].dtype, problem->inputs.columns[part]);
 }
 
-/* With the axes that attention takes. */
-static struct ggml_tensor *operand(const peer_problem *problem, struct ggml_tensor *rows) {
-    return problem->workload.token_major ? ggml_permute(problem->context, rows, 0, 2, 1, 3) : rows;
+/* Some tokens, with the axes that attention takes. */
+static struct ggml_tensor *operand(const peer_problem *problem, struct ggml_tensor *rows,
+                                   int32_t first, int32_t count) {
+    struct ggml_tensor *all =
+        problem->workload.token_major ? ggml_permute(problem->context, rows, 0, 2, 1, 3) : rows;
+    if (count == all->ne[1]) {
+        return all;
+    }
+    return ggml_view_4d(problem->context, all, all->ne[0], count, all->ne[2], all->ne[3],
+                        all->nb[1], all->nb[2], all->nb[3], (size_t)first * all->nb[1]);
 }
 
-static void describe_tensors(peer_problem *problem) {
+static bool has_mask(const bench_workload *workload) {
+    return workload->mask != BENCH_MASK_NONE || bench_needs_mask(workload);
+}
+
+static int32_t at_most(int64_t value, int32_t most) { return value < most ? (int32_t)value : most; }
+
+static bool mask_fits(const bench_workload *workload, int64_t rows) {
+    const int64_t slices = bench_dense_mask_batch(workload) * bench_dense_mask_heads(workload);
+    const int64_t elements = GGML_PAD(rows, MASK_ROW_PADDING) * workload->kv_len;
+    return !has_mask(workload) || 2 * (double)slices * (double)elements < max_mask_bytes;
+}
+
+/* All, or else the largest power of two that fits. */
+static int32_t most_strip_rows(const bench_workload *workload) {
+    if (mask_fits(workload, workload->q_len)) {
+        return workload->q_len;
+    }
+    int32_t rows = MASK_ROW_PADDING;
+    while (mask_fits(workload, 2 * (int64_t)rows)) {
+        rows *= 2;
+    }
+    return rows;
+}
+
+/* A whole call has the whole cache. Spans never move back as the rows go on. */
+static bench_keys keys_of(const bench_workload *workload, const peer_strip *strip) {
+    if (strip->rows == workload->q_len) {
+        return (bench_keys){0, workload->kv_len};
+    }
+    const int32_t begin = bench_key_span(workload, 0, strip->first_row).begin;
+    const int64_t end = bench_key_span(workload, 0, strip->first_row + strip->rows - 1).end;
+    return (bench_keys){begin - begin % KEY_PADDING,
+                        at_most(GGML_PAD(end > 0 ? end : 1, KEY_PADDING), workload->kv_len)};
+}
+
+static oa_status divide_rows(peer_problem *problem, oa_error *error) {
     const bench_workload *workload = &problem->workload;
-    struct ggml_context *context = problem->context;
+    const int32_t rows = problem->strip_rows ? at_most(problem->strip_rows, workload->q_len)
+                                             : most_strip_rows(workload);
+    const int32_t count = (workload->q_len - 1) / rows + 1;
+    if (!mask_fits(workload, rows)) {
+        return CLI_FAIL(error, OA_ERROR_UNSUPPORTED,
+                        "ggml's dense mask would take 4 GiB or more for %d rows", rows);
+    }
+    if (count > PEER_MAX_STRIPS) {
+        return CLI_FAIL(error, OA_ERROR_UNSUPPORTED, "%d strips of %d rows are more than %d", count,
+                        rows, PEER_MAX_STRIPS);
+    }
+    problem->strips = cli_allocate((size_t)count, sizeof *problem->strips, error);
+    if (!problem->strips) {
+        return OA_ERROR_OUT_OF_HOST_MEMORY;
+    }
+    problem->strip_rows = rows;
+    problem->strip_count = count;
+    for (int32_t i = 0; i < count; i++) {
+        peer_strip *strip = &problem->strips[i];
+        strip->first_row = i * rows;
+        strip->rows = at_most(rows, workload->q_len - strip->first_row);
+        strip->keys = keys_of(workload, strip);
+    }
+    return OA_OK;
+}
+
+static void describe_inputs(peer_problem *problem) {
+    const bench_workload *workload = &problem->workload;
     problem->q = new_rows(problem, bench_query_layout(workload), OA_F32, workload->dim);
-    if (workload->mask != BENCH_MASK_NONE || bench_needs_mask(workload)) {
-        problem->mask =
-            ggml_new_tensor_4d(context, GGML_TYPE_F16, workload->kv_len,
-                               GGML_PAD((int64_t)workload->q_len, MASK_ROW_PADDING),
+    for (int cache = 0; cache < bench_cache_count(workload); cache++) {
+        struct ggml_tensor *k = new_cache(problem, BENCH_K);
+        problem->k[cache] = k;
+        problem->v[cache] = workload->latent
+                                ? ggml_view_4d(problem->context, k, workload->v_dim, k->ne[1],
+                                               k->ne[2], k->ne[3], k->nb[1], k->nb[2], k->nb[3], 0)
+                                : new_cache(problem, BENCH_V);
+    }
+}
+
+static void describe_strip(const peer_problem *problem, peer_strip *strip) {
+    const bench_workload *workload = &problem->workload;
+    const int32_t key_count = strip->keys.end - strip->keys.begin;
+    if (has_mask(workload)) {
+        strip->mask =
+            ggml_new_tensor_4d(problem->context, GGML_TYPE_F16, key_count,
+                               GGML_PAD((int64_t)strip->rows, MASK_ROW_PADDING),
                                bench_dense_mask_heads(workload), bench_dense_mask_batch(workload));
     }
     for (int cache = 0; cache < bench_cache_count(workload); cache++) {
-        struct ggml_tensor *k = new_cache(problem, BENCH_K);
-        struct ggml_tensor *v = workload->latent
-                                    ? ggml_view_4d(context, k, workload->v_dim, k->ne[1], k->ne[2],
-                                                   k->ne[3], k->nb[1], k->nb[2], k->nb[3], 0)
-                                    : new_cache(problem, BENCH_V);
-        problem->k[cache] = k;
-        problem->v[cache] = v;
-        problem->out[cache] = ggml_flash_attn_ext(
-            context, operand(problem, problem->q), operand(problem, k), operand(problem, v),
-            problem->mask, 1 / sqrtf((float)workload->dim), 0, workload->softcap);
-        ggml_flash_attn_ext_set_prec(problem->out[cache], GGML_PREC_F32);
+        strip->out[cache] = ggml_flash_attn_ext(
+            problem->context, operand(problem, problem->q, strip->first_row, strip->rows),
+            operand(problem, problem->k[cache], strip->keys.begin, key_count),
+            operand(problem, problem->v[cache], strip->keys.begin, key_count), strip->mask,
+            1 / sqrtf((float)workload->dim), 0, workload->softcap);
+        ggml_flash_attn_ext_set_prec(strip->out[cache], GGML_PREC_F32);
     }
 }
 
@@ -99,14 +177,13 @@ oa_status peer_problem_describe(peer_problem *problem, ggml_backend_t backend, o
     CLI_TRY(check_expressible(workload, error));
     CLI_TRY(bench_inputs_create(&problem->inputs, workload, error));
     CLI_TRY(bench_placement_create(&problem->placement, workload, error));
+    CLI_TRY(divide_rows(problem, error));
     problem->context = ggml_init((struct ggml_init_params){CONTEXT_BYTES, NULL, true});
-    describe_tensors(problem);
-    const double mask_bytes = problem->mask ? (double)ggml_nbytes(problem->mask) : 0;
-    if (mask_bytes >= max_mask_bytes) {
-        return CLI_FAIL(error, OA_ERROR_UNSUPPORTED, "ggml's dense mask would take %.0f GiB",
-                        mask_bytes / 0x1p30);
+    describe_inputs(problem);
+    for (int32_t i = 0; i < problem->strip_count; i++) {
+        describe_strip(problem, &problem->strips[i]);
     }
-    if (!ggml_backend_supports_op(backend, problem->out[0])) {
+    if (!ggml_backend_supports_op(backend, problem->strips[0].out[0])) {
         return CLI_FAIL(error, OA_ERROR_UNSUPPORTED, "ggml declines %s keys of size %d",
                         oa_dtype_name(bench_k_dtype(workload)), workload->dim);
     }
@@ -145,18 +222,16 @@ static void upload_caches(const peer_problem *problem, bench_part part,
 }
 
 /* The rows of padding repeat the last. */
-static void upload_mask(const peer_problem *problem) {
-    const bench_workload *workload = &problem->workload;
-    const int64_t rows = problem->mask->ne[1];
-    for (size_t first = 0, count = 0; (count = rows_from(problem->mask, first)) > 0;
-         first += count) {
+static void upload_mask(const peer_problem *problem, const peer_strip *strip) {
+    const int64_t rows = strip->mask->ne[1];
+    for (size_t first = 0, count = 0; (count = rows_from(strip->mask, first)) > 0; first += count) {
         for (size_t i = 0; i < count; i++) {
-            const int32_t row = (int32_t)((int64_t)(first + i) % rows);
-            bench_fill_dense_mask(workload, (int64_t)(first + i) / rows,
-                                  row < workload->q_len ? row : workload->q_len - 1,
-                                  (uint16_t *)problem->chunk + i * (size_t)workload->kv_len);
+            const int32_t row = at_most((int64_t)(first + i) % rows, strip->rows - 1);
+            bench_fill_dense_mask(&problem->workload, (int64_t)(first + i) / rows,
+                                  strip->first_row + row, strip->keys,
+                                  (uint16_t *)problem->chunk + i * (size_t)strip->mask->ne[0]);
         }
-        upload_chunk(problem, problem->mask, first, count);
+        upload_chunk(problem, strip->mask, first, count);
     }
 }
 
@@ -174,14 +249,15 @@ oa_status peer_problem_upload(peer_problem *problem, ggml_backend_t backend, oa_
     if (!problem->workload.latent) {
         upload_caches(problem, BENCH_V, problem->v);
     }
-    if (problem->mask) {
-        upload_mask(problem);
+    for (int32_t i = 0; i < problem->strip_count && has_mask(&problem->workload); i++) {
+        upload_mask(problem, &problem->strips[i]);
     }
     return OA_OK;
 }
 
 void peer_problem_destroy(peer_problem *problem) {
     free(problem->chunk);
+    free(problem->strips);
     ggml_backend_buffer_free(problem->buffer);
     ggml_free(problem->context);
     bench_placement_destroy(&problem->placement);

@@ -25,6 +25,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import flex_attention
 from torch_check import gradient_errors, output_error
 from torch_problem import DTYPES, Function, Problem, make_problem
+from torch_strips import in_strips
 
 RUNS = 12
 WARM_UP_RUNS = 3
@@ -64,17 +65,21 @@ def flex(problem: Problem) -> Function:
 
 
 def sdpa(peer: str, problem: Problem) -> Function:
-    mask = problem.dense_mask() if problem.workload["dense_mask"] else None
-    causal = mask is None and problem.workload["mask"] == "causal"
+    workload = problem.workload
 
-    def attend(q: Any, k: Any, v: Any) -> Any:
-        bias = None if mask is None else mask.to(q.dtype)
+    def attend(q: Any, k: Any, v: Any, bias: Any = None) -> Any:
+        causal = bias is None and workload["mask"] == "causal"
         with sdpa_kernel(SDPA_BACKENDS[peer]):
             return torch.nn.functional.scaled_dot_product_attention(
                 q, k, v, bias, is_causal=causal, enable_gqa=True
             )
 
-    return attend
+    if workload["dense_mask"]:
+        mask = problem.dense_mask()
+        return lambda q, k, v: attend(q, k, v, mask.to(q.dtype))
+    is_square = workload["q_len"] == workload["kv_len"]
+    has_flag = workload["mask"] == "none" or (workload["mask"] == "causal" and is_square)
+    return attend if has_flag and not workload["user_mask"] else in_strips(attend, problem)
 
 
 def make_attend(peer: str, problem: Problem) -> Function:

@@ -86,6 +86,11 @@ def score_function(workload: Workload, device: str) -> Function | None:
     return (lambda s, _b, _h, _q, _kv: cap * torch.tanh(s / cap)) if cap else None
 
 
+def additive(seen: Any, dtype: Any) -> Any:
+    zeros = torch.zeros(seen.shape, dtype=dtype, device=seen.device)
+    return zeros.masked_fill_(~seen, -torch.inf)
+
+
 @dataclass
 class Problem:
     workload: Workload
@@ -115,13 +120,16 @@ class Problem:
         everything = torch.ones(len(rows), len(keys), dtype=torch.bool, device=self.device)
         return everything & self.visible(b, h, rows[:, None], keys) if self.visible else everything
 
-    def dense_mask(self) -> Any:
-        rows = torch.arange(self.workload["q_len"], device=self.device)
+    def seen_in_every_slice(self, rows: slice) -> Any:
+        """Booleans [mask_batch, mask_heads, rows, keys]."""
+        own = torch.arange(self.workload["q_len"], device=self.device)[rows]
         slices = [
-            self.seen(b, h, rows) for b in range(self.mask_batch) for h in range(self.mask_heads)
+            self.seen(b, h, own) for b in range(self.mask_batch) for h in range(self.mask_heads)
         ]
-        seen = torch.stack(slices).unflatten(0, (self.mask_batch, self.mask_heads))
-        return torch.zeros_like(seen, dtype=torch.float16).masked_fill_(~seen, -torch.inf)
+        return torch.stack(slices).unflatten(0, (self.mask_batch, self.mask_heads))
+
+    def dense_mask(self) -> Any:
+        return additive(self.seen_in_every_slice(slice(None)), torch.float16)
 
     def block_mask(self) -> Any:
         """create_block_mask holds every element at once, so it gets strips of rows."""

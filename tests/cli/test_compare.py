@@ -156,7 +156,8 @@ def test_every_kernel_runs_beside_the_measured_ceilings(tmp_path: Path) -> None:
 
 def test_a_peer_that_cannot_express_a_workload_says_so(tmp_path: Path) -> None:
     flags = ["--kernel=reference", "--peer=cudnn", "--peer=fa2", "--rounds=1", "--no-ceilings"]
-    process = script("compare", f"{TINY},sparse=4", f"{TINY},page=4", *flags, folder=tmp_path)
+    workloads = [f"{TINY},sparse=4,backward", f"{TINY},page=4"]
+    process = script("compare", *workloads, *flags, folder=tmp_path)
     assert process.returncode == 0, process.stderr
     assert process.stdout.count("refused: PyTorch gives this peer no block mask") == 2
     assert process.stdout.count("refused: this peer takes no paged") == 2
@@ -183,11 +184,11 @@ def test_kernels_meet_their_usual_peers(
     compare: ModuleType, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     monkeypatch.setattr("pairings.absent_peers", lambda *_: {"ggml-khr": "mock"})
-    workloads = ["causal-d128-backward", "window-backward", "ggml-interface"]
+    workloads = ["causal-d128-backward", "window-backward", "ggml-interface", "sparse-128k"]
     options = compare.make_parser().parse_args([*workloads, "--kernel=cuda", "--kernel=vulkan"])
     assert [" ".join(pairing.peers) for pairing in compare.choose_pairings(options)] == [
-        *("cudnn", "cudnn flex", "cudnn"),
-        *("fa2", "fa2 flex", "ggml-coopmat2 ggml-scalar"),
+        *("cudnn", "cudnn flex", "cudnn", "cudnn flex"),
+        *("fa2", "fa2 flex", "ggml-coopmat2 ggml-scalar", "ggml-coopmat2 ggml-scalar"),
     ]
 
 
