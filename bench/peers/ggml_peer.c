@@ -45,7 +45,7 @@ static const cli_option option_table[] = {
     BENCH_REQUEST_OPTION_ROWS(offsetof(peer_state, request), "one is required"),
     {"--lock", "FILE", cli_parse_text, offsetof(peer_state, lock), BENCH_LOCK_HELP},
     {"--strip-rows", "N", parse_rows, offsetof(peer_state, strip_rows),
-     "give ggml this many rows at a time; by default, as many as one mask can hold"},
+     "give ggml this many rows at a time; by default all, if one mask can hold them"},
     {0},
 };
 

@@ -5,8 +5,9 @@
 #include <stdlib.h>
 
 enum { CONTEXT_BYTES = 1 << 24, CHUNK_BYTES = 2 * BENCH_MAX_DENSE_MASK_KEYS };
-enum { MASK_ROW_PADDING = 64 }; /* older versions demand it */
-enum { KEY_PADDING = 256 };     /* as in llama.cpp's cache, which spares ggml its bounds checks */
+enum { MASK_ROW_PADDING = 64 };   /* older versions demand it */
+enum { KEY_PADDING = 256 };       /* as in llama.cpp's cache, which spares ggml its bounds checks */
+enum { USUAL_STRIP_ROWS = 2048 }; /* taller strips are no faster */
 
 /* The most that one Vulkan buffer binding can hold. */
 static const double max_mask_bytes = 0x1p32;
@@ -66,14 +67,14 @@ static bool mask_fits(const bench_workload *workload, int64_t rows) {
     return !has_mask(workload) || 2 * (double)slices * (double)elements < max_mask_bytes;
 }
 
-/* All, or else the largest power of two that fits. */
-static int32_t most_strip_rows(const bench_workload *workload) {
+/* All of them, if their mask fits. */
+static int32_t usual_strip_rows(const bench_workload *workload) {
     if (mask_fits(workload, workload->q_len)) {
         return workload->q_len;
     }
-    int32_t rows = MASK_ROW_PADDING;
-    while (mask_fits(workload, 2 * (int64_t)rows)) {
-        rows *= 2;
+    int32_t rows = USUAL_STRIP_ROWS;
+    while (rows > MASK_ROW_PADDING && !mask_fits(workload, rows)) {
+        rows /= 2;
     }
     return rows;
 }
@@ -92,7 +93,7 @@ static bench_keys keys_of(const bench_workload *workload, const peer_strip *stri
 static oa_status divide_rows(peer_problem *problem, oa_error *error) {
     const bench_workload *workload = &problem->workload;
     const int32_t rows = problem->strip_rows ? at_most(problem->strip_rows, workload->q_len)
-                                             : most_strip_rows(workload);
+                                             : usual_strip_rows(workload);
     const int32_t count = (workload->q_len - 1) / rows + 1;
     if (!mask_fits(workload, rows)) {
         return CLI_FAIL(error, OA_ERROR_UNSUPPORTED,

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch_problem import BLOCK, DTYPES, Function, Problem, additive
 
-STRIP_ROWS = 4096
+STRIP_ROWS = 2048
 
 
 @dataclass
