@@ -170,7 +170,7 @@ typedef enum oa_utility {
     OA_SINK_GRADIENTS = 8,
     OA_ZERO = 9,
     OA_MASK_COLUMNS = 10,
-    OA_QUERY_GRADIENTS_OF_SUMS = 11, /* only for a backend that has a kernel with sums_dq */
+    OA_QUERY_GRADIENTS_OF_SUMS = 11, /* only for a backend that has a kernel that sums dq */
     OA_UTILITY_COUNT
 } oa_utility;
 enum { OA_UTILITY = OA_FIRST_OWN_SETTING, OA_UTILITY_DTYPE };
@@ -191,6 +191,12 @@ typedef struct oa_program {
     uint32_t busy_groups;     /* for decode: the workgroups that the device runs at once */
     struct oa_program *next;
 } oa_program;
+
+typedef enum oa_summing {
+    OA_NO_SUMS = 0,
+    OA_SUMS_IN_ANY_ORDER = 1, /* only in a plan with atomics */
+    OA_SUMS_IN_ORDER = 2      /* of key tiles; the program draws every item from item_counter */
+} oa_summing;
 
 struct oa_kernel {
     const char *name;
@@ -213,13 +219,17 @@ struct oa_kernel {
                            oa_settings *settings, oa_error *reason);
     /* Runs under the device's compile lock. */
     oa_status (*compile)(oa_device *device, oa_program *program, oa_error *error);
-    /* NULL, or whether with these settings OA_KEY_GRADIENTS adds to query_sums too. Configure
-     * allows that only with atomics. */
-    bool (*sums_dq)(const oa_settings *settings);
+    /* NULL, or how OA_KEY_GRADIENTS adds to query_sums with these settings. */
+    oa_summing (*summing)(const oa_settings *settings);
 };
 
+static inline oa_summing oa_program_summing(const oa_program *program) {
+    const oa_kernel *kernel = program->kernel;
+    return kernel->summing != NULL ? kernel->summing(&program->settings) : OA_NO_SUMS;
+}
+
 static inline bool oa_program_sums_dq(const oa_program *program) {
-    return program->kernel->sums_dq != NULL && program->kernel->sums_dq(&program->settings);
+    return oa_program_summing(program) != OA_NO_SUMS;
 }
 
 enum { OA_MAX_DISPATCHES = 6, OA_MAX_ATTENTION_DISPATCHES = 2 }; /* of one call */

@@ -20,15 +20,6 @@ oa_status oa_backward_divide(const oa_plan *plan, const oa_backward_args *args,
 /* The strides of the row terms, with a base of 0. */
 oa_strided oa_row_terms_of(const oa_tensor *q);
 
-/* The size of arguments.def's query_sums. */
-typedef struct oa_query_sums {
-    uint32_t strip_blocks;
-    uint64_t chunks; /* of OA_SUM_CHUNK_BYTES, which row_terms.def zeroes at once */
-} oa_query_sums;
-enum { OA_SUM_CHUNK_BYTES = 16 * OA_UTILITY_THREADS };
-
-oa_query_sums oa_query_sums_of(const oa_plan *plan, const oa_tensor *q, const oa_extents *extents);
-
 void oa_backward_lower(const oa_lowering *l, const oa_backward_args *args);
 
 #endif

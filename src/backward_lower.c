@@ -11,23 +11,6 @@ oa_strided oa_row_terms_of(const oa_tensor *q) {
     return (oa_strided){0, batch_bytes, head_bytes, 2 * sizeof(float)};
 }
 
-oa_query_sums oa_query_sums_of(const oa_plan *plan, const oa_tensor *q, const oa_extents *extents) {
-    enum { BLOCK_ROWS = 8, STRIP_COLUMNS = 16, BLOCK_BYTES = 512 };
-    const oa_structure *structure = &plan->problem.structure;
-    const uint64_t blocks = oa_divide_up((uint64_t)q->shape[OA_TOKEN], BLOCK_ROWS) +
-                            (structure->packed ? (uint64_t)extents->batch : 0);
-    const uint64_t strips = (uint64_t)q->shape[OA_BATCH] * (uint64_t)q->shape[OA_HEAD] *
-                            oa_divide_up((uint64_t)structure->qk_dim, STRIP_COLUMNS);
-    return (oa_query_sums){(uint32_t)blocks,
-                           oa_divide_up(strips * blocks, OA_SUM_CHUNK_BYTES / BLOCK_BYTES)};
-}
-
-static oa_query_sums sums_of_call(const oa_lowering *l) {
-    return l->division->query_sums != OA_NOWHERE
-               ? oa_query_sums_of(l->plan, &l->args->q, l->extents)
-               : (oa_query_sums){0};
-}
-
 static void add_row_terms(const oa_lowering *l, const oa_backward_args *args) {
     const oa_structure *structure = &l->plan->problem.structure;
     const int64_t *shape = args->dout.shape;
@@ -41,7 +24,7 @@ static void add_row_terms(const oa_lowering *l, const oa_backward_args *args) {
         .lse = oa_strided_of(&l->args->lse),
         .dlse = oa_strided_of(&args->dlse),
         .terms = oa_row_terms_of(&l->args->q),
-        .sum_chunks = (uint32_t)sums_of_call(l).chunks,
+        .sum_chunks = l->division->zeroed_chunks,
         .groups = groups,
         .rows = oa_row_count(&args->dout),
         .heads = (uint32_t)shape[OA_HEAD],
@@ -54,7 +37,7 @@ static void add_row_terms(const oa_lowering *l, const oa_backward_args *args) {
                        structure->v_dim % 8 == 0,
     };
     oa_call_place(l->call, &to->terms.base, l->division->row_terms);
-    oa_call_place(l->call, &to->query_sums, l->division->query_sums);
+    oa_call_place(l->call, &to->query_sums, l->division->zeroed);
 }
 
 static void add_zeroing(const oa_lowering *l, const oa_backward_args *args) {
@@ -93,8 +76,9 @@ static void lower_gradients(const oa_lowering *l, const oa_backward_args *args, 
     to->terms_token_stride = terms.token_stride;
     oa_call_place(l->call, &to->terms_base, l->division->row_terms);
     to->accumulates = args->accumulate;
-    to->strip_blocks = sums_of_call(l).strip_blocks;
+    to->strip_blocks = l->division->strip_blocks;
     oa_call_place(l->call, &to->query_sums, l->division->query_sums);
+    oa_call_place(l->call, &to->sum_progress, l->division->sum_progress);
 }
 
 static void add_query_gradients(const oa_lowering *l, const oa_backward_args *args,

@@ -265,6 +265,51 @@ static oa_status divide_keys(const oa_plan *plan, const oa_forward_args *args,
     return finish_tiling(tiling, all, slots, extents, division, error);
 }
 
+static bool every_row_sees_the_first_key(const oa_problem *problem, const oa_forward_args *args,
+                                         const oa_extents *extents) {
+    if (problem->structure.packed || oa_tensor_is_given(&args->kv_lens) ||
+        args->window_left.given) {
+        return false;
+    }
+    const int32_t keys = oa_value_or(args->kv_len, extents->most_keys);
+    if (!problem->causal && !args->window_right.given) {
+        return keys != 0;
+    }
+    const bool is_bottom_right = !args->q_offset.given && !oa_tensor_is_given(&args->q_offsets);
+    return is_bottom_right && keys >= extents->most_rows;
+}
+
+/* A call that lacks dq or dk has the room, and leaves it alone. */
+static oa_status reserve_sums(const oa_plan *plan, const oa_forward_args *args,
+                              const oa_extents *extents, oa_division *division, oa_error *error) {
+    enum { BLOCK_ROWS = 8, STRIP_COLUMNS = 16, BLOCK_BYTES = 512, PROGRESS_BYTES = 4 };
+    const oa_tensor *q = &args->q;
+    const oa_structure *structure = &plan->problem.structure;
+    const uint64_t blocks = oa_divide_up((uint64_t)q->shape[OA_TOKEN], BLOCK_ROWS) +
+                            (structure->packed ? (uint64_t)extents->batch : 0);
+    const uint64_t strips = (uint64_t)q->shape[OA_BATCH] * (uint64_t)q->shape[OA_HEAD] *
+                            oa_divide_up((uint64_t)structure->qk_dim, STRIP_COLUMNS);
+    const bool is_ordered = oa_program_summing(plan->keys.program) == OA_SUMS_IN_ORDER;
+    const uint64_t sum_chunks = oa_divide_up(strips * blocks, OA_SUM_CHUNK_BYTES / BLOCK_BYTES);
+    const uint64_t progress_chunks =
+        is_ordered ? oa_divide_up(division->keys.items, OA_SUM_CHUNK_BYTES / PROGRESS_BYTES) : 0;
+    OA_TRY(check_count(sum_chunks + progress_chunks, extents, error));
+    division->workspace_bytes = /* so that no atomic straddles two lines of the cache */
+        oa_divide_up(division->workspace_bytes, OA_SUM_CHUNK_BYTES) * OA_SUM_CHUNK_BYTES;
+    const uint64_t sums = reserve(division, sum_chunks, OA_SUM_CHUNK_BYTES);
+    const uint64_t progress = reserve(division, progress_chunks, OA_SUM_CHUNK_BYTES);
+    if (division->prefill.program != NULL && division->keys.program != NULL) {
+        division->query_sums = sums;
+        division->sum_progress = progress;
+        const bool all_are_stored =
+            is_ordered && every_row_sees_the_first_key(&plan->problem, args, extents);
+        division->zeroed = all_are_stored ? progress : sums;
+        division->zeroed_chunks = (uint32_t)(progress_chunks + (all_are_stored ? 0 : sum_chunks));
+        division->strip_blocks = (uint32_t)blocks;
+    }
+    return OA_OK;
+}
+
 static oa_division undivided(const oa_plan *plan, const oa_forward_args *args) {
     const oa_tiling none = {.list = OA_NOWHERE, .item_counter = OA_NOWHERE};
     return (oa_division){
@@ -278,6 +323,8 @@ static oa_division undivided(const oa_plan *plan, const oa_forward_args *args) {
         .part_rows = OA_NOWHERE,
         .row_terms = OA_NOWHERE,
         .query_sums = OA_NOWHERE,
+        .sum_progress = OA_NOWHERE,
+        .zeroed = OA_NOWHERE,
         .workspace_bytes = plan->device->reserved_workspace_bytes,
     };
 }
@@ -314,14 +361,7 @@ oa_status oa_backward_divide(const oa_plan *plan, const oa_backward_args *args,
     OA_TRY(divide_keys(plan, forward, extents, division, error));
     division->prefill.program = oa_tensor_is_given(&args->dq) ? division->prefill.program : NULL;
     division->keys.program = oa_tensor_is_given(&args->dk) ? division->keys.program : NULL;
-    if (oa_program_sums_dq(plan->keys.program)) {
-        const uint64_t chunks = oa_query_sums_of(plan, &forward->q, extents).chunks;
-        OA_TRY(check_count(chunks, extents, error));
-        division->workspace_bytes = /* so that no atomic straddles two lines of the cache */
-            oa_divide_up(division->workspace_bytes, OA_SUM_CHUNK_BYTES) * OA_SUM_CHUNK_BYTES;
-        const uint64_t sums = reserve(division, chunks, OA_SUM_CHUNK_BYTES);
-        const bool has_both = division->prefill.program != NULL && division->keys.program != NULL;
-        division->query_sums = has_both ? sums : OA_NOWHERE;
-    }
-    return OA_OK;
+    return oa_program_sums_dq(plan->keys.program)
+               ? reserve_sums(plan, forward, extents, division, error)
+               : OA_OK;
 }

@@ -63,6 +63,8 @@ typedef struct oa_tiling {
 /* Keys of the smallest part that pays for its merge, and of a part in batch-invariant mode. */
 enum { OA_LEAST_PART_KEYS = 128, OA_INVARIANT_PART_KEYS = 512 };
 
+enum { OA_SUM_CHUNK_BYTES = 16 * OA_UTILITY_THREADS };
+
 /* How a call's work is divided, and where that keeps things in the workspace. */
 typedef struct oa_division {
     oa_tiling prefill;
@@ -79,6 +81,10 @@ typedef struct oa_division {
     uint64_t part_rows;
     uint64_t row_terms;
     uint64_t query_sums; /* if somewhere, `keys` adds to them, and prefill's items only convert */
+    uint64_t sum_progress;
+    uint64_t zeroed;        /* what row_terms.def clears of those two */
+    uint32_t zeroed_chunks; /* of OA_SUM_CHUNK_BYTES */
+    uint32_t strip_blocks;  /* as in arguments.def */
     uint64_t workspace_bytes;
 } oa_division;
 

@@ -61,6 +61,27 @@ static uint64_t least_lanes_of(const oa_tiling *tiling) {
     return items / tiling->row_tiles + 1;
 }
 
+/* A tile of keys must trail the lane's previous one by a few tiles of rows. It does so without
+ * waiting if the other lanes' items start in between, and the shorter the items, the more it takes.
+ * Each further lane costs room in the cache. */
+static uint32_t lanes_that_hide_the_order(const oa_lowering *l, const oa_tiling *tiling,
+                                          uint32_t lanes) {
+    enum { LEAST_LANES = 4, TRAILING_STEPS = 2 };
+    const oa_problem *problem = &l->plan->problem;
+    const uint64_t most_rows = (uint64_t)l->extents->most_rows;
+    const uint64_t rows =
+        oa_smaller(problem->causal ? most_rows / 2 : most_rows, (uint64_t)l->division->band);
+    const uint64_t steps = (rows / (uint64_t)tiling->program->settings.value[OA_TILE_Q] + 1) *
+                           (uint64_t)(problem->q_heads / problem->kv_heads);
+    const uint64_t wanted =
+        oa_larger((uint64_t)tiling->program->resident_groups * TRAILING_STEPS / steps, LEAST_LANES);
+    uint64_t width = oa_smaller(wanted, lanes);
+    while (lanes % width != 0 && lanes % width < wanted) { /* the last group needs as many */
+        width++;
+    }
+    return (uint32_t)width;
+}
+
 /* Of a lane, at one time. Where a mask keeps each row's keys together, as with documents, the items
  * that run together need only a stretch of them. */
 static uint64_t keys_in_use(const oa_plan *plan, const oa_program *program,
@@ -80,22 +101,25 @@ static void order_items(const oa_lowering *l, const oa_tiling *tiling, oa_dispat
     const uint32_t per_kv_head = tiling->head_tiles / (uint32_t)l->plan->problem.kv_heads;
     const bool uneven = to->window_left >= 0 || to->window_right >= 0 || to->kv_lens != 0 ||
                         l->args->mask != NULL || l->division->is_listed;
+    const bool is_ordered = oa_program_summing(tiling->program) == OA_SUMS_IN_ORDER;
     to->lanes = (l->division->is_listed ? 1 : (uint32_t)l->extents->batch) * tiling->head_tiles;
     to->row_tiles = tiling->row_tiles;
     to->end_item = tiling->items;
     if (tiling->program->structure.decode) { /* only a sequence's own tiles read anything twice */
         to->group_lanes = tiling->head_tiles;
+    } else if (is_ordered) {
+        to->group_lanes = lanes_that_hide_the_order(l, tiling, to->lanes);
     } else {
         const uint64_t keys = keys_in_use(l->plan, tiling->program, to);
         to->group_lanes = uneven ? lanes_that_fit_the_cache(l->plan, to, keys, per_kv_head,
                                                             least_lanes_of(tiling))
                                  : per_kv_head;
     }
-    if (resident != 0 && resident < tiling->items) {
-        dispatch->groups = resident;
-        if (uneven) { /* even items are dealt in turn, with no counter to zero */
-            oa_call_place(l->call, &to->item_counter, tiling->item_counter);
-        }
+    const bool has_waves = resident != 0 && resident < tiling->items;
+    dispatch->groups = has_waves ? resident : dispatch->groups;
+    /* Even items in any order are dealt in turn, with no counter to zero. */
+    if ((has_waves && uneven) || is_ordered) {
+        oa_call_place(l->call, &to->item_counter, tiling->item_counter);
     }
 }
 

@@ -37,11 +37,15 @@ static oa_status resolve_passes(const oa_plan_desc *desc, uint32_t *passes, oa_e
 
 /* Not only with the plan's own kernel, since tuning puts others in its place. */
 static bool may_sum_dq(const oa_plan *plan) {
-    const oa_kernel *const *kernel = plan->device->backend->backward_kernels;
-    while (*kernel != NULL && (*kernel)->sums_dq == NULL) {
-        kernel++;
+    const oa_device *device = plan->device;
+    for (const oa_kernel *const *kernel = device->backend->backward_kernels; *kernel != NULL;
+         kernel++) {
+        if ((*kernel)->summing != NULL &&
+            ((*kernel)->available == NULL || (*kernel)->available(device, NULL) == OA_OK)) {
+            return true;
+        }
     }
-    return *kernel != NULL && plan->problem.atomics;
+    return false;
 }
 
 static oa_status compile_utilities(oa_plan *plan, const oa_plan_desc *desc, oa_error *error) {

@@ -26,7 +26,7 @@ set(support_sources
 add_library(omniattn_suite OBJECT
   ${support_sources}
   append_test.cpp
-  backward_atomics_test.cpp
+  backward_sums_test.cpp
   backward_errors_test.cpp
   backward_masks_test.cpp
   backward_modifiers_test.cpp

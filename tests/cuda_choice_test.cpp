@@ -233,10 +233,37 @@ TEST(CudaChoice, HopperSumsDqOnlyWhereItMayAndThatPays) {
     EXPECT_FALSE(sums([](oa_plan_desc &desc) { desc.qk_dim = 192; }));
 }
 
+TEST(CudaChoice, HopperSumsDqInOrderOnlyOverManyLongAndEvenItems) {
+    const PaperDevice device(sm_90);
+    const auto sums = [&](auto change) {
+        oa_plan_desc desc = backward_with_atomics();
+        desc.atomics = false;
+        desc.typical_batch = 4;
+        desc.typical_q_len = desc.typical_kv_len = 4096;
+        change(desc);
+        return device.choices(desc, true).back() - '0';
+    };
+    EXPECT_EQ(sums([](oa_plan_desc &) {}), 2);
+    EXPECT_EQ(sums([](oa_plan_desc &desc) { desc.qk_dim = 64; }), 2);
+    EXPECT_EQ(sums([](oa_plan_desc &desc) { desc.atomics = true; }), 1);
+    EXPECT_EQ(sums([](oa_plan_desc &desc) { desc.typical_kv_len = 1024; }), 0);
+    EXPECT_EQ(sums([](oa_plan_desc &desc) { desc.typical_batch = 0; }), 0);
+    EXPECT_EQ(sums([](oa_plan_desc &desc) { desc.kv_heads = 1; }), 0);
+    EXPECT_EQ(sums([](oa_plan_desc &desc) { desc.causal = true; }), 0);
+    EXPECT_EQ(sums([](oa_plan_desc &desc) { desc.mask = true; }), 0);
+    EXPECT_EQ(sums([](oa_plan_desc &desc) { desc.softcap = true; }), 0);
+    EXPECT_EQ(sums([](oa_plan_desc &desc) { desc.batch_invariant = true; }), 0);
+}
+
 TEST(CudaChoice, HopperSaysWhyItCannotSumDq) {
     const std::pair<void (*)(oa_plan_desc &), const char *> cases[] = {
         {[](oa_plan_desc &desc) { desc.atomics = false; }, "a plan with atomics"},
         {[](oa_plan_desc &desc) { desc.kernel_settings = "dq.sums_dq=1"; }, "only for dkv"},
+        {[](oa_plan_desc &desc) {
+             desc.kernel_settings = "dkv.sums_dq=2";
+             desc.mask = true;
+         },
+         "no block mask"},
         {[](oa_plan_desc &desc) { desc.dropout = true; }, "dropout"},
         {[](oa_plan_desc &desc) { desc.v_dim = 136; }, "head sizes up to 128"},
         {[](oa_plan_desc &desc) { desc.out_dtype = OA_F32; }, "in compute_dtype"},

@@ -28,7 +28,7 @@ static oa_cuda_block block(const oa_structure *structure, const oa_settings *set
     const int32_t term_bytes = oa_cuda_owns_keys(structure) ? ROW_TERM_BYTES : 0;
     /* Two stages of the scores' gradients, and a tile of dq in f32. */
     const int32_t summing_bytes =
-        value[SUMS_DQ] * (2 * oa_panel_row_bytes(resident) + 2 * scored_bytes);
+        (value[SUMS_DQ] != OA_NO_SUMS) * (2 * oa_panel_row_bytes(resident) + 2 * scored_bytes);
     const int32_t bytes = resident * (scored_bytes + weighed_bytes) + streamed * summing_bytes +
                           streamed * (value[STAGES] * (scored_bytes + term_bytes) +
                                       value[WEIGHED_STAGES] * weighed_bytes);
@@ -43,6 +43,9 @@ static oa_status check_summing(const oa_structure *structure, const int32_t *val
     if (oa_cuda_works_on_scores(structure) || structure->mask_by_position) {
         return OA_UNSUPPORTED(reason,
                               "sums_dq takes no score modifier, dropout or mask_by_position");
+    }
+    if (value[SUMS_DQ] == OA_SUMS_IN_ORDER && structure->mask_block_q != 0) {
+        return OA_UNSUPPORTED(reason, "sums_dq=2 takes no block mask");
     }
     if (structure->q_dtype != structure->compute_dtype ||
         structure->out_dtype != structure->compute_dtype) {
@@ -80,7 +83,7 @@ static oa_status check_settings(const oa_device *device, const oa_structure *str
     OA_TRY(oa_cuda_check_multiple(value[TAKE_TURNS], 1, 0, 1, "take_turns", reason));
     OA_TRY(
         oa_cuda_check_multiple(value[PRODUCER_REGISTERS], 8, 24, 40, "producer_registers", reason));
-    OA_TRY(oa_cuda_check_multiple(value[SUMS_DQ], 1, 0, 1, "sums_dq", reason));
+    OA_TRY(oa_cuda_check_multiple(value[SUMS_DQ], 1, 0, OA_SUMS_IN_ORDER, "sums_dq", reason));
     if (value[SUMS_DQ] != 0) {
         OA_TRY(check_summing(structure, value, reason));
     }
@@ -123,6 +126,7 @@ static const oa_cuda_tuning tunings[] = {
     {OA_KEY_GRADIENTS,   256, 256, NOTHING,         {{ 32,  64, 2, 1, 1, 1, 40, 0}}},
 };
 
+/* sums_dq is always given. */
 static const oa_cuda_tuning summing_tunings[] = {
     {OA_KEY_GRADIENTS,    64,  64, NOTHING,         {{128, 128, 3, 2, 0, 0, 40, 1}}},
     {OA_KEY_GRADIENTS,   256, 256, NOTHING,         {{ 64, 128, 3, 3, 0, 1, 40, 1}}},
@@ -161,6 +165,29 @@ static bool gains_by_summing(const oa_problem *problem) {
     return keys_of_a_row(problem) > (problem->structure.qk_dim <= OA_PANEL_COLUMNS ? 512 : 1024);
 }
 
+/* Waiting in turn costs little only if the items are even, and enough to hide the first waits. A
+ * batch-invariant plan may not choose by its hints. */
+static bool gains_by_summing_in_order(const oa_problem *problem) {
+    enum { LEAST_KV_LANES = 8, KEYS_OF_A_SHORT_CALL = 1 << 16 };
+    const oa_structure *structure = &problem->structure;
+    if (problem->causal || problem->window || structure->mask_block_q != 0 || structure->packed ||
+        problem->batch_invariant) {
+        return false;
+    }
+    const double batch = (double)problem->typical_batch;
+    const double keys = (double)problem->typical_kv_len;
+    return batch * problem->kv_heads >= LEAST_KV_LANES &&
+           batch * problem->q_heads * keys > KEYS_OF_A_SHORT_CALL &&
+           keys > (structure->qk_dim <= OA_PANEL_COLUMNS ? 512 : 1536);
+}
+
+static oa_summing usual_summing(const oa_problem *problem) {
+    if (problem->atomics) {
+        return gains_by_summing(problem) ? OA_SUMS_IN_ANY_ORDER : OA_NO_SUMS;
+    }
+    return gains_by_summing_in_order(problem) ? OA_SUMS_IN_ORDER : OA_NO_SUMS;
+}
+
 static oa_status configure(const oa_device *device, const oa_problem *problem,
                            oa_settings *settings, oa_error *reason) {
     static const oa_cuda_tuning_table table = {tunings, sizeof tunings / sizeof *tunings,
@@ -169,21 +196,31 @@ static oa_status configure(const oa_device *device, const oa_problem *problem,
                                                  sizeof summing_tunings / sizeof *summing_tunings,
                                                  SUMS_DQ + 1, suits, check_settings};
     OA_TRY(oa_hopper_check_structure(&problem->structure, reason));
-    const bool may_sum = problem->atomics && oa_cuda_owns_keys(&problem->structure);
+    const bool may_sum = oa_cuda_owns_keys(&problem->structure);
     if (settings->value[SUMS_DQ] > 0) {
         if (!may_sum) {
-            return OA_UNSUPPORTED(reason, "sums_dq is only for dkv, in a plan with atomics");
+            return OA_UNSUPPORTED(reason, "sums_dq is only for dkv");
+        }
+        if (settings->value[SUMS_DQ] == OA_SUMS_IN_ANY_ORDER && !problem->atomics) {
+            return OA_UNSUPPORTED(reason, "sums_dq=1 is only for a plan with atomics");
         }
         return oa_cuda_tune(&summing, device, problem, settings, reason);
     }
-    if (settings->value[SUMS_DQ] == OA_UNSET && may_sum && gains_by_summing(problem) &&
-        oa_cuda_tune(&summing, device, problem, settings, NULL) == OA_OK) {
-        return OA_OK;
+    if (settings->value[SUMS_DQ] == OA_UNSET && may_sum) {
+        oa_settings summed = *settings;
+        summed.value[SUMS_DQ] = (int32_t)usual_summing(problem);
+        if (summed.value[SUMS_DQ] != OA_NO_SUMS &&
+            oa_cuda_tune(&summing, device, problem, &summed, NULL) == OA_OK) {
+            *settings = summed;
+            return OA_OK;
+        }
     }
     return oa_cuda_tune(&table, device, problem, settings, reason);
 }
 
-static bool sums_dq(const oa_settings *settings) { return settings->value[SUMS_DQ] != 0; }
+static oa_summing summing_of(const oa_settings *settings) {
+    return (oa_summing)settings->value[SUMS_DQ];
+}
 
 /* One side of the call: rows or keys. */
 typedef struct side {
@@ -232,13 +269,13 @@ static oa_status map_tensors(const oa_cu_driver *driver, const oa_dispatch *disp
 const oa_cuda_kernel oa_cuda_hopper_backward = {
     .base = {.name = "hopper",
              .tuned_settings = "tile_q=48|64|80|96|128|192,tile_kv=64|80|96|128|192,"
-                               "stages=2|3|4,weighed_stages=2|3,take_turns=0|1,sums_dq=0|1",
+                               "stages=2|3|4,weighed_stages=2|3,take_turns=0|1,sums_dq=0|1|2",
              .has_matrix_units = true,
              .own_settings = own_settings,
              .available = oa_hopper_available,
              .configure = configure,
              .compile = oa_cuda_compile_program,
-             .sums_dq = sums_dq},
+             .summing = summing_of},
     .source_name = "hopper_backward",
     .architecture_suffix = "a",
     .is_resident = true,

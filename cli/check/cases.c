@@ -28,6 +28,9 @@ static const oa_plan_desc by_position = {
 static const oa_plan_desc paged = {.dtype = OA_F16, .qk_dim = 128, .page_size = 16};
 static const oa_plan_desc packed = {.dtype = OA_F16, .qk_dim = 64, .packed = true};
 static const oa_plan_desc atomics = {.dtype = OA_F16, .qk_dim = 128, .atomics = true};
+/* With these hints, hopper sums dq in order. */
+static const oa_plan_desc long_rows = {
+    .dtype = OA_F16, .qk_dim = 64, .typical_batch = 64, .typical_kv_len = 4096};
 static const oa_plan_desc ring = {.dtype = OA_F16, .qk_dim = 64, .ring = true};
 static const oa_plan_desc invariant = {.dtype = OA_F16, .qk_dim = 64, .batch_invariant = true};
 static const oa_plan_desc mixed = {
@@ -210,6 +213,7 @@ const check_case check_cases[] = {
     {"backward-expression", BACKWARD, {1, 2, 1, 100, 130}, &scored, .repeat = CHECK_NEVER},
     {"backward-atomics", BACKWARD, {2, 2, 1, 141, 300}, &atomics, .causal = true, LENGTHS(300, 170),
      .repeat = CHECK_NEVER},
+    {"backward-long-hint", BACKWARD, {2, 2, 1, 141, 600}, &long_rows},
     {"mixed-types", PREFILL, {1, 2, 1, 140, 200}, &mixed},
     {"head-192-128", PREFILL, {1, 2, 2, 140, 270}, &unequal, .causal = true},
     {"small-mask-blocks", PREFILL, {1, 2, 1, 350, 350}, &small_blocks, .mask = DOCUMENTS},

@@ -78,7 +78,9 @@ public:
             row_ = span_begin_ = 0;
             open_lists(args);
         } else {
-            span_begin_ = SUMS_DQ ? row_begin_ & -8 : row_begin_;  // its sums come in 8 rows
+            // Sums come in blocks of 8 rows, and can be put in order only if items share tiles.
+            constexpr u32 ALIGNMENT = SUMS_IN_ORDER ? TILE_Q : SUMS_DQ ? 8 : 1;
+            span_begin_ = i32(u32(row_begin_) / ALIGNMENT * ALIGNMENT);
             start_span(row_end_);
         }
     }

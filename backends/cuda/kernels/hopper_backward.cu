@@ -33,6 +33,8 @@ extern "C" __global__ __launch_bounds__(
             Producer(pipeline, args, maps, !CONVERTS || warp == 0).run();
         } else if (warp <= CONSUMERS) {  // the host does not combine SUMS_DQ with CONVERTS
             run_adder(pipeline, args, warp - 1);
+        } else if (SUMS_IN_ORDER) {
+            run_publisher(pipeline.order, args);
         }
     } else {
         if constexpr (CONSUMERS > 1) {

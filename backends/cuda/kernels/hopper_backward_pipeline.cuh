@@ -55,6 +55,19 @@ constexpr int SUM_BLOCKS = SUMMED_ROWS / SUM_BLOCK_ROWS;
 constexpr int GRADIENT_STAGES = 2;
 static_assert(!SUMS_DQ || STEP_SLOTS >= STAGES + 3, "the adders read a step last");
 
+// With SUMS_IN_ORDER: how far both adders are, on its way to the warp that publishes it.
+struct Report {
+    u32 item;
+    u32 position;
+};
+constexpr int REPORT_SLOTS = 4;
+
+struct OrderState {
+    u32 items[STEP_SLOTS];  // of the steps that start one
+    Report reports[REPORT_SLOTS];
+    RingBarriers<REPORT_SLOTS> ring;
+};
+
 struct Pipeline {
     Slice slices[SLICES];
     Panels<STREAMED_TOKENS, QK_DIM> scored[STAGES];
@@ -74,6 +87,7 @@ struct Pipeline {
 #endif
     Barrier tail_arrived;
     u32 drawn_item;
+    OrderState order;
 
     DEVICE void init() {
         constexpr int WARPS = WARPGROUP / WARP;
@@ -90,6 +104,9 @@ struct Pipeline {
         }
 #endif
         tail_arrived.init(1);
+        if constexpr (SUMS_IN_ORDER) {
+            order.ring.init(1, CONSUMERS);
+        }
     }
 
     DEVICE Step &step(u32 count) { return steps[count % STEP_SLOTS]; }

@@ -23,8 +23,11 @@ public:
         : pipeline_(pipeline), args_(args), maps_(maps), is_first_warp_(is_first_warp) {}
 
     DEVICE void run() {
-        NO_UNROLL for (u32 index = args_.first_item + blockIdx.x; index < end_of_items(args_);
-                       index = next_item(index)) {
+        NO_UNROLL for (u32 index = SUMS_IN_ORDER ? draw_item() : args_.first_item + blockIdx.x;
+                       index < end_of_items(args_); index = next_item(index)) {
+            if (SUMS_IN_ORDER && leads()) {
+                pipeline_.order.items[count_ % STEP_SLOTS] = index;
+            }
             walk_.start(args_, index);
             if (walk_.next(args_)) {
                 run_item();
@@ -40,9 +43,13 @@ private:
     DEVICE bool leads() const { return is_first_warp_ && elect_one(); }
 
     DEVICE u32 next_item(u32 index) {
-        if (args_.item_counter == 0) {
-            return index + gridDim.x;
+        if constexpr (SUMS_IN_ORDER) {
+            return draw_item();
         }
+        return gridDim.x + (args_.item_counter == 0 ? index : draw_item());
+    }
+
+    DEVICE u32 draw_item() {
         u32 drawn = 0;
         if (threadIdx.x == 0) {
             drawn = atomicAdd(reinterpret_cast<u32 *>(args_.item_counter), 1);
@@ -55,7 +62,7 @@ private:
             drawn = pipeline_.drawn_item;
             named_barrier_sync(PRODUCER_BARRIER, WARPGROUP);
         }
-        return args_.first_item + gridDim.x + __shfl_sync(ALL_LANES, drawn, 0);
+        return args_.first_item + __shfl_sync(ALL_LANES, drawn, 0);
     }
 
     DEVICE void run_item() {

@@ -98,6 +98,32 @@ DEVICE void add_in_bulk(u64 to, u32 from, u32 bytes) {
         : "memory");
 }
 
+// The same, in place of what was there.
+DEVICE void store_in_bulk(u64 to, u32 from, u32 bytes) {
+    asm volatile(
+        "cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;\n"
+        "cp.async.bulk.commit_group;\n"
+        "cp.async.bulk.wait_group.read 0;" ::"l"(to),
+        "r"(from), "r"(bytes)
+        : "memory");
+}
+
+// Until this thread's bulk copies have also written.
+DEVICE void await_bulk_writes() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
+// Orders bulk copies to global memory and this thread's ordinary accesses, both ways.
+DEVICE void fence_global_async_proxy() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
+
+DEVICE u32 load_acquiring(u64 address) {
+    u32 value;
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(address) : "memory");
+    return value;
+}
+
+DEVICE void store_releasing(u64 address, u32 value) {
+    asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
+}
+
 // Four fragments of 8 by 8. Lane 8 * i + j gives the address for column j of fragment i.
 DEVICE void store_transposed(u32 address, const u32 *fragments) {
     asm volatile(

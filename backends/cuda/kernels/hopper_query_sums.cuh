@@ -8,6 +8,7 @@
 #pragma once
 
 #include "hopper_backward_pipeline.cuh"
+#include "hopper_sum_order.cuh"
 
 #if OA_SUMS_DQ
 
@@ -117,7 +118,8 @@ private:
 };
 
 // Each of the first lanes copies one warp's strip, up to the sequence's end.
-DEVICE void add_tile(Pipeline &pipeline, const Arguments &args, const Rows &rows, int consumer) {
+DEVICE void add_tile(Pipeline &pipeline, const Arguments &args, const Rows &rows, int consumer,
+                     bool overwrites) {
     constexpr u32 STRIPS = divide_up(QK_DIM, STRIP_COLUMNS);
     const u32 warp = threadIdx.x % WARP;
     const u32 strip = DIVIDES_ROWS ? warp : consumer * (WARPGROUP / WARP) + warp;
@@ -128,10 +130,15 @@ DEVICE void add_tile(Pipeline &pipeline, const Arguments &args, const Rows &rows
         const u32 lane = OA_PACKED ? rows.head : rows.sequence * args.q_heads + rows.head;
         const u32 block = (OA_PACKED ? u32(rows.q_first) / SUM_BLOCK_ROWS + rows.sequence : 0) +
                           u32(row) / SUM_BLOCK_ROWS;
+        const u64 to = args.query_sums +
+                       ((u64(lane) * STRIPS + strip) * args.strip_blocks + block) * SUM_BLOCK_BYTES;
+        const u32 from = shared_address(pipeline.sums[consumer][warp]);
         fence_async_proxy();
-        add_in_bulk(args.query_sums + ((u64(lane) * STRIPS + strip) * args.strip_blocks + block) *
-                                          SUM_BLOCK_BYTES,
-                    shared_address(pipeline.sums[consumer][warp]), blocks * SUM_BLOCK_BYTES);
+        if (overwrites) {
+            store_in_bulk(to, from, blocks * SUM_BLOCK_BYTES);
+        } else {
+            add_in_bulk(to, from, blocks * SUM_BLOCK_BYTES);
+        }
     }
     __syncwarp();
 }
@@ -139,16 +146,25 @@ DEVICE void add_tile(Pipeline &pipeline, const Arguments &args, const Rows &rows
 // The warp that adds one consumer's halves.
 DEVICE void run_adder(Pipeline &pipeline, const Arguments &args, int consumer) {
     RingBarriers<1> &ring = pipeline.sum_rings[consumer];
+    const bool keeps_order = SUMS_IN_ORDER && args.query_sums != 0;
+    SumOrder order(pipeline.order, args, consumer);
     NO_UNROLL for (Cursor<1> at;; at.count++) {
         ring.wait_filled(at);
         const Step &step = pipeline.step(at.count);
         if (step.flags == ENDS_STREAM) {
+            if (keeps_order) {
+                order.end(at.count);
+            }
             return;
         }
+        const bool overwrites = keeps_order && order.await(at.count, step);
         if (step.flags != IS_EMPTY && args.query_sums != 0) {
-            add_tile(pipeline, args, step.pair.rows, consumer);
+            add_tile(pipeline, args, step.pair.rows, consumer, overwrites);
         }
         ring.release(at);
+        if (keeps_order) {
+            order.report(at.count);
+        }
     }
 }
 

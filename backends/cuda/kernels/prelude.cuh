@@ -55,6 +55,7 @@ constexpr int TILE_KV = OA_TILE_KV;
 #define OA_SUMS_DQ 0
 #endif
 constexpr bool SUMS_DQ = OA_SUMS_DQ != 0;
+constexpr bool SUMS_IN_ORDER = OA_SUMS_DQ == 2;  // OA_SUMS_IN_ORDER
 
 constexpr int WARP = 32;
 constexpr u32 ALL_LANES = 0xffffffffu;

@@ -97,6 +97,13 @@ DEVICE LaneTile in_order(const Arguments &args, u32 index, u32 lanes, u32 row_ti
     return {first_lane + rest % width, OWNS_KEYS ? rest / width : row_tiles - 1 - rest / width};
 }
 
+// How far the item of a lane's previous tile lies before this one.
+DEVICE u32 items_between_tiles(const Arguments &args, u32 index) {
+    const u32 row_tiles = is_listed(args) ? listed_count(args) : args.row_tiles;
+    const u32 first_lane = index / (args.group_lanes * row_tiles) * args.group_lanes;
+    return min(args.group_lanes, args.lanes - first_lane);
+}
+
 DEVICE ItemPlace listed_place(const Arguments &args, u32 index) {
     constexpr int ENTRY_BYTES = 32;  // the count takes the room of one
     const LaneTile at = in_order(args, index, args.head_tiles, listed_count(args));

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from dense import assert_close, assert_same_function, broadly, everywhere, inputs, leaf
+from dense import assert_close, assert_same_function, broadly, everywhere, inputs, leaf, on
 from torch.nn import functional
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.utils.checkpoint import checkpoint
@@ -167,3 +167,26 @@ def test_deterministic_mode_refuses_sums_in_any_order(place, monkeypatch):
     check(*inputs(), leaf(2, 4, 21, 37))
     with pytest.raises(omniattn.UnsupportedError, match="any order"):
         check(*inputs(), leaf(21, 37))
+
+
+@on("cuda")
+def test_long_backward_calls_repeat_while_they_share_the_gpu(place):
+    """On sm_90 their blocks wait for each other, and two such kernels cannot both be resident."""
+    qkv = inputs(4096, 4096, batch=2, heads=12, kv_heads=12, dim=64, dtype=torch.float16)
+
+    def gradients():
+        own = [x.detach().requires_grad_() for x in qkv]
+        return torch.autograd.grad(sdpa(*own), own, qkv[0])
+
+    alone = gradients()
+    torch.cuda.synchronize()
+    streams = [torch.cuda.Stream(priority=-index) for index in range(3)]
+    together = []
+    for stream in streams * 10:
+        with torch.cuda.stream(stream):
+            together.append(gradients())
+    torch.cuda.synchronize()
+    assert all(torch.equal(a, b) for each in together for a, b in zip(each, alone, strict=True))
+    theirs = torch.autograd.grad(functional.scaled_dot_product_attention(*qkv), qkv, qkv[0])
+    for ours, expected in zip(alone, theirs, strict=True):
+        assert_close(ours, expected, 4e-3)
