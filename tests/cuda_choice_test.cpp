@@ -246,8 +246,14 @@ TEST(CudaChoice, HopperSumsDqInOrderOnlyOverManyLongAndEvenItems) {
     EXPECT_EQ(sums([](oa_plan_desc &) {}), 2);
     EXPECT_EQ(sums([](oa_plan_desc &desc) { desc.qk_dim = 64; }), 2);
     EXPECT_EQ(sums([](oa_plan_desc &desc) { desc.atomics = true; }), 1);
-    EXPECT_EQ(sums([](oa_plan_desc &desc) { desc.typical_kv_len = 1024; }), 0);
+    EXPECT_EQ(sums([](oa_plan_desc &desc) {
+                  desc.typical_kv_len = 1024;
+                  desc.typical_batch = 64;
+              }),
+              0);
     EXPECT_EQ(sums([](oa_plan_desc &desc) { desc.typical_batch = 0; }), 0);
+    EXPECT_EQ(sums([](oa_plan_desc &desc) { desc.typical_batch = 2; }), 0);
+    EXPECT_EQ(sums([](oa_plan_desc &desc) { desc.qk_dim = 80; }), 0);
     EXPECT_EQ(sums([](oa_plan_desc &desc) { desc.kv_heads = 1; }), 0);
     EXPECT_EQ(sums([](oa_plan_desc &desc) { desc.causal = true; }), 0);
     EXPECT_EQ(sums([](oa_plan_desc &desc) { desc.mask = true; }), 0);

@@ -165,20 +165,24 @@ static bool gains_by_summing(const oa_problem *problem) {
     return keys_of_a_row(problem) > (problem->structure.qk_dim <= OA_PANEL_COLUMNS ? 512 : 1024);
 }
 
-/* Waiting in turn costs little only if the items are even, and enough to hide the first waits. A
+/* Waiting in turn costs little only if the items are even, and enough to hide the first waits. The
+ * fifth product is as wide as K's panels, so a nearly empty second one wastes the gain. A
  * batch-invariant plan may not choose by its hints. */
 static bool gains_by_summing_in_order(const oa_problem *problem) {
-    enum { LEAST_KV_LANES = 8, KEYS_OF_A_SHORT_CALL = 1 << 16 };
+    enum { LEAST_KV_LANES = 8, LEAST_WIDE_DIM = 96 };
     const oa_structure *structure = &problem->structure;
+    const double batch = (double)problem->typical_batch;
     if (problem->causal || problem->window || structure->mask_block_q != 0 || structure->packed ||
-        problem->batch_invariant) {
+        problem->batch_invariant || batch * problem->kv_heads < LEAST_KV_LANES) {
         return false;
     }
-    const double batch = (double)problem->typical_batch;
+    const double rows = (double)problem->typical_q_len;
     const double keys = (double)problem->typical_kv_len;
-    return batch * problem->kv_heads >= LEAST_KV_LANES &&
-           batch * problem->q_heads * keys > KEYS_OF_A_SHORT_CALL &&
-           keys > (structure->qk_dim <= OA_PANEL_COLUMNS ? 512 : 1536);
+    const double scores = batch * problem->q_heads * rows * keys;
+    if (structure->qk_dim <= OA_PANEL_COLUMNS) {
+        return fmin(rows, keys) > 512 && scores >= 0x1p27;
+    }
+    return structure->qk_dim >= LEAST_WIDE_DIM && fmin(rows, keys) >= 2048 && scores >= 0x1p29;
 }
 
 static oa_summing usual_summing(const oa_problem *problem) {

@@ -29,8 +29,11 @@ static const oa_plan_desc paged = {.dtype = OA_F16, .qk_dim = 128, .page_size = 
 static const oa_plan_desc packed = {.dtype = OA_F16, .qk_dim = 64, .packed = true};
 static const oa_plan_desc atomics = {.dtype = OA_F16, .qk_dim = 128, .atomics = true};
 /* With these hints, hopper sums dq in order. */
-static const oa_plan_desc long_rows = {
-    .dtype = OA_F16, .qk_dim = 64, .typical_batch = 64, .typical_kv_len = 4096};
+static const oa_plan_desc long_rows = {.dtype = OA_F16,
+                                       .qk_dim = 64,
+                                       .typical_batch = 64,
+                                       .typical_q_len = 4096,
+                                       .typical_kv_len = 4096};
 static const oa_plan_desc ring = {.dtype = OA_F16, .qk_dim = 64, .ring = true};
 static const oa_plan_desc invariant = {.dtype = OA_F16, .qk_dim = 64, .batch_invariant = true};
 static const oa_plan_desc mixed = {
