@@ -26,10 +26,10 @@ set(support_sources
 add_library(omniattn_suite OBJECT
   ${support_sources}
   append_test.cpp
-  backward_sums_test.cpp
   backward_errors_test.cpp
   backward_masks_test.cpp
   backward_modifiers_test.cpp
+  backward_sums_test.cpp
   backward_test.cpp
   basics_test.cpp
   cache_blob_test.cpp

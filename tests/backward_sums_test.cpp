@@ -112,8 +112,8 @@ TEST_P(BackwardSums, PackedBatches) {
 }
 
 TEST_P(BackwardSums, NanStaysInItsSequence) {
-    for (const int32_t dim : dims) {
-        Problem problem = summing(packed_sequences(), dim == 64);
+    for (const auto &[dim, atomics] : {std::pair{64, true}, {128, true}, {128, false}}) {
+        Problem problem = summing(packed_sequences(), atomics);
         problem.shape.dim = problem.shape.v_dim = dim;
         const Plan plan = plan_for(problem);
         ASSERT_TRUE(plan);
@@ -128,7 +128,7 @@ TEST_P(BackwardSums, NanStaysInItsSequence) {
         for (const int64_t b : {1, 3, 5}) {
             EXPECT_TRUE(std::none_of(dq.begin() + b * size, dq.begin() + (b + 1) * size,
                                      [](float value) { return std::isnan(value); }))
-                << "sequence " << b << " at head size " << dim;
+                << "sequence " << b << " at head size " << dim << (atomics ? "" : ", in order");
         }
     }
 }

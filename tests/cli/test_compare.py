@@ -163,6 +163,14 @@ def test_a_peer_that_cannot_express_a_workload_says_so(tmp_path: Path) -> None:
     assert process.stdout.count("refused: this peer takes no paged") == 2
 
 
+def test_only_cudnn_takes_a_block_mask_in_strips(compare: ModuleType) -> None:
+    options = compare.make_parser().parse_args(["sparse-128k", "--kernel=cuda", "--no-peers"])
+    (pairing,) = compare.choose_pairings(options)
+    limit = importlib.import_module("contenders").torch_limit
+    assert limit("cudnn", pairing.workload) is None
+    assert limit("fa2", pairing.workload) == "PyTorch gives this peer no block mask"
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
