@@ -29,18 +29,14 @@ static oa_status parse_length(const char *text, void *field, oa_error *error) {
     return cli_read_integers(text, 1, 0, OA_MAX_LENGTH, field, NULL, error);
 }
 
-static oa_status parse_count(const char *text, void *field, oa_error *error) {
-    return cli_read_integers(text, 1, 1, INT32_MAX, field, NULL, error);
-}
-
 #define FIELD(name) offsetof(command_options, name)
 static const cli_option option_table[] = {
     {"EXPR", NULL, cli_parse_text, FIELD(mask.text), "true where a key is visible: 'kv <= q_pos'",
      CLI_REQUIRED},
     {"--q-len", "N", parse_length, FIELD(q_len), "rows", CLI_REQUIRED},
     {"--kv-len", "N", parse_length, FIELD(kv_len), "keys", CLI_REQUIRED},
-    {"--batch", "N", parse_count, FIELD(batch), "values of b; 1 by default"},
-    {"--heads", "N", parse_count, FIELD(heads), "values of h; 1 by default"},
+    {"--batch", "N", cli_parse_count, FIELD(batch), "values of b; 1 by default"},
+    {"--heads", "N", cli_parse_count, FIELD(heads), "values of h; 1 by default"},
     {"--q-offset", "N", cli_parse_i32, FIELD(q_offset),
      "the first row's position; by default the last row meets the last key"},
     CLI_EXPR_OPTION_ROWS(FIELD(named)),

@@ -167,6 +167,10 @@ oa_status cli_parse_i32(const char *text, void *field, oa_error *error) {
     return cli_read_integers(text, 1, INT32_MIN, INT32_MAX, &number->value, NULL, error);
 }
 
+oa_status cli_parse_count(const char *text, void *field, oa_error *error) {
+    return cli_read_integers(text, 1, 1, INT32_MAX, field, NULL, error);
+}
+
 oa_status cli_read_integers(const char *text, int count, int32_t least, int32_t most,
                             int32_t *values, const char **rest, oa_error *error) {
     for (int i = 0; i < count; i++) {

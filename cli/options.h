@@ -37,6 +37,7 @@ oa_status cli_parse_text_list(const char *text, void *field, oa_error *error); /
 oa_status cli_parse_dtype(const char *text, void *field, oa_error *error);     /* oa_dtype */
 oa_status cli_parse_f32(const char *text, void *field, oa_error *error);       /* oa_optional_f32 */
 oa_status cli_parse_i32(const char *text, void *field, oa_error *error);       /* oa_optional_i32 */
+oa_status cli_parse_count(const char *text, void *field, oa_error *error);     /* int32_t, from 1 */
 oa_status cli_parse_kv_dtype(const char *text, void *field, oa_error *error);  /* oa_dtype */
 oa_status cli_parse_pass(const char *text, void *field, oa_error *error);      /* uint32_t */
 oa_status cli_parse_page_size(const char *text, void *field, oa_error *error); /* int32_t */

@@ -223,6 +223,11 @@ struct oa_kernel {
     oa_summing (*summing)(const oa_settings *settings);
 };
 
+static inline oa_status oa_kernel_available(const oa_kernel *kernel, const oa_device *device,
+                                            oa_error *reason) {
+    return kernel->available != NULL ? kernel->available(device, reason) : OA_OK;
+}
+
 static inline oa_summing oa_program_summing(const oa_program *program) {
     const oa_kernel *kernel = program->kernel;
     return kernel->summing != NULL ? kernel->summing(&program->settings) : OA_NO_SUMS;

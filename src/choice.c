@@ -72,7 +72,7 @@ static oa_status check_runs_pass(const oa_device *device, const oa_problem *prob
     if (problem->structure.decode && !kernel->decodes) {
         return OA_UNSUPPORTED(error, "passes has OA_PASS_DECODE, and it runs only prefill");
     }
-    return kernel->available != NULL ? kernel->available(device, error) : OA_OK;
+    return oa_kernel_available(kernel, device, error);
 }
 
 oa_status oa_configure(oa_device *device, const oa_problem *problem, const oa_kernel *kernel,
@@ -145,7 +145,7 @@ static oa_status choose_fastest(const search *s, oa_error *error) {
     for (const oa_kernel *const *kernel = s->kernels; *kernel != NULL; kernel++) {
         oa_error reason = {0};
         if ((*kernel)->opt_in_reason != NULL) {
-            if ((*kernel)->available == NULL || (*kernel)->available(s->device, NULL) == OA_OK) {
+            if (oa_kernel_available(*kernel, s->device, NULL) == OA_OK) {
                 pass_over(s, *kernel, (*kernel)->opt_in_reason);
             }
             continue;

@@ -37,7 +37,7 @@ enum { BACKEND_COUNT = sizeof backends / sizeof backends[0] };
 
 static void list_kernels(oa_device *device) {
     for (const oa_kernel *const *kernel = device->backend->kernels; *kernel != NULL; kernel++) {
-        if ((*kernel)->available == NULL || (*kernel)->available(device, NULL) == OA_OK) {
+        if (oa_kernel_available(*kernel, device, NULL) == OA_OK) {
             device->kernel_names[device->kernel_count++] = (*kernel)->name;
         }
     }

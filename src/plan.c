@@ -40,8 +40,7 @@ static bool may_sum_dq(const oa_plan *plan) {
     const oa_device *device = plan->device;
     for (const oa_kernel *const *kernel = device->backend->backward_kernels; *kernel != NULL;
          kernel++) {
-        if ((*kernel)->summing != NULL &&
-            ((*kernel)->available == NULL || (*kernel)->available(device, NULL) == OA_OK)) {
+        if ((*kernel)->summing != NULL && oa_kernel_available(*kernel, device, NULL) == OA_OK) {
             return true;
         }
     }

@@ -37,14 +37,10 @@ typedef struct peer_state {
     bench_samples expected;
 } peer_state;
 
-static oa_status parse_rows(const char *text, void *field, oa_error *error) {
-    return cli_read_integers(text, 1, 1, INT32_MAX, field, NULL, error);
-}
-
 static const cli_option option_table[] = {
     BENCH_REQUEST_OPTION_ROWS(offsetof(peer_state, request), "one is required"),
     {"--lock", "FILE", cli_parse_text, offsetof(peer_state, lock), BENCH_LOCK_HELP},
-    {"--strip-rows", "N", parse_rows, offsetof(peer_state, strip_rows),
+    {"--strip-rows", "N", cli_parse_count, offsetof(peer_state, strip_rows),
      "give ggml this many rows at a time; by default all, if one mask can hold them"},
     {0},
 };

@@ -62,17 +62,13 @@ static oa_status add_case(const char *text, void *field, oa_error *error) {
     return CLI_BAD_INPUT(error, "there is no such case; --list names them");
 }
 
-static oa_status parse_seconds(const char *text, void *field, oa_error *error) {
-    return cli_read_integers(text, 1, 1, INT32_MAX, field, NULL, error);
-}
-
 #define FIELD(name) offsetof(check_options, name)
 static const cli_option option_table[] = {
     {"CASE", NULL, add_case, FIELD(cases), "a name from --list; by default all", CLI_REPEATED},
     {"--device", "DEVICE", cli_parse_device, FIELD(device), CLI_DEVICE_HELP},
     {"--kernel", "NAME", cli_parse_text_list, FIELD(kernels),
      "by default every kernel that the device lists", CLI_REPEATED},
-    {"--seconds", "N", parse_seconds, FIELD(seconds),
+    {"--seconds", "N", cli_parse_count, FIELD(seconds),
      "start nothing after this long; 60 by default"},
     {"--list", NULL, cli_parse_switch, FIELD(list), "name the cases and run nothing"},
     {"--json", NULL, cli_parse_switch, FIELD(json), "print JSON"},

@@ -88,28 +88,32 @@ DEVICE void prefetch_box(const TensorMap &map, BoxOrigin at) {
                  : "memory");
 }
 
+DEVICE void commit_bulk_copies() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Until the copies that this thread has committed have read shared memory.
+DEVICE void await_bulk_reads() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+
+// Until they have also written.
+DEVICE void await_bulk_writes() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
 // Adds f32s in shared memory to global ones, atomically. Returns once it has read them.
 DEVICE void add_in_bulk(u64 to, u32 from, u32 bytes) {
     asm volatile(
-        "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;\n"
-        "cp.async.bulk.commit_group;\n"
-        "cp.async.bulk.wait_group.read 0;" ::"l"(to),
+        "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(to),
         "r"(from), "r"(bytes)
         : "memory");
+    commit_bulk_copies();
+    await_bulk_reads();
 }
 
 // The same, in place of what was there.
 DEVICE void store_in_bulk(u64 to, u32 from, u32 bytes) {
-    asm volatile(
-        "cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;\n"
-        "cp.async.bulk.commit_group;\n"
-        "cp.async.bulk.wait_group.read 0;" ::"l"(to),
-        "r"(from), "r"(bytes)
-        : "memory");
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to), "r"(from),
+                 "r"(bytes)
+                 : "memory");
+    commit_bulk_copies();
+    await_bulk_reads();
 }
-
-// Until this thread's bulk copies have also written.
-DEVICE void await_bulk_writes() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
 
 // Orders bulk copies to global memory and this thread's ordinary accesses, both ways.
 DEVICE void fence_global_async_proxy() { asm volatile("fence.proxy.async.global;" ::: "memory"); }

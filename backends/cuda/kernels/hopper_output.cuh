@@ -34,7 +34,7 @@ public:
 
     // Until earlier copies have read the rows.
     DEVICE static void await_free() {
-        asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+        await_bulk_reads();
         __syncwarp();
     }
 
@@ -62,7 +62,7 @@ public:
                 at.dim = panel * PANEL_COLUMNS;
                 store_box(map, at, address_ + panel * OutputPanels::PANEL_BYTES);
             }
-            asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+            commit_bulk_copies();
         }
     }
 

@@ -90,9 +90,19 @@ struct LaneTile {
     u32 row_tile;
 };
 
-DEVICE LaneTile in_order(const Arguments &args, u32 index, u32 lanes, u32 row_tiles) {
+// The lanes whose items alternate with each other.
+struct LaneGroup {
+    u32 first_lane;
+    u32 width;
+};
+
+DEVICE LaneGroup group_of_item(const Arguments &args, u32 index, u32 lanes, u32 row_tiles) {
     const u32 first_lane = index / (args.group_lanes * row_tiles) * args.group_lanes;
-    const u32 width = min(args.group_lanes, lanes - first_lane);
+    return {first_lane, min(args.group_lanes, lanes - first_lane)};
+}
+
+DEVICE LaneTile in_order(const Arguments &args, u32 index, u32 lanes, u32 row_tiles) {
+    const auto [first_lane, width] = group_of_item(args, index, lanes, row_tiles);
     const u32 rest = index - first_lane * row_tiles;
     return {first_lane + rest % width, OWNS_KEYS ? rest / width : row_tiles - 1 - rest / width};
 }
@@ -100,8 +110,7 @@ DEVICE LaneTile in_order(const Arguments &args, u32 index, u32 lanes, u32 row_ti
 // How far the item of a lane's previous tile lies before this one.
 DEVICE u32 items_between_tiles(const Arguments &args, u32 index) {
     const u32 row_tiles = is_listed(args) ? listed_count(args) : args.row_tiles;
-    const u32 first_lane = index / (args.group_lanes * row_tiles) * args.group_lanes;
-    return min(args.group_lanes, args.lanes - first_lane);
+    return group_of_item(args, index, args.lanes, row_tiles).width;
 }
 
 DEVICE ItemPlace listed_place(const Arguments &args, u32 index) {
